@@ -1,0 +1,1 @@
+"""HLGT, the Hierarchical Local-Global Transformer: when does a sentence happen in a video?"""

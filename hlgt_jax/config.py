@@ -1,0 +1,134 @@
+"""HLGT's settings and their defaults. A config file states only what differs from these."""
+
+import dataclasses
+from typing import Literal
+
+from ml_collections import ConfigDict
+
+from input_pipeline.config import DataConfig
+from whenwhat_core.config import Count, Fraction, Size, TrainConfig, Weight, editable
+from whenwhat_core.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    """`config.model`. The tables are the paper's ablations."""
+
+    width: Size = 128
+    heads: Size = 4
+    # Width inside a feed-forward network, as a multiple of `width`.
+    expansion: Size = 2
+    dropout: Fraction = 0.1
+    # Dropout on the features and on the word vectors.
+    feature_dropout: Fraction = 0.3
+    word_dropout: Fraction = 0.1
+    # Initial size of each residual branch. When it is small, the model starts out shallow.
+    branch_scale: Weight = 0.1
+    # A video with more rows is averaged down to this many.
+    max_rows: Size = 128
+    # Subtracts the video's mean row, and tells each row how much it differs from its neighbours.
+    centre: bool = True
+    # Rows in a clip and words in a phrase, and the distance from one's start to the next.
+    clip_length: Size = 8
+    clip_stride: Size = 8
+    phrase_length: Size = 4
+    phrase_stride: Size = 4
+    # Table IV: the clip and phrase level, and the level of the whole video and sentence.
+    local_level: bool = True
+    global_level: bool = True
+    # Table VI.
+    temporal_layers: Count = 1
+    global_local_layers: Count = 1
+    decoder_layers: Count = 1
+    # Table VII. "dense": a query for each row, scaled by the sentence. "learned": `slots` fixed
+    # queries, as in the paper. "none": the video's clips stand in for the queries.
+    queries: Literal["dense", "learned", "none"] = "dense"
+    slots: Size = 10
+    # Table VIII: whether the local and the global level share these weights.
+    share_temporal: bool = True
+    share_fusion: bool = True
+    # What the decoder attends to. "pooled" is only the vectors of Eqs. 12 and 13.
+    memory: Literal["tokens", "pooled"] = "tokens"
+    # With dense queries: how far a prediction trusts the video over the sentence's prior.
+    evidence_weight: Weight = 1.0
+
+    def __post_init__(self) -> None:
+        if self.width % self.heads or self.width % 2:
+            raise ValueError("`width` must be even and a multiple of `heads`")
+        if self.clip_length % self.clip_stride or self.phrase_length % self.phrase_stride:
+            raise ValueError("a clip's or phrase's length must be a multiple of its stride")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LossConfig:
+    """`config.loss`."""
+
+    # Table IX: Eq. 21 ("exp_cos") and its three rivals. Table IV's models i to iv have "none".
+    cycle: Literal["exp_cos", "cos", "l1", "l2", "none"] = "exp_cos"
+    cycle_weight: Weight = 0.1
+    # Table IV. Off, the boundaries are trained by their L1 distance alone.
+    boundary: bool = True
+    # Eq. 22's lambda_l1 and lambda_IoU, and Eq. 23's lambda_f.
+    l1_weight: Weight = 0.8
+    iou_weight: Weight = 0.5
+    boundary_weight: Weight = 1.0
+    # With dense queries: the target over spans is softmax(sharpness x generalised IoU).
+    sharpness: Weight = 12.0
+    relevance_weight: Weight = 1.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PackConfig:
+    """`config.pack`: the unit of a batch, which stays on one device."""
+
+    sentences: Size = 16
+    # In training, the most sentences that share one encoding of a video.
+    per_video: Size = 8
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    task: Literal["grounding"] = "grounding"
+    seed: Count = 0
+    data: DataConfig = dataclasses.field(default_factory=DataConfig)
+    pack: PackConfig = dataclasses.field(default_factory=PackConfig)
+    model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
+    loss: LossConfig = dataclasses.field(default_factory=LossConfig)
+    train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
+
+
+# Section IV-B. The paper does not give the feed-forward width, dropout, slots or patience.
+PAPER = Config(
+    pack=PackConfig(sentences=8, per_video=4),
+    model=ModelConfig(
+        width=1024,
+        heads=8,
+        expansion=4,
+        feature_dropout=0.0,
+        word_dropout=0.0,
+        branch_scale=1.0,
+        max_rows=256,
+        centre=False,
+        clip_length=16,
+        clip_stride=8,
+        phrase_stride=2,
+        queries="learned",
+    ),
+    loss=LossConfig(cycle_weight=1.0, boundary_weight=0.2),
+    train=TrainConfig(
+        epochs=80,
+        batch_size=16,
+        learning_rate=3e-4,
+        warmup=0.0,
+        weight_decay=0.0,
+        ema=0.0,
+        patience=10,
+    ),
+)
+
+
+def default_config(variant: str = "") -> ConfigDict:
+    """The defaults or, for the variant "paper", the paper's sizes, losses and schedule."""
+    if variant not in ("", "paper"):
+        raise InputError(f"There is no variant `:{variant}`. The only one is `:paper`.")
+    return editable(PAPER if variant else Config())

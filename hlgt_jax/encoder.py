@@ -1,0 +1,167 @@
+"""HLGT's encoder (Sections III-B and III-C). A video and a sentence each go through one."""
+
+import math
+from typing import NamedTuple
+
+import chex
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from hlgt_jax.config import ModelConfig
+from whenwhat_core.layers import (
+    BlockConfig,
+    TransformerBlock,
+    masked_mean,
+    masked_softmax,
+    sinusoids,
+)
+
+
+class Encoding(NamedTuple):
+    """B sequences of length L, which are videos of rows or sentences of words."""
+
+    tokens: Array  # [B, L, D] each row's or word's local and global features
+    mask: Array  # [B, L]
+    parts: Array  # [B, J, D] the clips or phrases, as fused by Eq. 5
+    part_mask: Array  # [B, J]
+    pooled: Array  # [B, 2, D] Eqs. 12 and 13; [B, 1, D] with a level switched off
+    memory: Array  # [B, ?, D] what the decoder attends to
+    memory_mask: Array  # [B, ?]
+
+
+class PhraseConvolution(nn.Module):
+    """Section III-B: at each word, the strongest of the phrases of one to three words."""
+
+    block: BlockConfig
+
+    @nn.compact
+    def __call__(self, words: Array, mask: Array) -> Array:
+        chex.assert_shape(mask, words.shape[:2])
+        length = words.shape[1]
+        padded = jnp.pad(jnp.where(mask[..., None], words, 0), ((0, 0), (0, 2), (0, 0)))
+        shifted = [padded[:, shift : shift + length] for shift in range(3)]
+        # As products, since XLA's convolutions have slow gradients on a CPU.
+        scales = [self.block.dense()(jnp.concatenate(shifted[:size], -1)) for size in (1, 2, 3)]
+        return jnp.tanh(jnp.maximum(jnp.maximum(scales[0], scales[1]), scales[2]))
+
+
+class TemporalTransformer(nn.Module):
+    """Eqs. 1 to 3, over the last axis but one."""
+
+    block: BlockConfig
+    layers: int
+
+    @nn.compact
+    def __call__(self, x: Array, mask: Array) -> Array:
+        for _ in range(self.layers):
+            x = TransformerBlock(self.block)(x, mask[..., None, :])
+        return self.block.norm()(x)
+
+
+class Fusion(nn.Module):
+    """Eqs. 4 and 5: [..., L, D] -> [..., D], with each channel weighting the sequence its way."""
+
+    block: BlockConfig
+
+    @nn.compact
+    def __call__(self, x: Array, mask: Array) -> Array:
+        hidden = nn.gelu(self.block.dense()(x), approximate=False)
+        # Eq. 4's b2 is the same at every place, so it cancels in the softmax.
+        weights = masked_softmax(self.block.dense(bias=False)(hidden), mask[..., None], axis=-2)
+        return (weights * x).sum(-2).astype(x.dtype)
+
+
+def windows(x: Array, length: int, stride: int) -> Array:
+    """[B, L, ...] -> [B, J, length, ...], with zeros past the end."""
+    overlap = length // stride
+    blocks = max(math.ceil(x.shape[1] / stride), overlap)
+    padding = [(0, 0), (0, blocks * stride - x.shape[1])] + [(0, 0)] * (x.ndim - 2)
+    x = jnp.pad(x, padding).reshape(len(x), blocks, stride, *x.shape[2:])
+    count = blocks - overlap + 1
+    return jnp.concatenate([x[:, shift : shift + count] for shift in range(overlap)], axis=2)
+
+
+def window_masks(mask: Array, length: int, stride: int) -> tuple[Array, Array]:
+    """Which places [B, J, length] and which windows [B, J] count.
+
+    A window counts if it reaches further than the one before, so padding never adds one:
+
+        mask  1 1 1 1 1 0 0 0      length 4, stride 2
+              1 1 1 1
+                  1 1 1 0
+                      0 0 0 0      holds only a row that the last one had
+    """
+    places = windows(mask, length, stride)
+    counts = places[:, :, length - stride].at[:, 0].set(mask[:, 0])
+    return places & counts[..., None], counts
+
+
+def merge_windows(x: Array, places: Array, stride: int, length: int) -> Array:
+    """[B, J, W, D] -> [B, length, D]: each row's mean over the windows that hold it."""
+    overlap = x.shape[2] // stride
+
+    def add_up(y: Array) -> Array:
+        y = y.reshape(*y.shape[:2], overlap, stride, -1)
+        total = sum(
+            jnp.pad(y[:, :, shift], ((0, 0), (shift, overlap - 1 - shift), (0, 0), (0, 0)))
+            for shift in range(overlap)
+        )
+        return jnp.reshape(total, (len(y), -1, y.shape[-1]))[:, :length]
+
+    weights = places[..., None].astype(x.dtype)
+    return add_up(x * weights) / jnp.maximum(add_up(weights), 1)
+
+
+class Encoder(nn.Module):
+    config: ModelConfig
+    block: BlockConfig
+    window: int
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: Array, mask: Array) -> Encoding:
+        chex.assert_shape(x, (*mask.shape, self.block.width))
+        config, length = self.config, x.shape[1]
+        temporal = TemporalTransformer(self.block, config.temporal_layers, name="temporal")
+        fusion = Fusion(self.block, name="fusion")
+        tokens, pooled = [], []
+
+        parts, part_mask = x, mask
+        if config.local_level:
+            places, part_mask = window_masks(mask, self.window, self.stride)
+            inside = temporal(windows(x, self.window, self.stride), places)
+            parts = fusion(inside, places)
+            tokens.append(merge_windows(inside, places, self.stride, length))
+            context = parts + self._positions(parts)  # Eqs. 6 and 7
+            context = TemporalTransformer(self.block, config.global_local_layers, name="local")(
+                context, part_mask
+            )
+            pooled.append(masked_mean(context, part_mask))  # Eqs. 8 and 9
+
+        if config.global_level:
+            if not config.share_temporal:
+                temporal = TemporalTransformer(self.block, config.temporal_layers, name="unshared")
+            if not config.share_fusion:
+                fusion = Fusion(self.block, name="unshared_fusion")
+            tokens.append(temporal(x, mask))
+            whole = fusion(tokens[-1], mask)[:, None]
+            if not config.local_level:
+                parts = context = tokens[-1]
+            for layer in range(config.global_local_layers):  # Eqs. 10 and 11
+                block = TransformerBlock(self.block, name=f"global_{layer}")
+                whole = block(whole, part_mask[:, None], block.remember(context))
+            pooled.append(whole[:, 0])
+
+        merged = jnp.stack(tokens or [x]).mean(0)
+        vectors = jnp.stack(pooled or [masked_mean(x, mask)], axis=1)  # Eqs. 12 and 13
+        memory = [(vectors, jnp.ones(vectors.shape[:2], bool))]
+        if config.memory == "tokens":
+            memory.append((merged + self._positions(merged), mask))
+            if config.local_level:
+                memory.append((context, part_mask))
+        sequences, masks = (jnp.concatenate(each, axis=1) for each in zip(*memory, strict=True))
+        return Encoding(merged, mask, parts, part_mask, vectors, sequences, masks)
+
+    def _positions(self, x: Array) -> Array:
+        return sinusoids(jnp.arange(x.shape[1]), self.block.width).astype(x.dtype)

@@ -1,0 +1,176 @@
+"""A split's sentences and prepared features as packs, and the model's output as predictions."""
+
+import copy
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from hlgt_jax.config import Config
+from hlgt_jax.inputs import Pack, Sentences, Videos
+from hlgt_jax.metrics import score, stack
+from hlgt_jax.predictions import Prediction
+from input_pipeline.annotations import Sentence, with_durations
+from input_pipeline.features import FeatureSource
+from input_pipeline.packing import Packing
+from input_pipeline.recipe import Recipe
+from input_pipeline.store import open_store
+from input_pipeline.text import Vocabulary, split_words
+from whenwhat_core.errors import InputError, first_few
+from whenwhat_core.task import Scores
+
+logger = logging.getLogger(__name__)
+
+
+def round_up(size: int, multiple: int) -> int:
+    return math.ceil(size / multiple) * multiple
+
+
+def word_ids(texts: Sequence[str], vocabulary: Vocabulary, config: Config) -> np.ndarray:
+    """[S, N], with N as small as the longest sentence allows."""
+    words, most = [split_words(text) for text in texts], config.data.max_words
+    if cut := sum(len(sentence) > most for sentence in words):
+        logger.warning("%d sentences are cut to data.max_words=%d words.", cut, most)
+    longest = max(1, *map(len, words))
+    return vocabulary.ids(words, min(round_up(longest, config.model.phrase_stride), most))
+
+
+def windows(
+    spans: np.ndarray, scores: np.ndarray, extent: float, duration: float | None
+) -> list[tuple[float, ...]]:
+    """One sentence's ranking as (start, end, score), in seconds inside the video."""
+    times = (spans.astype(np.float64) * extent).round(3).clip(0, duration or extent)
+    rows = np.column_stack([times, scores.astype(np.float64).round(6)])
+    return [tuple(row) for row in rows[(scores > 0) & (rows[:, 1] > rows[:, 0])].tolist()]
+
+
+class GroundingExamples:
+    def __init__(
+        self,
+        sentences: list[Sentence],
+        sources: Sequence[FeatureSource],
+        recipe: Recipe,
+        vocabulary: Vocabulary,
+        config: Config,
+        *,
+        training: bool = False,
+    ) -> None:
+        durations = {sentence.video: sentence.duration for sentence in sentences}
+        if not recipe.step:  # before the features are read, which may take minutes
+            for video, duration in durations.items():
+                recipe.extent(0, duration, f"the video {video}")
+        self.videos = sorted(durations)
+        self._store = open_store(sources, self.videos, recipe, config.model.max_rows)
+        rows = dict(zip(self.videos, self._store.source_rows.tolist(), strict=True))
+        _check_step(recipe, rows, durations)
+        extents = {video: recipe.extent(rows[video], durations[video], video) for video in rows}
+        self._extents = np.array(list(extents.values()))
+
+        self.sentences = with_durations(sentences, extents)
+        if training:
+            self.sentences = _trainable(self.sentences, extents)
+        numbers = {video: number for number, video in enumerate(self.videos)}
+        self._video = np.array([numbers[sentence.video] for sentence in self.sentences])
+        self._shown = np.arange(len(self.videos))  # whose features stand for each video
+        self._vocabulary = vocabulary
+        self._words = word_ids([sentence.text for sentence in self.sentences], vocabulary, config)
+        spans = [sentence.spans if training else () for sentence in self.sentences]
+        truth = stack(spans, max(1, *map(len, spans)), 2) / self._extents[self._video, None, None]
+        self._truth = truth.clip(0, 1).astype(np.float32)
+
+        self._length = round_up(self._store.lengths.max(), config.model.clip_stride)
+        self.labelled = any(sentence.spans for sentence in self.sentences)
+        self.capacity = config.pack.sentences
+        per_video = config.pack.per_video if training else self.capacity
+        self._packing = Packing(self._video, capacity=self.capacity, per_video=per_video)
+
+    def __len__(self) -> int:
+        return len(self._packing)
+
+    def arrange(self, rng: np.random.Generator | None) -> np.ndarray:
+        return self._packing.arrange(rng)
+
+    def load(self, rows: np.ndarray) -> Pack:
+        sentence, slot = rows[..., 0], rows[..., 1]
+        present = sentence >= 0
+        videos = np.full((len(rows), self._packing.slots), -1)
+        videos[np.nonzero(present)[0], slot[present]] = self._video[sentence[present]]
+        seconds = np.where(videos >= 0, self._extents[videos], 0)
+        flat = Videos.pad(
+            [self._rows(video) for video in videos.flat], seconds.ravel(), self._length
+        )
+        ids = self._words[sentence] * present[..., None]
+        return Pack(
+            jax.tree.map(lambda x: x.reshape(*videos.shape, *x.shape[1:]), flat),
+            Sentences.of(ids, slot * present, self._vocabulary),
+            self._truth[sentence] * present[..., None, None],
+        )
+
+    def _rows(self, video: int) -> np.ndarray:
+        if video < 0:
+            return self._store[0][:0]
+        rows, length = self._store[self._shown[video]], self._store.lengths[video]
+        return rows if len(rows) == length else rows[np.arange(length) * len(rows) // length]
+
+    def with_wrong_videos(self) -> "GroundingExamples":
+        """The control: each video shows another's features, stretched to its own length."""
+        order = np.random.default_rng(0).permutation(len(self.videos))
+        wrong = copy.copy(self)
+        wrong._shown = np.roll(order, 1)[np.argsort(order)]
+        return wrong
+
+    def score(self, predictions: list[Prediction], *, strict: bool = False) -> Scores:
+        return score(self.sentences, predictions, strict=strict)
+
+    def predictions(self, outputs: Iterable[tuple[np.ndarray, Any]]) -> list[Prediction]:
+        """From batches of rows with their rankings, in the order of the annotations."""
+        found = {}
+        for rows, ranking in outputs:
+            for pack, place in np.argwhere(rows[..., 0] >= 0):
+                index = rows[pack, place, 0]
+                sentence = self.sentences[index]
+                spans, scores = (field[pack, place] for field in ranking)
+                extent = self._extents[self._video[index]]
+                found[index] = Prediction(
+                    qid=sentence.qid,
+                    vid=sentence.video,
+                    query=sentence.text,
+                    pred_relevant_windows=windows(spans, scores, extent, sentence.duration),
+                )
+        return [found[index] for index in range(len(self.sentences))]
+
+
+def _check_step(recipe: Recipe, rows: dict[str, int], durations: dict[str, float | None]) -> None:
+    odd = [video for video in rows if recipe.contradicts(rows[video], durations[video])]
+    if not odd:
+        return
+    video, known = odd[0], sum(duration is not None for duration in durations.values())
+    message = (
+        f"A step of {recipe.step:g} s contradicts the durations of {len(odd):,} of {known:,} "
+        f"videos: {video} has {rows[video]} rows and lasts {durations[video]:g} s."
+    )
+    if 2 * len(odd) > known:
+        raise InputError(f"{message} Correct data.step, or give features with the run's step.")
+    logger.warning("%s Check the features of %s.", message, first_few(odd))
+
+
+def _trainable(sentences: list[Sentence], extents: dict[str, float]) -> list[Sentence]:
+    kept, dropped = [], []
+    for sentence in sentences:
+        if any(start < min(end, extents[sentence.video]) for start, end in sentence.spans):
+            kept.append(sentence)
+        else:
+            dropped.append(sentence.qid)
+    if not kept:
+        raise InputError("No training sentence has a true span inside its video.")
+    if dropped:
+        logger.warning(
+            "%d training sentences are left out, as their span is missing, reversed, empty or past "
+            "the video's end: qid %s",
+            len(dropped),
+            first_few(dropped),
+        )
+    return kept

@@ -1,0 +1,50 @@
+"""What the model reads.
+
+The shapes, here and throughout the package:
+
+    V videos      T rows       F feature width    J clips or phrases    D model width
+    S sentences   N words      E word width       W rows in a clip      M segment queries
+    G true spans  C candidate spans               K returned spans
+
+Inside the model, a time is a share of the video: 0 at its start and 1 at the end of its last row.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from input_pipeline.text import PADDING, Vocabulary
+
+
+class Videos(NamedTuple):
+    features: Any  # [V, T, F] float16
+    lengths: Any  # [V] rows that are not padding
+    seconds: Any  # [V] the time that those rows cover
+
+    @staticmethod
+    def pad(rows: Sequence[np.ndarray], seconds: Sequence[float], length: int) -> "Videos":
+        features = np.zeros((len(rows), length, rows[0].shape[1]), np.float16)
+        for slot, video in zip(features, rows, strict=True):
+            slot[: len(video)] = video
+        lengths = np.array([len(video) for video in rows], np.int32)
+        return Videos(features, lengths, np.array(seconds, np.float32))
+
+
+class Sentences(NamedTuple):
+    words: Any  # [S, N] ids, or [S, N, E] fixed vectors
+    lengths: Any  # [S] words that are not padding
+    video: Any  # [S] which of the V videos it is about
+
+    @staticmethod
+    def of(ids: np.ndarray, video: np.ndarray, vocabulary: Vocabulary) -> "Sentences":
+        lengths = (ids != PADDING).sum(-1, dtype=np.int32)
+        return Sentences(vocabulary.inputs(ids), lengths, video.astype(np.int32))
+
+
+class Pack(NamedTuple):
+    """One example: a few videos with their sentences."""
+
+    videos: Videos
+    sentences: Sentences
+    truth: Any  # [S, G, 2] start and end; a span that does not end after its start is padding

@@ -1,0 +1,147 @@
+"""HLGT as a whole (the paper's Figure 2): encode a video once, then ground sentences in it."""
+
+from typing import NamedTuple
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+from hlgt_jax.config import ModelConfig
+from hlgt_jax.decoder import ParallelDecoderLayer
+from hlgt_jax.encoder import Encoder, Encoding, PhraseConvolution
+from hlgt_jax.heads import Candidates, DenseHead, SlotHead, Slots
+from hlgt_jax.inputs import Sentences, Videos
+from input_pipeline.text import UNKNOWN
+from whenwhat_core.layers import BlockConfig, Dropout, KeyValues, masked_mean
+
+# The share of words that training hides, so that the unknown word has a learned embedding too.
+HIDDEN_WORDS = 0.02
+
+
+class EncodedVideos(NamedTuple):
+    encoding: Encoding
+    memories: list[KeyValues]  # one for each decoder layer
+    seconds: Array  # [V]
+
+
+class Output(NamedTuple):
+    proposals: Candidates | Slots
+    video: Encoding  # of each sentence's video
+    sentence: Encoding
+
+
+def _standardized(x: Array) -> Array:
+    """Scales the last axis to a root mean square of 1."""
+    return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-12)
+
+
+class FeatureEmbedding(nn.Module):
+    config: ModelConfig
+    block: BlockConfig
+
+    @nn.compact
+    def __call__(self, features: Array, mask: Array) -> Array:
+        x = jnp.where(mask[..., None], features.astype(jnp.float32), 0)
+        if not self.config.centre:
+            return self.block.dense()(Dropout(self.config.feature_dropout)(_standardized(x)))
+        # What stays the same throughout, such as the room, says nothing about when.
+        x = jnp.where(mask[..., None], x - masked_mean(x, mask)[:, None], 0)
+        power = masked_mean(jnp.square(x).mean(-1, keepdims=True), mask)[:, None]
+        x *= jax.lax.rsqrt(power + 1e-12)
+        change = jnp.sqrt(jnp.square(jnp.diff(x, axis=1)).mean(-1) + 1e-12)[..., None]
+        change = jnp.where(mask[:, 1:, None], change - masked_mean(change, mask[:, 1:])[:, None], 0)
+        change = jnp.pad(change, ((0, 0), (1, 1), (0, 0)))
+        motion = 3 * jnp.concatenate([change[:, :-1], change[:, 1:]], -1)
+        appearance = self.block.dense()(Dropout(self.config.feature_dropout)(x))
+        return appearance + self.block.dense(bias=False)(motion)
+
+
+class WordEmbedding(nn.Module):
+    config: ModelConfig
+    block: BlockConfig
+    vocabulary_size: int
+
+    @nn.compact
+    def __call__(self, words: Array) -> Array:
+        if jnp.issubdtype(words.dtype, jnp.integer):
+            if self.has_rng("dropout") and self.config.word_dropout:
+                hidden = jax.random.bernoulli(self.make_rng("dropout"), HIDDEN_WORDS, words.shape)
+                words = jnp.where(hidden, UNKNOWN, words)
+            words = nn.Embed(self.vocabulary_size, min(self.block.width, 300))(words)
+        vectors = _standardized(words.astype(jnp.float32)).astype(self.block.dtype)
+        return Dropout(self.config.word_dropout)(vectors)
+
+
+class HLGT(nn.Module):
+    config: ModelConfig
+    vocabulary_size: int
+    dtype: DTypeLike = jnp.float32
+
+    def setup(self) -> None:
+        config = self.config
+        block = BlockConfig(
+            width=config.width,
+            heads=config.heads,
+            hidden=config.expansion * config.width,
+            dropout=config.dropout,
+            branch_scale=config.branch_scale,
+            dtype=self.dtype,
+        )
+        self.embed_features = FeatureEmbedding(config, block)
+        self.embed_words = WordEmbedding(config, block, self.vocabulary_size)
+        self.phrases = PhraseConvolution(block)
+        self.video_encoder = Encoder(config, block, config.clip_length, config.clip_stride)
+        self.sentence_encoder = Encoder(config, block, config.phrase_length, config.phrase_stride)
+        self.decoder = [ParallelDecoderLayer(block) for _ in range(config.decoder_layers)]
+        if config.queries == "dense":
+            self.gate = block.dense()
+            self.dense_head = DenseHead(block)
+        else:
+            self.slot_head = SlotHead(block)
+        if config.queries == "learned":
+            shape = (config.slots, config.width)
+            self.segment_queries = self.param("segment_queries", nn.initializers.normal(1), shape)
+
+    def encode(self, videos: Videos) -> EncodedVideos:
+        """All the work that does not depend on a sentence."""
+        chex.assert_rank(videos, [3, 1, 1])
+        mask = jnp.arange(videos.features.shape[1]) < videos.lengths[:, None]
+        encoding = self.video_encoder(self.embed_features(videos.features, mask), mask)
+        memories = [layer.remember_video(encoding.memory) for layer in self.decoder]
+        return EncodedVideos(encoding, memories, videos.seconds)
+
+    def ground(self, videos: EncodedVideos, sentences: Sentences) -> Output:
+        chex.assert_equal_shape_prefix(sentences, 1)
+        video, memories, seconds = jax.tree.map(lambda x: x[sentences.video], videos)
+        mask = jnp.arange(sentences.words.shape[1]) < sentences.lengths[:, None]
+        words = self.embed_words(sentences.words)
+        sentence = self.sentence_encoder(self.phrases(words, mask), mask)
+        summary = sentence.pooled.reshape(len(mask), -1)
+
+        if self.config.queries == "dense":
+            queries, query_mask = video.tokens * self.gate(summary)[:, None], video.mask
+        elif self.config.queries == "learned":
+            queries = jnp.tile(self.segment_queries.astype(self.dtype), (len(mask), 1, 1))
+            query_mask = jnp.ones(queries.shape[:2], bool)
+        else:
+            queries, query_mask = video.parts, video.part_mask
+        for layer, memory in zip(self.decoder, memories, strict=True):
+            queries = layer(
+                queries,
+                query_mask,
+                memory,
+                video.memory_mask,
+                sentence.memory,
+                sentence.memory_mask,
+            )
+
+        if self.config.queries == "dense":
+            proposals = self.dense_head(queries, query_mask, masked_mean(words, mask), seconds)
+            return Output(proposals, video, sentence)
+        return Output(self.slot_head(queries, query_mask), video, sentence)
+
+    def __call__(self, videos: Videos, sentences: Sentences) -> Output:
+        return self.ground(self.encode(videos), sentences)

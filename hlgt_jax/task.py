@@ -1,0 +1,61 @@
+"""Grounding as a task for the training loop."""
+
+import dataclasses
+import functools
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from hlgt_jax import spans
+from hlgt_jax.config import Config
+from hlgt_jax.heads import Candidates, Slots
+from hlgt_jax.inputs import Pack
+from hlgt_jax.losses import losses
+from hlgt_jax.model import HLGT
+from whenwhat_core.layers import compute_dtype
+from whenwhat_core.task import Loss, Params
+
+RETURNED_SPANS = 10
+
+
+class Ranking(NamedTuple):
+    spans: Array  # [S, K, 2] best first
+    scores: Array  # [S, K]; 0 where there was no further span to give
+
+
+@dataclasses.dataclass(frozen=True)
+class GroundingTask:
+    config: Config
+    vocabulary_size: int
+
+    # Three thresholds are steadier than one, and suit both short and long moments.
+    headline: ClassVar[tuple[str, ...]] = ("R1@0.3", "R1@0.5", "R1@0.7")
+
+    @property
+    def model(self) -> HLGT:
+        dtype = compute_dtype(self.config.train.precision)
+        return HLGT(self.config.model, self.vocabulary_size, dtype)
+
+    def init(self, key: Array, example: Pack) -> Params:
+        return self.model.init(key, example.videos, example.sentences)
+
+    def loss(self, params: Params, example: Pack, key: Array) -> Loss:
+        output = self.model.apply(params, example.videos, example.sentences, rngs={"dropout": key})
+        terms = losses(output, example.truth, self.config.loss)
+        labelled = (example.truth[..., 1] > example.truth[..., 0]).any(-1)
+        sums = {name: jnp.where(labelled, term, 0).sum() for name, term in terms.items()}
+        return Loss(sums, labelled.sum())
+
+    def predict(self, params: Params, example: Pack) -> Ranking:
+        return self.rank(self.model.apply(params, example.videos, example.sentences).proposals)
+
+    def rank(self, proposals: Candidates | Slots) -> Ranking:
+        if isinstance(proposals, Slots):
+            confidences = jnp.where(proposals.mask, jax.nn.sigmoid(proposals.logits), 0)
+            scores, order = jax.lax.top_k(confidences, min(RETURNED_SPANS, confidences.shape[1]))
+            return Ranking(jnp.take_along_axis(proposals.spans, order[..., None], axis=1), scores)
+        logits = proposals.prior + self.config.model.evidence_weight * proposals.evidence
+        choose = functools.partial(spans.choose, count=RETURNED_SPANS)
+        return Ranking(*jax.vmap(choose)(proposals.spans.clip(0, 1), logits))

@@ -1,0 +1,1 @@
+"""From files to batches: annotations, features, text, the prepared store and the demo world."""

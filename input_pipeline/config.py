@@ -1,0 +1,65 @@
+"""The settings that say where a run's data is and how to read it."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any, Self
+
+from whenwhat_core.config import Count, Fraction, Size, Weight
+
+SPLITS = ("train", "val", "test")
+
+# Several paths: a list, or one string with commas between them.
+Paths = str | tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataConfig:
+    """`config.data`. Relative paths start from the working folder."""
+
+    # Annotation files. Without `val`, the `held_out` share of the training videos serves as val.
+    train: str = ""
+    val: str = ""
+    test: str = ""
+    held_out: Fraction = 0.1
+    # HDF5 files or folders of .npy or .npz files. Several are joined along the width, in order.
+    features: Paths = ""
+    # Seconds from one row of features to the next; 0 spreads the rows over the video's duration.
+    step: Weight = 0.0
+    # Scales each row of each stream to length 1.
+    normalize: bool = True
+    # Files with the videos' durations, for annotations that have none.
+    durations: Paths = ""
+    # A GloVe text file. Without one, word embeddings are learned from the training sentences.
+    word_vectors: str = ""
+    # A longer sentence is cut to this many words, with a warning.
+    max_words: Size = 64
+    # Generates this many training videos of the demo world in the run folder, and uses those.
+    demo_videos: Count = 0
+    # Shown when files are missing: where they are published.
+    published: str = ""
+
+    def paths(self) -> dict[str, list[Path]]:
+        """The files and folders that each setting names."""
+        paths = {}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.type == Paths:
+                paths[field.name] = as_paths(value)
+            elif field.name in (*SPLITS, "word_vectors"):
+                paths[field.name] = [Path(value).expanduser()] if value else []
+        return paths
+
+    def absolute(self) -> Self:
+        """With paths that hold from any working folder."""
+        changes: dict[str, Any] = {}
+        for name, paths in self.paths().items():
+            texts = tuple(os.path.abspath(path) for path in paths)  # noqa: PTH100 (keeps links)
+            changes[name] = texts if len(texts) > 1 else "".join(texts)
+        return dataclasses.replace(self, **changes)
+
+
+def as_paths(paths: Paths) -> list[Path]:
+    if isinstance(paths, str):
+        paths = (paths,) if paths and Path(paths).exists() else tuple(paths.split(","))
+    return [Path(path.strip()).expanduser() for path in paths if path.strip()]

@@ -1,0 +1,58 @@
+"""The demo world on disk, in the same forms as anyone's own data."""
+
+import dataclasses
+import logging
+from pathlib import Path
+
+import numpy as np
+
+from input_pipeline import demo_features, demo_world
+from input_pipeline.config import SPLITS
+from input_pipeline.recipe import RECIPE_FILE, Extraction
+from whenwhat_core.errors import InputError
+from whenwhat_core.files import read_json, write_json, write_json_lines
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Stamp:
+    videos: int
+    complete: bool
+
+
+def write_demo(folder: Path, videos: int) -> None:
+    """Writes `videos` clips for train, and a sixth as many for val and for test, unless it has.
+
+    Each split has SPLIT.jsonl and SPLIT_boundaries.json, and each clip features/SPLIT-N.npy.
+    """
+    stamp = folder / "generated.json"
+    if stamp.exists() and read_json(stamp, _Stamp) == _Stamp(videos, complete=True):
+        return
+    if not stamp.exists() and any(folder.glob("*")):
+        raise InputError(f"The demo would write into {folder}. Choose another --workdir.")
+    logger.info("Generating the demo world in %s", folder)
+    write_json(stamp, _Stamp(videos, complete=False))
+    extraction = Extraction(demo_features.NAME, step=1 / demo_world.FPS)
+    write_json(folder / "features" / RECIPE_FILE, extraction)
+    for number, split in enumerate(SPLITS):
+        sentences, boundaries = [], {}
+        for index in range(videos if split == "train" else max(videos // 6, 2)):
+            video, rng = f"{split}-{index}", np.random.default_rng([number, index])
+            events = demo_world.invent_events(rng)
+            features = demo_features.describe_frames(demo_world.render(events))
+            np.save(folder / "features" / f"{video}.npy", features)
+            boundaries[video] = demo_world.boundaries(video, events)
+            sentences += [
+                {
+                    "vid": video,
+                    "query": event.sentence(rng),
+                    "duration": demo_world.SECONDS,
+                    "relevant_windows": [[event.start, event.end]],
+                }
+                for event in events
+            ]
+        lines = ({"qid": qid, **sentence} for qid, sentence in enumerate(sentences))
+        write_json_lines(folder / f"{split}.jsonl", lines)
+        write_json(folder / f"{split}_boundaries.json", boundaries)
+    write_json(stamp, _Stamp(videos, complete=True))

@@ -1,0 +1,108 @@
+"""Reading features in the layouts in which they are published."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from input_pipeline.video_ids import VideoIds
+from whenwhat_core.errors import InputError, first_few
+
+ARRAY_SUFFIXES = (".npy", ".npz")
+# Where a file or group holds several arrays, the features are under one of these names.
+FEATURE_KEYS = ("features", "c3d_features", "last_hidden_state")
+
+
+def as_rows(array: Any, place: object) -> np.ndarray:
+    """Checks an array of features and drops its spare axes of length 1: -> [T, F]."""
+    array = np.asarray(array)
+    shape = array.shape
+    if array.dtype.kind not in "fiub":
+        raise InputError(f"{place}: features must be numbers, not {array.dtype}.")
+    while array.ndim > 2 and 1 in array.shape:
+        array = array.squeeze(max(axis for axis, size in enumerate(array.shape) if size == 1))
+    if array.ndim != 2 or array.size == 0:
+        raise InputError(f"{place}: features must be time by width, but have the shape {shape}.")
+    return array
+
+
+def _the_features(arrays: Any, place: object) -> Any:
+    names = list(arrays)
+    chosen = names if len(names) == 1 else [name for name in FEATURE_KEYS if name in names]
+    if not chosen:
+        raise InputError(f"{place} holds {names}. Name the array of features `features`.")
+    return arrays[chosen[0]]
+
+
+def read_array_file(path: Path) -> np.ndarray:
+    """One video's features, from a .npy or .npz file."""
+    with path.open("rb") as file:
+        try:
+            loaded = np.load(file, allow_pickle=False)
+            array = loaded if isinstance(loaded, np.ndarray) else _the_features(loaded, path)
+        except (ValueError, EOFError, zipfile.BadZipFile):
+            raise InputError(
+                f"{path} is not a .npy or .npz array of numbers: it is cut short, of another kind, "
+                "or pickled. Save it again with numpy.save."
+            ) from None
+    return as_rows(array, path)
+
+
+class FeatureSource:
+    """One stream of features: a folder of .npy or .npz files, or an HDF5 file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._entries: Any
+        if path.is_dir():
+            self._entries = {}
+            for file in path.iterdir():
+                if file.suffix not in ARRAY_SUFFIXES or file.name.startswith("._"):
+                    continue
+                if (other := self._entries.setdefault(file.stem, file)) != file:
+                    raise InputError(f"Both {other} and {file} exist. Remove one of them.")
+        else:
+            import h5py
+
+            if not h5py.is_hdf5(path):
+                raise InputError(f"{path} is not an HDF5 file or a folder of .npy or .npz files.")
+            try:
+                self._entries = h5py.File(path, "r", locking=False)
+            except OSError as error:
+                raise InputError(f"{path} is damaged or incomplete: {error}") from None
+        self.names: list[str] = sorted(self._entries)
+        if not self.names:
+            raise InputError(f"{path} holds no features: it should have an array for each video.")
+        self._ids = VideoIds(self.names)
+
+    def __contains__(self, video: str) -> bool:
+        return self._ids.find(video) is not None
+
+    def require(self, videos: Sequence[str]) -> None:
+        if missing := [video for video in videos if video not in self]:
+            raise InputError(
+                f"{self.path} has no features for {len(missing):,} of {len(videos):,} videos: "
+                f"{first_few(missing)}. Its ids look like {first_few(self.names[:2])}. Add those "
+                "videos' features, or take the videos out of the annotations."
+            )
+
+    def place(self, video: str) -> str:
+        """Where the video's features are, for a message."""
+        entry = self._entries[self._ids.find(video)]
+        return str(entry) if isinstance(entry, Path) else f"{self.path}, video {video}"
+
+    def read(self, video: str) -> np.ndarray:
+        entry = self._entries[self._ids.find(video)]
+        if isinstance(entry, Path):
+            return read_array_file(entry)
+        place = self.place(video)
+        return as_rows(entry if hasattr(entry, "shape") else _the_features(entry, place), place)
+
+    def fingerprint(self, videos: Sequence[str]) -> list[tuple[int, ...]]:
+        """Changes whenever a file behind those videos does."""
+        files = [self.path]
+        if isinstance(self._entries, dict):
+            files = [self._entries[self._ids.find(video)] for video in videos]
+        return [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)]

@@ -1,0 +1,85 @@
+"""Batches on Grain, as a function of the seed and the step, sent ahead to the devices."""
+
+import functools
+import logging
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import grain
+import jax
+import numpy as np
+
+from whenwhat_core.mesh import Replicas
+from whenwhat_core.task import Examples
+
+logger = logging.getLogger(__name__)
+
+
+class Loader:
+    """Shuffles anew for each epoch if it has a seed, and keeps the examples' order otherwise."""
+
+    def __init__(
+        self,
+        examples: Examples,
+        replicas: Replicas,
+        batch_size: int,
+        *,
+        seed: int | None = None,
+        parts: int = 1,
+    ) -> None:
+        self._examples, self._replicas, self._seed = examples, replicas, seed
+        self.per_step = min(math.ceil(batch_size / examples.capacity), len(examples))
+        self.steps_per_epoch = math.ceil(len(examples) / self.per_step)
+        self.padded_size = replicas.padded_size(self.per_step, parts)
+        self._epoch = functools.lru_cache(maxsize=2)(self._arrange)
+
+    def _arrange(self, epoch: int) -> list[np.ndarray]:
+        rng = None if self._seed is None else np.random.default_rng([self._seed, epoch])
+        # Even steps, rather than a last one whose gradient rests on a few examples.
+        return np.array_split(self._examples.arrange(rng), self.steps_per_epoch)
+
+    def rows(self, step: int) -> np.ndarray:
+        """The rows of a step's examples, padded to divide among the devices."""
+        epoch, place = divmod(step, self.steps_per_epoch)
+        rows = self._epoch(epoch)[place]
+        padding = np.full((self.padded_size - len(rows), *rows.shape[1:]), -1)
+        return np.concatenate([rows, padding])
+
+    def example(self) -> Any:
+        """An example with the shapes of all others."""
+        return jax.tree.map(lambda x: x[0], self._examples.load(self.rows(0)[:1]))
+
+    def batches(self, start: int, stop: int) -> Iterable[Any]:
+        return (
+            grain.MapDataset.range(start, stop)
+            .map(lambda step: self._replicas.put(self._examples.load(self.rows(step))))
+            .to_iter_dataset(grain.ReadOptions(num_threads=2, prefetch_buffer_size=4))
+        )
+
+    def outputs(self, function: Callable[[Any], Any]) -> Iterator[tuple[np.ndarray, Any]]:
+        """Each step's rows with a mapped function's results for them, over one epoch."""
+
+        def fetch(step: int, result: Any) -> tuple[np.ndarray, Any]:
+            merged = jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[2:]), result)
+            return self.rows(step), merged
+
+        # A result is fetched only when the next step is already running.
+        pending = None
+        for step, batch in enumerate(self.batches(0, self.steps_per_epoch)):
+            running = step, function(batch)
+            if pending:
+                yield fetch(*pending)
+            pending = running
+        if pending:
+            yield fetch(*pending)
+
+    def report_waste(self) -> None:
+        if self.padded_size > self.per_step:
+            logger.warning(
+                "The batch does not divide among %d devices and train.accumulation, so %.0f%% of "
+                "each step is padding. train.batch_size=%d would take no longer.",
+                self._replicas.count,
+                100 * (1 - self.per_step / self.padded_size),
+                self.padded_size * self._examples.capacity,
+            )

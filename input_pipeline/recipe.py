@@ -1,0 +1,163 @@
+"""The feature recipe: what a run's input must be, and the one function that prepares it."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from input_pipeline.features import FeatureSource
+from whenwhat_core.errors import InputError
+from whenwhat_core.files import read_json
+
+RECIPE_FILE = "recipe.json"
+# Streams of one video may differ by this many rows, or this share of them; the longer are cut.
+ROW_SLACK, SHARE_SLACK = 3, 0.02
+# A step is refused when rows x step misses a duration by more than this share and `ROW_SLACK`.
+DURATION_SLACK = 0.2
+
+
+@dataclasses.dataclass(frozen=True)
+class Stream:
+    name: str  # of the file or folder that it was read from
+    width: int
+    backbone: str = ""  # what computed it, if the folder's recipe file says
+
+
+@dataclasses.dataclass(frozen=True)
+class Extraction:
+    """The recipe file in a folder of features."""
+
+    backbone: str
+    step: float
+
+    @staticmethod
+    def beside(folder: Path) -> "Extraction | None":
+        path = folder / RECIPE_FILE
+        return read_json(path, Extraction) if path.is_file() else None
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    streams: tuple[Stream, ...]
+    step: float  # seconds from one row to the next; 0 if rows are spread over the duration
+    normalize: bool
+
+    @property
+    def width(self) -> int:
+        return sum(stream.width for stream in self.streams)
+
+    @staticmethod
+    def of(
+        sources: Sequence[FeatureSource], videos: Sequence[str], *, step: float, normalize: bool
+    ) -> "Recipe":
+        """The recipe of the features that a run is about to train on."""
+        streams = []
+        for source in sources:
+            source.require(videos)
+            extraction = Extraction.beside(source.path)
+            step = step or (extraction.step if extraction else 0.0)
+            # By vote, so that an odd first file is the one that is blamed.
+            widths = Counter(source.read(video).shape[-1] for video in videos[:3])
+            backbone = extraction.backbone if extraction else ""
+            streams.append(Stream(source.path.name, widths.most_common(1)[0][0], backbone))
+        recipe = Recipe(tuple(streams), step, normalize)
+        recipe.check_sources([source.path for source in sources])
+        return recipe
+
+    def check_count(self, count: int) -> None:
+        if count != len(self.streams):
+            wanted = ", ".join(f"{stream.name} ({stream.width} wide)" for stream in self.streams)
+            raise InputError(
+                f"The run takes {len(self.streams)} feature streams, in this order: {wanted}. "
+                f"It was given {count}. Put commas between their paths."
+            )
+
+    def check_sources(self, paths: Sequence[Path]) -> None:
+        """Refuses folders or HDF5 files whose order, backbone or step is not the recipe's."""
+        self.check_count(len(paths))
+        names = [stream.name for stream in self.streams]
+        for path, stream in zip(paths, self.streams, strict=True):
+            if path.name != stream.name and path.name in names:
+                raise InputError(f"The run takes its feature streams in the order {names}.")
+            extraction = Extraction.beside(path)
+            if extraction and stream.backbone not in ("", extraction.backbone):
+                raise InputError(
+                    f"{path} was extracted with {extraction.backbone}, but the run takes "
+                    f"features of {stream.backbone}."
+                )
+            if extraction and self.step and not np.isclose(extraction.step, self.step):
+                raise InputError(
+                    f"{path} has a row every {extraction.step:g} s, but the run's step is "
+                    f"{self.step:g} s."
+                )
+
+    def prepare(
+        self, arrays: Sequence[np.ndarray], places: Sequence[object], max_rows: int
+    ) -> tuple[np.ndarray, int]:
+        """Turns one video's streams into the model's input, in training and ever after.
+
+        Returns float16 [at most max_rows, width], and the number of rows before any were merged.
+        """
+        self.check_count(len(arrays))
+        lengths = [len(array) for array in arrays]
+        rows = min(lengths)
+        if max(lengths) - rows > max(ROW_SLACK, SHARE_SLACK * rows):
+            found = " but ".join(f"{p} has {n} rows" for p, n in zip(places, lengths, strict=True))
+            raise InputError(f"Streams are joined row by row and need the same step: {found}.")
+        prepared = []
+        for array, place, stream in zip(arrays, places, self.streams, strict=True):
+            if array.shape[-1] != stream.width:
+                raise InputError(
+                    f"{place} is {array.shape[-1]} wide, but the run's {stream.name} features are "
+                    f"{stream.width} wide. Give time-by-width features from one backbone."
+                )
+            prepared.append(self._prepare_stream(array[:rows], place, max_rows))
+        return np.concatenate(prepared, axis=-1), rows
+
+    def _prepare_stream(self, array: np.ndarray, place: object, max_rows: int) -> np.ndarray:
+        if not (finite := np.isfinite(array)).all():
+            row = np.argwhere(~finite)[0, 0]
+            raise InputError(f"{place}: row {row} holds NaN or infinity. Extract the video again.")
+        array = average_rows(array.astype(np.result_type(array, np.float32), copy=False), max_rows)
+        if self.normalize:
+            squares = np.einsum("...f,...f->...", array, array, dtype=np.float64)[..., None]
+            array = array / np.sqrt(squares).clip(1e-30).astype(array.dtype)
+        elif np.abs(array).max() > np.finfo(np.float16).max:
+            raise InputError(f"{place} has values too large for float16. Set data.normalize=True.")
+        return array.astype(np.float16)
+
+    def extent(self, rows: int, duration: float | None, video: object) -> float:
+        """The seconds that a video's rows cover: the one rule by which rows become time."""
+        if not self.step:
+            if duration is None:
+                raise InputError(
+                    f"Nothing says how long {video} is, so its rows cannot become seconds. In "
+                    "training, set data.step (seconds a row) or data.durations; afterwards, give "
+                    "the duration in the annotations or with --duration."
+                )
+            return duration
+        return rows * self.step
+
+    def contradicts(self, rows: int, duration: float | None) -> bool:
+        """Whether that many rows at the recipe's step cannot be a video of that duration."""
+        if not self.step or duration is None:
+            return False
+        slack = max(ROW_SLACK * self.step, DURATION_SLACK * duration)
+        return abs(rows * self.step - duration) > slack
+
+
+def average_rows(array: np.ndarray, most: int) -> np.ndarray:
+    """Shortens [T, F] to `most` rows, each the mean over an equal stretch of time."""
+    rows = len(array)
+    if rows <= most:
+        return array
+    edges = np.linspace(0, rows, most + 1)
+    merged = np.empty((most, array.shape[1]), array.dtype)
+    for index in range(most):
+        start, end = edges[index : index + 2]
+        first, last = int(start), int(np.ceil(end))
+        shares = np.diff(np.arange(first, last + 1).clip(start, end)) / (end - start)
+        merged[index] = shares.astype(array.dtype) @ array[first:last]
+    return merged

@@ -1,0 +1,58 @@
+"""One video's features, as a person hands them to a trained run."""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from input_pipeline.config import as_paths
+from input_pipeline.features import ARRAY_SUFFIXES, FeatureSource, as_rows, read_array_file
+from input_pipeline.recipe import Recipe
+from whenwhat_core.errors import InputError
+
+_Stream = np.ndarray | str | os.PathLike[str]
+Features = _Stream | Sequence[_Stream]
+
+
+def read_video(
+    features: Features, recipe: Recipe, max_rows: int, duration: float | None, video_id: str | None
+) -> tuple[np.ndarray, float]:
+    """The prepared rows, and the seconds that they cover."""
+    if duration is not None and not 0 < duration < math.inf:
+        raise InputError(f"The duration must be a positive number of seconds, not {duration}.")
+    streams: list[Any] = [features]
+    if isinstance(features, str):
+        streams = as_paths(features)
+    elif isinstance(features, list | tuple):
+        streams = list(features)
+    recipe.check_count(len(streams))
+    if all(isinstance(stream, str | os.PathLike) for stream in streams):
+        paths = [Path(stream) for stream in streams]
+        recipe.check_sources([p.parent if p.suffix in ARRAY_SUFFIXES else p for p in paths])
+    arrays, places = zip(*(_read(stream, video_id) for stream in streams), strict=True)
+    rows, count = recipe.prepare(arrays, places, max_rows)
+    if recipe.contradicts(count, duration):
+        raise InputError(
+            f"{places[0]} has {count} rows, which at the run's step of {recipe.step:g} s are "
+            f"{count * recipe.step:g} s, not {duration:g} s. Give features with the run's step."
+        )
+    return rows, recipe.extent(count, duration, places[0])
+
+
+def _read(stream: Any, video_id: str | None) -> tuple[np.ndarray, str]:
+    if not isinstance(stream, str | os.PathLike):
+        return as_rows(stream, "the array"), "the array"
+    path = Path(stream)
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if path.suffix in ARRAY_SUFFIXES:
+        return read_array_file(path), str(path)
+    source = FeatureSource(path)
+    if video_id is None and len(source.names) > 1:
+        raise InputError(f"{path} holds {len(source.names):,} videos. Name one with --id.")
+    video = video_id or source.names[0]
+    source.require([video])
+    return source.read(video), source.place(video)

@@ -1,0 +1,133 @@
+"""Words: splitting sentences, reading GloVe files, and the vocabulary that a run keeps."""
+
+import io
+import logging
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import regex
+
+from whenwhat_core.errors import InputError, first_few
+from whenwhat_core.files import read_json, replace_file, write_json
+
+logger = logging.getLogger(__name__)
+
+PADDING, UNKNOWN = 0, 1
+# Besides the data's own words, a run keeps the vectors of this many from the top of the file,
+# which are the commonest, for sentences that are typed later.
+SPARE_WORDS = 50_000
+
+# Scripts that are written without spaces are split into characters.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = regex.compile(
+    rf"(?=[{_UNSPACED}])\X|(?<=\w)'s\b|[\p{{L}}\p{{M}}\p{{N}}--[{_UNSPACED}]]+|\p{{So}}", regex.V1
+)
+
+
+def normalized(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'")
+
+
+def split_words(text: str) -> list[str]:
+    """Lower-case words in any script, without punctuation."""
+    return _WORD.findall(normalized(text))
+
+
+def read_word_vectors(
+    path: Path, wanted: Collection[str], spare: int = SPARE_WORDS
+) -> dict[str, np.ndarray]:
+    """The vectors of the wanted words and of the first `spare` lines of a GloVe text file."""
+    vectors: dict[str, np.ndarray] = {}
+    width = 0
+    # A few entries of the published files are not UTF-8; they match no word either way.
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        for number, line in enumerate(file, start=1):
+            head = line.split(None, 1)
+            if not head or (width and number > spare and head[0] not in wanted):
+                continue
+            fields = line.split()
+            if not width and len(fields) == 2 and all(map(str.isdigit, fields)):
+                continue  # word2vec's and fastText's header: a count and a width
+            width = width or len(fields) - 1
+            word = " ".join(fields[:-width])  # the 840B file has words with spaces in them
+            if not word and len(fields) == width and _is_number(fields[0]):
+                continue  # the word is itself a kind of space
+            try:
+                vector = np.array(fields[-width:], np.float32)
+                whole = word and not (len(fields) > width + 1 and _is_number(fields[-width - 1]))
+                if not whole or not (np.abs(vector) <= np.finfo(np.float16).max).all():
+                    raise ValueError
+            except ValueError:
+                raise InputError(
+                    f"{path}, line {number}: expected a word and {width or 'its'} numbers with "
+                    "spaces between them, as in a GloVe text file."
+                ) from None
+            vectors.setdefault(word, vector)
+    if not vectors:
+        raise InputError(f"{path} holds no word vectors.")
+    return vectors
+
+
+def _is_number(field: str) -> bool:
+    return bool(regex.fullmatch(r"-?\d+\.\d+(e-?\d+)?", field))
+
+
+class Vocabulary:
+    """Words with their ids and, if they came from a file, their fixed vectors."""
+
+    def __init__(self, words: Sequence[str], vectors: np.ndarray | None = None) -> None:
+        self.words = list(words)  # by id
+        self.vectors = vectors  # float16 [words, E]; zeros for padding and for unknown words
+        self._ids = {word: index for index, word in enumerate(self.words)}
+
+    @staticmethod
+    def build(
+        training: Iterable[str], others: Iterable[str], word_vectors: Path | None
+    ) -> "Vocabulary":
+        """From the training sentences' words; the other splits' count only with fixed vectors."""
+        reserved = ["<padding>", "<unknown>"]
+        words = set(training)
+        if word_vectors is None:
+            logger.info("No data.word_vectors: learning embeddings for %d words.", len(words))
+            return Vocabulary(reserved + sorted(words))
+        vectors = read_word_vectors(word_vectors, words.union(others))
+        missing = sorted(words - vectors.keys())
+        if len(missing) == len(words):
+            raise InputError(f"{word_vectors} has none of the training words: {first_few(missing)}")
+        if missing:
+            counts = f"{len(missing):,} of {len(words):,}"
+            logger.info("%s training words have no vector: %s", counts, first_few(missing))
+        table = np.pad(np.array(list(vectors.values()), np.float16), ((len(reserved), 0), (0, 0)))
+        return Vocabulary(reserved + list(vectors), table)
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def __contains__(self, word: str) -> bool:
+        return word in self._ids
+
+    def ids(self, sentences: Sequence[Sequence[str]], length: int) -> np.ndarray:
+        """[sentences, length], cut or padded. A sentence with no words is one unknown word."""
+        ids = np.full((len(sentences), length), PADDING, np.int32)
+        for row, words in zip(ids, sentences, strict=True):
+            known = [self._ids.get(word, UNKNOWN) for word in words[:length]] or [UNKNOWN]
+            row[: len(known)] = known
+        return ids
+
+    def inputs(self, ids: np.ndarray) -> np.ndarray:
+        """What a model reads: fixed vectors if there are any, or ids for it to embed."""
+        return ids if self.vectors is None else self.vectors[ids]
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / "vocabulary.json", self.words)
+        if self.vectors is not None:
+            content = io.BytesIO()
+            np.save(content, self.vectors)
+            replace_file(folder / "word_vectors.npy", content.getvalue())
+
+    @staticmethod
+    def load(folder: Path, *, with_vectors: bool) -> "Vocabulary":
+        vectors = np.load(folder / "word_vectors.npy") if with_vectors else None
+        return Vocabulary(read_json(folder / "vocabulary.json", list[str]), vectors)

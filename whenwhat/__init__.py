@@ -1,0 +1,27 @@
+"""When does a sentence happen in a video, and what changed at this moment?"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from whenwhat_core.errors import InputError
+
+if TYPE_CHECKING:
+    from hlgt_jax.grounder import Grounder, Moment
+    from whenwhat.settings import load_config
+    from whenwhat.training import train
+
+__all__ = ["Grounder", "InputError", "Moment", "load_config", "train"]
+
+# Imported on first use, so that the command line starts without JAX.
+_MODULES = {
+    "Grounder": "hlgt_jax.grounder",
+    "Moment": "hlgt_jax.grounder",
+    "load_config": "whenwhat.settings",
+    "train": "whenwhat.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'whenwhat' has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name]), name)

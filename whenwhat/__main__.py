@@ -1,0 +1,5 @@
+import sys
+
+from whenwhat.cli import main
+
+sys.exit(main())

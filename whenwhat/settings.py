@@ -1,0 +1,73 @@
+"""Loading a config file, and changing its settings from the command line."""
+
+import difflib
+import re
+import runpy
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from ml_collections import ConfigDict
+
+from whenwhat_core.errors import InputError
+from whenwhat_core.run import flatten
+
+
+def shipped_configs() -> dict[str, Path]:
+    """From the wheel or, in an editable install, from the checkout."""
+    folder = Path(__file__).parent / "shipped-configs"
+    if not folder.is_dir():
+        folder = Path(__file__).parents[1] / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def split_variant(name: str) -> tuple[str, str]:
+    """ "tacos:paper" -> ("tacos", "paper")"""
+    match = re.fullmatch(r"(.+):(\w*)", name)
+    return (match[1], match[2]) if match else (name, "")
+
+
+def default_workdir(name: str) -> Path:
+    file, variant = split_variant(name)
+    return Path("runs") / "_".join(filter(None, [Path(file).stem, variant]))
+
+
+def load_config(name: str | Path) -> ConfigDict:
+    """A shipped config by its name, or a file by its path; either may end in `:paper`."""
+    file, variant = split_variant(str(name))
+    path = shipped_configs().get(file, Path(file))
+    if not path.is_file():
+        raise InputError(f"{file} is no file, nor one of {', '.join(shipped_configs())}.")
+    try:
+        get_config = runpy.run_path(str(path))["get_config"]
+        config = get_config(variant) if variant else get_config()
+    except InputError:
+        raise
+    except Exception as error:  # the file is the user's own code
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        raise InputError(f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}") from None
+    if not isinstance(config, ConfigDict):
+        raise InputError(f"{path}: get_config must return a ConfigDict.")
+    return config
+
+
+def override(config: ConfigDict, texts: Mapping[str, str]) -> None:
+    """Sets each dotted name to its text, read as the type that the setting has."""
+    settings = flatten(config.to_dict())
+    for name, text in texts.items():
+        if name not in settings:
+            close = difflib.get_close_matches(name, settings, n=1)
+            hint = f" Did you mean --config.{close[0]}?" if close else ""
+            raise InputError(f"There is no setting --config.{name}.{hint}")
+        value: Any = text
+        if isinstance(settings[name], bool | int | float):
+            form: Any = bool if isinstance(settings[name], bool) else int | float
+            try:
+                value = msgspec.convert(re.sub(r"^\.", "0.", text), form, strict=False)
+            except msgspec.ValidationError:
+                kind = "True or False" if form is bool else "a number"
+                raise InputError(f"--config.{name} must be {kind}, not {text!r}.") from None
+        config.update_from_flattened_dict({name: value})

@@ -1,0 +1,1 @@
+"""What the models share: layers, the training loop, the mesh and the run folder."""

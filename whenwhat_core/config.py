@@ -1,0 +1,58 @@
+"""The settings of the training loop, and the passage between ConfigDicts and dataclasses."""
+
+import dataclasses
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from ml_collections import ConfigDict
+
+from whenwhat_core.errors import InputError
+
+T = TypeVar("T")
+
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Size = Annotated[int, msgspec.Meta(ge=1)]
+Weight = Annotated[float, msgspec.Meta(ge=0)]
+Positive = Annotated[float, msgspec.Meta(gt=0)]
+Fraction = Annotated[float, msgspec.Meta(ge=0, lt=1)]
+Precision = Literal["auto", "float32", "bfloat16"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainConfig:
+    """`config.train`."""
+
+    epochs: Size = 20
+    # Stops at this step; 0 never does. The learning rate still follows `epochs`.
+    max_steps: Count = 0
+    # Sentences in a step, over all devices.
+    batch_size: Size = 32
+    # Computes a step in this many parts, one after another: less memory, the same result.
+    accumulation: Size = 1
+    # AdamW's peak rate. It rises over the `warmup` share of the steps, then falls linearly to 0.
+    learning_rate: Positive = 1e-3
+    warmup: Fraction = 0.05
+    weight_decay: Weight = 0.05
+    clip_norm: Positive = 1.0
+    # Decay of the running average of the weights, which is what is scored and kept; 0 is none.
+    ema: Fraction = 0.99
+    # Stops after this many epochs without a better val score; 0 never does.
+    patience: Count = 0
+    # Steps between checkpoints to resume from.
+    checkpoint_every: Size = 500
+    parallelism: Literal["shard_map", "pmap"] = "shard_map"
+    # "auto" computes in bfloat16 on an accelerator and in float32 on a CPU.
+    precision: Precision = "auto"
+
+
+def editable(config: Any) -> ConfigDict:
+    """A dataclass as a ConfigDict that refuses unknown names. Values are checked by `freeze`."""
+    return ConfigDict(dataclasses.asdict(config), type_safe=False).lock()
+
+
+def freeze(values: dict[str, Any], form: type[T]) -> T:
+    """Checks every setting against its annotation and returns the frozen dataclass."""
+    try:
+        return msgspec.convert(values, form, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"Bad setting: {str(error).replace('`$', '`config')}") from None

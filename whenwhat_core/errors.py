@@ -1,0 +1,13 @@
+"""The error that users can fix, and a way to list what it is about."""
+
+from collections.abc import Sequence
+
+
+class InputError(Exception):
+    """A file, setting or argument is wrong. The message says which, and what to do."""
+
+
+def first_few(items: Sequence[object], most: int = 5) -> str:
+    """Names the first items of what may be a long list."""
+    shown = ", ".join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"

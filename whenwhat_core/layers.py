@@ -1,0 +1,185 @@
+"""The attention and the transformer block that every model is built from.
+
+Shapes: Q queries, K keys, D model width, H heads. Any leading axes are batch axes.
+A mask is True where there is something to attend to. Dropout is on exactly when `apply` is
+given a "dropout" key.
+"""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import DTypeLike
+
+from whenwhat_core.config import Precision
+
+# The logit of what is masked out. Finite, so that a fully masked row gives no NaN.
+MASKED = -1e9
+
+
+def compute_dtype(precision: Precision) -> DTypeLike:
+    if precision == "auto":
+        precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    return jnp.dtype(precision)
+
+
+def masked_softmax(logits: Array, mask: Array, axis: int = -1) -> Array:
+    return jax.nn.softmax(jnp.where(mask, logits.astype(jnp.float32), MASKED), axis=axis)
+
+
+def masked_mean(x: Array, mask: Array) -> Array:
+    """[..., K, D] -> [..., D], and zero where nothing is left."""
+    total = jnp.where(mask[..., None], x, 0).sum(-2, dtype=jnp.float32)
+    return (total / jnp.maximum(mask.sum(-1, keepdims=True), 1)).astype(x.dtype)
+
+
+def sinusoids(positions: Array, width: int) -> Array:
+    """[...] -> [..., width]: sines at the even places and cosines at the odd."""
+    angles = positions[..., None] / 10_000 ** (jnp.arange(0, width, 2) / width)
+    return jnp.stack([jnp.sin(angles), jnp.cos(angles)], -1).reshape(*positions.shape, width)
+
+
+class Dropout(nn.Module):
+    """Dropout that spends a random byte on a value where Linen's spends four.
+
+    On a CPU the random bits cost as much as the layer that they follow. The rate is rounded to a
+    multiple of 1/256.
+    """
+
+    rate: float
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        threshold = min(round(self.rate * 256), 255)
+        if threshold == 0 or not self.has_rng("dropout"):
+            return x
+        words = jax.random.bits(self.make_rng("dropout"), (math.ceil(x.size / 4),), jnp.uint32)
+        draws = words.view(jnp.uint8)[: x.size].reshape(x.shape)
+        return jnp.where(draws >= threshold, x * (256 / (256 - threshold)), 0)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BlockConfig:
+    width: int
+    heads: int
+    hidden: int  # width inside the feed-forward network
+    dropout: float = 0.0
+    norm_first: bool = True  # normalise a branch's input, not its sum with the residual
+    branch_scale: float = 1.0  # initial size of a branch's output, relative to LeCun's
+    dtype: DTypeLike = jnp.float32
+
+    def dense(self, width: int | None = None, *, bias: bool = True) -> nn.Dense:
+        return nn.Dense(width or self.width, use_bias=bias, dtype=self.dtype)
+
+    def branch_output(self) -> nn.Dense:
+        init = nn.initializers.variance_scaling(self.branch_scale**2, "fan_in", "uniform")
+        return nn.Dense(self.width, kernel_init=init, dtype=self.dtype)
+
+    def norm(self) -> nn.LayerNorm:
+        return nn.LayerNorm(epsilon=1e-5, dtype=self.dtype)
+
+
+class KeyValues(NamedTuple):
+    """A sequence projected for attention, so that it can be attended to many times."""
+
+    keys: Array  # [..., H, K, D / H]
+    values: Array  # [..., H, K, D / H]
+
+
+class Attention(nn.Module):
+    """Multi-head scaled dot-product attention."""
+
+    config: BlockConfig
+
+    def setup(self) -> None:
+        self.query = self.config.dense()
+        self.key = self.config.dense(bias=False)  # a bias here cancels in the softmax
+        self.value = self.config.dense()
+        self.out = self.config.branch_output()
+
+    def _heads(self, x: Array) -> Array:
+        return x.reshape(*x.shape[:-1], self.config.heads, -1).swapaxes(-2, -3)
+
+    def remember(self, x: Array) -> KeyValues:
+        return KeyValues(self._heads(self.key(x)), self._heads(self.value(x)))
+
+    def __call__(self, x: Array, memory: KeyValues, mask: Array) -> Array:
+        """x [..., Q, D] and mask [..., Q or 1, K] -> [..., Q, D]."""
+        chex.assert_equal_rank([x, mask])
+        chex.assert_axis_dimension(mask, -1, memory.keys.shape[-2])
+        queries = self._heads(self.query(x)) * memory.keys.shape[-1] ** -0.5
+        logits = jnp.einsum(
+            "...qd,...kd->...qk", queries, memory.keys, preferred_element_type=jnp.float32
+        )
+        weights = masked_softmax(logits, mask[..., None, :, :]).astype(queries.dtype)
+        return self.out((weights @ memory.values).swapaxes(-2, -3).reshape(x.shape))
+
+
+class Residual(nn.Module):
+    """The normalisation, dropout and skip connection around a branch."""
+
+    config: BlockConfig
+
+    def setup(self) -> None:
+        self.norm = self.config.norm()
+        self.dropout = Dropout(self.config.dropout)
+
+    def read(self, x: Array) -> Array:
+        return self.norm(x) if self.config.norm_first else x
+
+    def add(self, x: Array, update: Array) -> Array:
+        x = x + self.dropout(update)
+        return x if self.config.norm_first else self.norm(x)
+
+
+class AttentionLayer(nn.Module):
+    """Attention with its residual: over `memory` if there is one, and otherwise over x."""
+
+    config: BlockConfig
+
+    def setup(self) -> None:
+        self.attention = Attention(self.config)
+        self.residual = Residual(self.config)
+
+    def remember(self, x: Array) -> KeyValues:
+        return self.attention.remember(self.residual.read(x))
+
+    def __call__(self, x: Array, mask: Array, memory: KeyValues | None = None) -> Array:
+        normed = self.residual.read(x)
+        if memory is None:
+            memory = self.attention.remember(normed)
+        return self.residual.add(x, self.attention(normed, memory, mask))
+
+
+class FeedForwardLayer(nn.Module):
+    config: BlockConfig
+
+    def setup(self) -> None:
+        self.inner = self.config.dense(self.config.hidden)
+        self.out = self.config.branch_output()
+        self.residual = Residual(self.config)
+
+    def __call__(self, x: Array) -> Array:
+        hidden = nn.gelu(self.inner(self.residual.read(x)), approximate=False)
+        return self.residual.add(x, self.out(hidden))
+
+
+class TransformerBlock(nn.Module):
+    """Attention, then a feed-forward network."""
+
+    config: BlockConfig
+
+    def setup(self) -> None:
+        self.attend = AttentionLayer(self.config)
+        self.feed_forward = FeedForwardLayer(self.config)
+
+    def remember(self, x: Array) -> KeyValues:
+        return self.attend.remember(x)
+
+    def __call__(self, x: Array, mask: Array, memory: KeyValues | None = None) -> Array:
+        return self.feed_forward(self.attend(x, mask, memory))

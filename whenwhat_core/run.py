@@ -1,0 +1,115 @@
+"""The run folder, which stands alone: settings, inputs, checkpoints and results."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from whenwhat_core.errors import InputError
+from whenwhat_core.files import read_json, write_json
+
+FORMAT = 1
+# Settings that may change when a run is resumed.
+HARMLESS = frozenset(
+    f"train.{name}"
+    for name in (
+        "epochs",
+        "max_steps",
+        "patience",
+        "checkpoint_every",
+        "parallelism",
+        "accumulation",
+    )
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    """The content of run.json."""
+
+    config: dict[str, Any]
+    recipe: dict[str, Any]
+    data_digest: str  # of the train and val annotations
+    format: int = FORMAT
+
+
+class Run:
+    def __init__(self, folder: Path | str) -> None:
+        self.folder = Path(folder).expanduser()
+        self.manifest_file = self.folder / "run.json"
+        self.metrics_file = self.folder / "metrics.json"
+        self.history_file = self.folder / "history.jsonl"
+        self.tensorboard = self.folder / "tensorboard"
+        self.predictions = self.folder / "predictions"
+        self.latest = self.folder / "checkpoints" / "latest"
+        self.best = self.folder / "checkpoints" / "best"
+
+    def read_manifest(self) -> Manifest:
+        if not self.manifest_file.is_file():
+            raise InputError(f"{self.folder} is not a run: it has no run.json. Train one first.")
+        if read_json(self.manifest_file, dict[str, Any]).get("format") != FORMAT:
+            raise InputError(f"{self.folder} was not made by this version of whenwhat. Upgrade.")
+        return read_json(self.manifest_file, Manifest)
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        write_json(self.manifest_file, manifest)
+
+    @property
+    def has_weights(self) -> bool:
+        return bool(saved_steps(self.latest) or saved_steps(self.best))
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        """Holds the folder for training, unless that could overwrite someone's files."""
+        ours = [self.metrics_file, self.history_file, self.predictions, self.latest.parent]
+        ours += [self.folder / "vocabulary.json", self.folder / "word_vectors.npy"]
+        if self.manifest_file.exists():
+            self.read_manifest()
+        elif taken := [path.name for path in ours if path.exists()]:
+            raise InputError(
+                f"{self.folder} is not a run, yet has {', '.join(taken)}. Choose another --workdir."
+            )
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.folder / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(f"Another process is training in {self.folder}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def changes(self, config: dict[str, Any]) -> list[str]:
+        """The names of the settings that differ from the run's. Refuses any that is harmful."""
+        old, new = flatten(self.read_manifest().config), flatten(config)
+        changed = [name for name in sorted(old | new) if old.get(name) != new.get(name)]
+        harmful = [name for name in changed if name not in HARMLESS]
+        if harmful:
+            lines = "".join(
+                f"\n  {name}: {old.get(name)!r} -> {new.get(name)!r}" for name in harmful
+            )
+            raise InputError(
+                f"{self.folder} holds a run with other settings:{lines}\n"
+                "Choose another --workdir, or go back to those settings to resume."
+            )
+        return changed
+
+
+def saved_steps(folder: Path) -> list[int]:
+    """The steps of the finished checkpoints in a folder, oldest first."""
+    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdigit())
+
+
+def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """{"a": {"b": 1}} -> {"a.b": 1}"""
+    flat = {}
+    for name, value in config.items():
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = list(value) if isinstance(value, tuple) else value
+    return flat
