@@ -11,6 +11,13 @@ from hlgt_jax.config import default_config
 
 def get_config(variant: str = "") -> ConfigDict:
     config = default_config(variant)
-    config.model.width = 64
+    # A few thousand sentences are soon learned by heart: keep the model small and noisy.
+    config.model.width = 32
+    config.model.dropout = config.model.word_dropout = 0.3
+    config.model.feature_dropout = 0.75
+    config.model.evidence_weight = 0.5
+    config.train.epochs = 12
+    config.train.learning_rate = 2e-3
+    config.train.weight_decay = 1.0
     config.model.max_rows = 32
     return config

@@ -15,6 +15,6 @@ def get_config(variant: str = "") -> ConfigDict:
     config.model.width = 64
     config.model.centre = False
     config.model.dropout = config.model.feature_dropout = config.model.word_dropout = 0.0
-    config.train.epochs = 6
+    config.train.epochs = 3
     config.train.learning_rate = 3e-3
     return config

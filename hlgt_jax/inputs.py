@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from input_pipeline.text import PADDING, Vocabulary
 
@@ -23,7 +24,7 @@ class Videos(NamedTuple):
     seconds: Any  # [V] the time that those rows cover
 
     @staticmethod
-    def pad(rows: Sequence[np.ndarray], seconds: Sequence[float], length: int) -> "Videos":
+    def pad(rows: Sequence[np.ndarray], seconds: ArrayLike, length: int) -> "Videos":
         features = np.zeros((len(rows), length, rows[0].shape[1]), np.float16)
         for slot, video in zip(features, rows, strict=True):
             slot[: len(video)] = video

@@ -103,7 +103,7 @@ def read_durations(path: Path) -> dict[str, float]:
     if not {"id", "length"} <= set(rows.fieldnames or ()):
         raise InputError(f"{path}: a file of durations needs the columns id and length.")
     return {
-        row["id"]: parse_json(row["length"], Duration, f"{path}, line {rows.line_num}")  # type: ignore[arg-type]
+        row["id"]: parse_json(row["length"], Duration, f"{path}, line {rows.line_num}")
         for row in rows
     }
 

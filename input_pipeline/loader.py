@@ -9,6 +9,7 @@ from typing import Any
 import grain
 import jax
 import numpy as np
+from tqdm import tqdm
 
 from whenwhat_core.mesh import Replicas
 from whenwhat_core.task import Examples
@@ -66,7 +67,9 @@ class Loader:
 
         # A result is fetched only when the next step is already running.
         pending = None
-        for step, batch in enumerate(self.batches(0, self.steps_per_epoch)):
+        batches = self.batches(0, self.steps_per_epoch)
+        bar = tqdm(batches, "predicting", self.steps_per_epoch, leave=False, disable=None, delay=3)
+        for step, batch in enumerate(bar):
             running = step, function(batch)
             if pending:
                 yield fetch(*pending)

@@ -29,7 +29,9 @@ class _Index:
 class Store:
     """The prepared rows of a list of videos, by their place in that list."""
 
-    def __init__(self, rows: np.ndarray, lengths: Sequence[int], source_rows: Sequence[int]):
+    def __init__(
+        self, rows: np.ndarray, lengths: Sequence[int], source_rows: Sequence[int]
+    ) -> None:
         self._rows = rows
         self._starts = np.cumsum([0, *lengths])
         self.width: int = rows.shape[1]

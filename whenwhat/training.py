@@ -85,7 +85,8 @@ def _train(pipeline: Pipeline, splits: dict[str, Split], run: Run) -> None:
     trainer = Trainer(pipeline.task, config, seed, loader.steps_per_epoch)
     fit(trainer, replicas, loader, validate, run)
 
-    weights, metrics = predictor.best_weights(run), {}
+    weights = predictor.best_weights(run)
+    metrics: dict[str, Scores] = {}
     for name, split in splits.items():
         predictions, scores = predictor.evaluate(weights, name, split)
         write_json_lines(run.predictions / f"{name}.jsonl", predictions)

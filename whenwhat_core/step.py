@@ -59,7 +59,7 @@ class Trainer:
     def step(self, state: State, batch: Any) -> tuple[State, Loss]:
         """One update from this replica's share of the batch; the loss is the whole batch's."""
         gradients, loss = jax.lax.psum(self._summed_gradients(state, batch), DATA_AXIS)
-        gradients = jax.tree.map(lambda x: x / jnp.maximum(loss.count, 1), gradients)
+        gradients = jax.tree.map(lambda x: x / jnp.maximum(loss.items, 1), gradients)
         updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
         params = optax.apply_updates(state.params, updates)
         average = None

@@ -15,10 +15,10 @@ Scores = dict[str, float]
 
 
 class Loss(NamedTuple):
-    """Sums and their count, which add up exactly across examples and replicas."""
+    """Sums and the count of the items summed, which add up exactly across examples and replicas."""
 
     sums: dict[str, Array]  # "loss" is minimised; the others are only logged
-    count: Array
+    items: Array
 
 
 class Examples(Protocol):

@@ -1,0 +1,73 @@
+"""The per-replica step gives one result, however it is spread over devices."""
+
+import functools
+
+import chex
+import jax
+import numpy as np
+import optax
+import pytest
+from test_hlgt_model import pack, setting
+
+from whenwhat_core.config import TrainConfig
+from whenwhat_core.mesh import Replicas
+from whenwhat_core.step import Trainer
+from whenwhat_core.task import Loss
+
+
+class PlainDescent(Trainer):
+    """Adam would hide a gradient that is a constant factor too large."""
+
+    optimizer = optax.sgd(0.01)
+
+
+@functools.cache
+def trained(devices, parallelism="shard_map", accumulation=1):
+    """Two steps of HLGT with dropout, on three packs of which one is half empty."""
+    task, params, _ = setting("default")
+    replicas = Replicas(parallelism, jax.devices()[:devices])
+    packs = [pack([0, 1]), pack([2, 3]), pack([3, 0])]
+    packs[1].truth[1] = 0
+    packs += [jax.tree.map(np.zeros_like, packs[0])] * (replicas.padded_size(3, accumulation) - 3)
+    batch = replicas.put(jax.tree.map(lambda *x: np.stack(x), *packs))
+    trainer = PlainDescent(task, TrainConfig(accumulation=accumulation), 0, 10)
+    state = jax.eval_shape(trainer.init, packs[0])._replace(
+        step=np.int32(0), params=params, average=params
+    )
+    state = first = jax.device_put(state, replicas.replicated)
+    step = replicas.map(chex.assert_max_traces(trainer.step, n=1), updates_state=True)
+    chex.clear_trace_counter()
+    for _ in range(2):
+        state, loss = step(state, batch)
+    assert first.step.is_deleted() and loss.items == 5
+    return jax.device_get((state, loss))
+
+
+@pytest.mark.parametrize("spread", [(4,), (4, "pmap"), (2, "shard_map", 2)], ids=str)
+def test_devices_pmap_and_accumulation_change_nothing_and_compile_once(spread):
+    chex.assert_trees_all_close(trained(*spread), trained(1), rtol=1e-4, atol=1e-5)
+
+
+class Line:
+    """A task whose gradient is the mean of the examples."""
+
+    def init(self, key, example):
+        return {"w": np.ones((1, 1), np.float32)}
+
+    def loss(self, params, example, key):
+        return Loss({"loss": params["w"].sum() * example}, 1)
+
+
+def test_one_update_by_hand():
+    config = TrainConfig(epochs=1, learning_rate=0.1, warmup=0.1, weight_decay=0.5, clip_norm=2)
+    trainer, replicas = Trainer(Line(), config, 0, 10), Replicas()
+    state = jax.jit(trainer.init, out_shardings=replicas.replicated)(0.0)
+    batch = replicas.put(np.float32([2, 4, 6, 8]))
+    state, loss = replicas.map(trainer.step, updates_state=True)(state, batch)
+    assert (loss.sums["loss"], loss.items) == (20, 4)
+    assert optax.tree.get(state.optimizer, "mu")["w"] == pytest.approx(0.1 * 2)  # clipped from 5
+    assert state.params["w"] == pytest.approx(1 - 0.05 * (1 + 0.5))
+    assert state.weights["w"] == pytest.approx(0.1 * 1 + 0.9 * 0.925)
+    assert [trainer.learning_rate(step) for step in (0, 1, 9)] == pytest.approx(
+        [0.05, 0.1, 0.1 / 9]
+    )

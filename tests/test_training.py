@@ -1,0 +1,221 @@
+"""The loop and the commands, on a very small HLGT and the demo world."""
+
+import functools
+import json
+import shutil
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+import whenwhat
+from hlgt_jax.pipeline import GroundingPipeline
+from hlgt_jax.task import GroundingTask
+from input_pipeline.loader import Loader
+from whenwhat import settings
+from whenwhat_core.checkpoints import load_best
+from whenwhat_core.mesh import Replicas
+from whenwhat_core.progress import Progress
+from whenwhat_core.run import Run, saved_steps
+
+SMALL = {
+    "data.demo_videos": 60,
+    "model.width": 16,
+    "model.heads": 2,
+    "model.max_rows": 24,
+    "model.local_level": False,
+    "model.global_level": False,
+    "model.decoder_layers": 0,
+    "model.dropout": 0.1,
+    "model.feature_dropout": 0.1,
+    "loss.cycle": "none",
+    "train.epochs": 6,
+    "train.learning_rate": 0.02,
+    "train.checkpoint_every": 25,
+}
+
+
+def command(folder, **changes):
+    values = SMALL | {name.replace("__", "."): value for name, value in changes.items()}
+    flags = [f"--config.{name}={value}" for name, value in values.items()]
+    return ["train", "--config=demo", f"--workdir={folder}", *flags]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    config = whenwhat.load_config("demo")
+    config.update_from_flattened_dict(SMALL)
+    folder = tmp_path_factory.mktemp("run")
+    whenwhat.train(config, folder)
+    return folder
+
+
+def lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def weights(folder):
+    return jax.device_get(load_best(Run(folder), Replicas().replicated))
+
+
+def snapshot(folder):
+    files = [path for path in folder.rglob("*") if path.is_file() and path.name != ".lock"]
+    return {path: path.stat().st_mtime_ns for path in files}
+
+
+def test_a_run_learns_from_the_video_and_holds_its_results(run):
+    metrics = json.loads((run / "metrics.json").read_text())
+    assert metrics["test"]["R1@0.5"] > metrics["test_wrong_video"]["R1@0.5"] + 30
+    scored = [line for line in lines(run / "history.jsonl") if "val/mAP" in line]
+    assert [line["epoch"] for line in scored] == [1, 2, 3, 4, 5, 6]
+    best = max(scored, key=lambda line: sum(line[f"val/{n}"] for n in GroundingTask.headline))
+    assert saved_steps(Run(run).best) == [best["step"]]
+    assert metrics["val"]["mAP"] == best["val/mAP"]
+    assert next((run / "tensorboard").iterdir()).stat().st_size > 1000
+
+
+def test_evaluate_predict_and_score_agree_after_the_run_has_moved(run, tmp_path, cli):
+    moved = shutil.copytree(run, tmp_path / "moved")
+    metrics = json.loads((moved / "metrics.json").read_text())
+    evaluated = json.loads(cli("evaluate", moved, "--json"))
+    assert evaluated == {name: metrics[name] for name in ("test", "test_wrong_video")}
+    assert f"{metrics['val']['mAP']:.2f} ± 0.00" in cli("evaluate", moved, run, "--split=val")
+
+    truth, out = moved / "data" / "test.jsonl", tmp_path / "out.jsonl"
+    unlabelled = tmp_path / "unlabelled.jsonl"
+    unlabelled.write_text(truth.read_text().replace("relevant_windows", "ignored"))
+    cli("predict", moved, "--annotations", unlabelled, "--out", out)
+    assert lines(out) == lines(run / "predictions" / "test.jsonl")
+    assert json.loads(cli("score", truth, out, "--json")) == metrics["test"]
+    assert "would overwrite" in cli(
+        "predict", moved, "--annotations", truth, "--out", truth, fails=True
+    )
+
+
+def test_ground_gives_the_predictions_of_training(run, cli):
+    expected = [row for row in lines(run / "predictions" / "test.jsonl") if row["vid"] == "test-1"]
+    features, sentences = run / "data/features/test-1.npy", [row["query"] for row in expected]
+    answers = map(json.loads, cli("ground", run, features, *sentences, "--json").splitlines())
+    grounder = whenwhat.Grounder.load(run)
+    video = grounder.encode(np.load(features))
+    for answer, row in zip(answers, expected, strict=True):
+        windows = row["pred_relevant_windows"]
+        assert (answer["vid"], answer["query"]) == (row["vid"], row["query"])
+        np.testing.assert_allclose(answer["pred_relevant_windows"], windows, atol=2e-3)
+        np.testing.assert_allclose(grounder.ground(video, row["query"]), windows, atol=2e-3)
+
+
+def test_ground_takes_odd_input_or_says_why_not(run, tmp_path, cli):
+    np.save(one_row := tmp_path / "one.npy", np.ones((1, 43)))
+    (window,) = json.loads(cli("ground", run, one_row, "xyzzy", "--json"))["pred_relevant_windows"]
+    assert 0 <= window[0] < window[1] <= 0.5 and "does not know these words: xyzzy" in cli.err
+    assert "has no words" in cli("ground", run, one_row, " ?", fails=True)
+    np.save(narrow := tmp_path / "narrow.npy", np.ones((9, 5)))
+    assert "narrow.npy is 5 wide" in cli("ground", run, narrow, "a", fails=True)
+    assert "is not a run" in cli("ground", tmp_path, narrow, "a", fails=True)
+
+
+def test_an_interrupted_run_resumes_exactly(run, tmp_path, cli, monkeypatch):
+    def crash(progress, step, scores):
+        if step > 30:
+            raise OSError("power cut")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Progress, "end_epoch", crash)
+        cli(*command(tmp_path), fails=True)
+    cli(*command(tmp_path))
+    assert "Resuming from step 25" in cli.err
+    chex.assert_trees_all_equal(weights(tmp_path), weights(run))
+    histories = [
+        [(h["step"], h["loss"]) for h in lines(f / "history.jsonl")] for f in (tmp_path, run)
+    ]
+    assert histories[0] == histories[1]
+
+
+def test_a_finished_run_is_left_alone(run, cli):
+    before = snapshot(run)
+    assert "R1@0.5" in cli(*command(run))
+    assert "seed: 0 -> 1" in cli(*command(run, seed=1), fails=True)
+    with Run(run).claim():
+        assert "Another process" in cli(*command(run), fails=True)
+    assert snapshot(run) == before
+
+
+def test_training_stops_when_val_stops_improving(tmp_path, cli, monkeypatch):
+    from hlgt_jax.examples import GroundingExamples
+
+    qualities = iter([1, 3, 2, 3, 0, 0, 0, 0])
+    monkeypatch.setattr(
+        GroundingExamples,
+        "score",
+        lambda *_: dict.fromkeys(GroundingTask.headline, next(qualities)),
+    )
+    cli(*command(tmp_path, train__patience=2))
+    scored = [line for line in lines(tmp_path / "history.jsonl") if "val/R1@0.5" in line]
+    assert len(scored) == 4 and saved_steps(Run(tmp_path).best) == [scored[1]["step"]]
+
+
+def test_a_batch_depends_only_on_the_seed_and_the_step(run):
+    pipeline = GroundingPipeline.load(Run(run))
+    data = pipeline.locate_data(pipeline.config.data, Run(run))
+    examples = pipeline.examples(pipeline.read(run / "data/train.jsonl", data), data, training=True)
+    one, four = (Loader(examples, Replicas(devices=jax.devices()[:n]), 48, seed=0) for n in (1, 4))
+    *_, straight = one.batches(0, 21)
+    (resumed,) = four.batches(20, 21)
+    flat = functools.partial(jax.tree.map, lambda x: np.asarray(x).reshape(-1, *x.shape[2:]))
+    chex.assert_trees_all_equal(flat(straight), jax.tree.map(lambda x: x[:3], flat(resumed)))
+    assert not any(x[3].any() for x in jax.tree.leaves(flat(resumed)))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: (data / "val.jsonl").unlink(), "val.jsonl does not exist"),
+        (lambda data: (data / "features/test-3.npy").unlink(), "no features for 1 of 80 videos"),
+        (
+            lambda data: np.save(data / "features/val-2.npy", np.ones((48, 7))),
+            "val-2.npy is 7 wide",
+        ),
+        (
+            lambda data: (data / "features/recipe.json").write_text('{"backbone": "", "step": 2}'),
+            "A step of 2 s contradicts the durations",
+        ),
+    ],
+)
+def test_bad_data_stops_a_run_before_it_compiles(run, tmp_path, cli, monkeypatch, damage, message):
+    damage(shutil.copytree(run / "data", tmp_path / "data"))
+    monkeypatch.setattr(jax, "jit", None)
+    assert message in cli(*command(tmp_path), fails=True)
+
+
+@pytest.mark.parametrize("name", ["tacos", "charades_sta:paper", "activitynet"])
+def test_without_data_a_config_says_what_it_needs(name, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    error = cli("train", f"--config={name}", fails=True)
+    assert ".hdf5 does not exist" in error and "github.com/microsoft/VideoX" in error
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--config.train.epoch=1", "Did you mean --config.train.epochs?"),
+        ("--config.train.epochs=many", "must be a number"),
+        ("--config.train.epochs=0", "config.train.epochs"),
+        ("--config.loss.cycle=l3", "config.loss.cycle"),
+        ("--config.model.heads=7", "multiple of `heads`"),
+        ("--config=demo:papre", "no variant `:papre`"),
+        ("--config=nothing.py", "nothing.py is no file"),
+    ],
+)
+def test_bad_settings_are_named(flag, message, tmp_path, cli):
+    assert message in cli("train", "--config=demo", f"--workdir={tmp_path}", flag, fails=True)
+
+
+def test_the_paper_variant_has_the_papers_numbers():
+    config = settings.load_config("tacos:paper")
+    model, loss, train = config.model, config.loss, config.train
+    assert (model.width, model.heads, model.max_rows, model.clip_length) == (1024, 8, 256, 16)
+    assert (loss.l1_weight, loss.iou_weight, loss.boundary_weight) == (0.8, 0.5, 0.2)
+    assert (train.epochs, train.batch_size, train.learning_rate) == (80, 16, 2e-4)
