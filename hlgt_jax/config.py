@@ -6,8 +6,7 @@ from typing import Literal
 from ml_collections import ConfigDict
 
 from input_pipeline.config import DataConfig
-from whenwhat_core.config import Count, Fraction, Size, TrainConfig, Weight, editable
-from whenwhat_core.errors import InputError
+from whenwhat_core.config import Count, Fraction, Size, TrainConfig, Weight, variant_of
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -129,6 +128,4 @@ PAPER = Config(
 
 def default_config(variant: str = "") -> ConfigDict:
     """The defaults or, for the variant "paper", the paper's sizes, losses and schedule."""
-    if variant not in ("", "paper"):
-        raise InputError(f"There is no variant `:{variant}`. The only one is `:paper`.")
-    return editable(PAPER if variant else Config())
+    return variant_of(variant, Config(), PAPER)

@@ -14,11 +14,9 @@ from hlgt_jax.inputs import Pack, Sentences, Videos
 from hlgt_jax.metrics import score, stack
 from hlgt_jax.predictions import Prediction
 from input_pipeline.annotations import Sentence, with_durations
-from input_pipeline.features import FeatureSource
 from input_pipeline.packing import Packing
-from input_pipeline.recipe import Recipe
-from input_pipeline.store import open_store
 from input_pipeline.text import Vocabulary, split_words
+from input_pipeline.video_set import VideoSet
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.task import Scores
 
@@ -51,37 +49,28 @@ class GroundingExamples:
     def __init__(
         self,
         sentences: list[Sentence],
-        sources: Sequence[FeatureSource],
-        recipe: Recipe,
+        videos: VideoSet,
         vocabulary: Vocabulary,
         config: Config,
         *,
         training: bool = False,
     ) -> None:
-        durations = {sentence.video: sentence.duration for sentence in sentences}
-        if not recipe.step:  # before the features are read, which may take minutes
-            for video, duration in durations.items():
-                recipe.extent(0, duration, f"the video {video}")
-        self.videos = sorted(durations)
-        self._store = open_store(sources, self.videos, recipe, config.model.max_rows)
-        rows = dict(zip(self.videos, self._store.source_rows.tolist(), strict=True))
-        _check_step(recipe, rows, durations)
-        extents = {video: recipe.extent(rows[video], durations[video], video) for video in rows}
-        self._extents = np.array(list(extents.values()))
-
+        self._set, self.videos = videos, videos.ids
+        extents = dict(zip(videos.ids, videos.extents.tolist(), strict=True))
         self.sentences = with_durations(sentences, extents)
         if training:
             self.sentences = _trainable(self.sentences, extents)
         numbers = {video: number for number, video in enumerate(self.videos)}
         self._video = np.array([numbers[sentence.video] for sentence in self.sentences])
-        self._shown = np.arange(len(self.videos))  # whose features stand for each video
         self._vocabulary = vocabulary
         self._words = word_ids([sentence.text for sentence in self.sentences], vocabulary, config)
         spans = [sentence.spans if training else () for sentence in self.sentences]
-        truth = stack(spans, max(1, *map(len, spans)), 2) / self._extents[self._video, None, None]
+        truth = (
+            stack(spans, max(1, *map(len, spans)), 2) / self._set.extents[self._video, None, None]
+        )
         self._truth = truth.clip(0, 1).astype(np.float32)
 
-        self._length = round_up(self._store.lengths.max(), config.model.clip_stride)
+        self._length = round_up(videos.lengths.max(), config.model.clip_stride)
         self.labelled = any(sentence.spans for sentence in self.sentences)
         self.capacity = config.pack.sentences
         per_video = config.pack.per_video if training else self.capacity
@@ -98,7 +87,7 @@ class GroundingExamples:
         present = sentence >= 0
         videos = np.full((len(rows), self._packing.slots), -1)
         videos[np.nonzero(present)[0], slot[present]] = self._video[sentence[present]]
-        seconds = np.where(videos >= 0, self._extents[videos], 0)
+        seconds = np.where(videos >= 0, self._set.extents[videos], 0)
         flat = Videos.pad(
             [self._rows(video) for video in videos.flat], seconds.ravel(), self._length
         )
@@ -110,16 +99,11 @@ class GroundingExamples:
         )
 
     def _rows(self, video: int) -> np.ndarray:
-        if video < 0:
-            return self._store[0][:0]
-        rows, length = self._store[self._shown[video]], self._store.lengths[video]
-        return rows if len(rows) == length else rows[np.arange(length) * len(rows) // length]
+        return self._set[video] if video >= 0 else self._set[0][:0]
 
     def with_wrong_videos(self) -> "GroundingExamples":
-        """The control: each video shows another's features, stretched to its own length."""
-        order = np.random.default_rng(0).permutation(len(self.videos))
         wrong = copy.copy(self)
-        wrong._shown = np.roll(order, 1)[np.argsort(order)]
+        wrong._set = self._set.shuffled()
         return wrong
 
     def score(self, predictions: list[Prediction], *, strict: bool = False) -> Scores:
@@ -133,7 +117,7 @@ class GroundingExamples:
                 index = rows[pack, place, 0]
                 sentence = self.sentences[index]
                 spans, scores = (field[pack, place] for field in ranking)
-                extent = self._extents[self._video[index]]
+                extent = self._set.extents[self._video[index]]
                 found[index] = Prediction(
                     qid=sentence.qid,
                     vid=sentence.video,
@@ -141,20 +125,6 @@ class GroundingExamples:
                     pred_relevant_windows=windows(spans, scores, extent, sentence.duration),
                 )
         return [found[index] for index in range(len(self.sentences))]
-
-
-def _check_step(recipe: Recipe, rows: dict[str, int], durations: dict[str, float | None]) -> None:
-    odd = [video for video in rows if recipe.contradicts(rows[video], durations[video])]
-    if not odd:
-        return
-    video, known = odd[0], sum(duration is not None for duration in durations.values())
-    message = (
-        f"A step of {recipe.step:g} s contradicts the durations of {len(odd):,} of {known:,} "
-        f"videos: {video} has {rows[video]} rows and lasts {durations[video]:g} s."
-    )
-    if 2 * len(odd) > known:
-        raise InputError(f"{message} Correct data.step, or give features with the run's step.")
-    logger.warning("%s Check the features of %s.", message, first_few(odd))
 
 
 def _trainable(sentences: list[Sentence], extents: dict[str, float]) -> list[Sentence]:

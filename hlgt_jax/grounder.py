@@ -60,7 +60,7 @@ class Grounder:
 
         def rank(params: Params, videos: EncodedVideos, sentences: Sentences) -> Ranking:
             output = task.model.apply(params, videos, sentences, method=HLGT.ground)
-            return task.rank(output.proposals)
+            return task.rank([task], [output.proposals])
 
         self._encode = jax.jit(functools.partial(task.model.apply, method=HLGT.encode))
         self._rank = jax.jit(rank)
@@ -68,8 +68,7 @@ class Grounder:
     @classmethod
     def load(cls, run: str | Path) -> Self:
         use_compilation_cache()
-        device = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-        return cls(GroundingPipeline.load(Run(run)), load_best(Run(run), device))
+        return cls(GroundingPipeline.load(Run(run)), load_best(Run(run)))
 
     def encode(
         self, features: Features, *, duration: float | None = None, video_id: str | None = None
@@ -81,7 +80,7 @@ class Grounder:
         """
         model = self._pipeline.config.model
         rows, extent = read_video(
-            features, self._pipeline.recipe, model.max_rows, duration, video_id
+            features, self._pipeline.recipes["features"], model.max_rows, duration, video_id
         )
         videos = Videos.pad([rows], [extent], round_up(model.max_rows, model.clip_stride))
         return EncodedVideo(duration or extent, extent, self._encode(self._params, videos), self)

@@ -15,7 +15,7 @@ from hlgt_jax.encoder import Encoder, Encoding, PhraseConvolution
 from hlgt_jax.heads import Candidates, DenseHead, SlotHead, Slots
 from hlgt_jax.inputs import Sentences, Videos
 from input_pipeline.text import UNKNOWN
-from whenwhat_core.layers import BlockConfig, Dropout, KeyValues, masked_mean
+from whenwhat_core.layers import BlockConfig, Dropout, KeyValues, masked_mean, standardized
 
 # The share of words that training hides, so that the unknown word has a learned embedding too.
 HIDDEN_WORDS = 0.02
@@ -33,11 +33,6 @@ class Output(NamedTuple):
     sentence: Encoding
 
 
-def _standardized(x: Array) -> Array:
-    """Scales the last axis to a root mean square of 1."""
-    return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-12)
-
-
 class FeatureEmbedding(nn.Module):
     config: ModelConfig
     block: BlockConfig
@@ -46,7 +41,7 @@ class FeatureEmbedding(nn.Module):
     def __call__(self, features: Array, mask: Array) -> Array:
         x = jnp.where(mask[..., None], features.astype(jnp.float32), 0)
         if not self.config.centre:
-            return self.block.dense()(Dropout(self.config.feature_dropout)(_standardized(x)))
+            return self.block.dense()(Dropout(self.config.feature_dropout)(standardized(x)))
         # What stays the same throughout, such as the room, says nothing about when.
         x = jnp.where(mask[..., None], x - masked_mean(x, mask)[:, None], 0)
         power = masked_mean(jnp.square(x).mean(-1, keepdims=True), mask)[:, None]
@@ -71,7 +66,7 @@ class WordEmbedding(nn.Module):
                 hidden = jax.random.bernoulli(self.make_rng("dropout"), HIDDEN_WORDS, words.shape)
                 words = jnp.where(hidden, UNKNOWN, words)
             words = nn.Embed(self.vocabulary_size, min(self.block.width, 300))(words)
-        vectors = _standardized(words.astype(jnp.float32)).astype(self.block.dtype)
+        vectors = standardized(words).astype(self.block.dtype)
         return Dropout(self.config.word_dropout)(vectors)
 
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from typing import ClassVar, NamedTuple
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jax import Array
 
 from hlgt_jax import spans
 from hlgt_jax.config import Config
-from hlgt_jax.heads import Candidates, Slots
+from hlgt_jax.heads import Slots
 from hlgt_jax.inputs import Pack
 from hlgt_jax.losses import losses
 from hlgt_jax.model import HLGT
@@ -48,14 +49,29 @@ class GroundingTask:
         sums = {name: jnp.where(labelled, term, 0).sum() for name, term in terms.items()}
         return Loss(sums, labelled.sum())
 
-    def predict(self, params: Params, example: Pack) -> Ranking:
-        return self.rank(self.model.apply(params, example.videos, example.sentences).proposals)
+    @classmethod
+    def predict(cls, tasks: Sequence[Self], weights: Sequence[Params], batch: Pack) -> Ranking:
+        def predict_pack(pack: Pack) -> Ranking:
+            outputs = [
+                task.model.apply(params, pack.videos, pack.sentences)
+                for task, params in zip(tasks, weights, strict=True)
+            ]
+            return cls.rank(tasks, [output.proposals for output in outputs])
 
-    def rank(self, proposals: Candidates | Slots) -> Ranking:
-        if isinstance(proposals, Slots):
-            confidences = jnp.where(proposals.mask, jax.nn.sigmoid(proposals.logits), 0)
+        return jax.vmap(predict_pack)(batch)
+
+    @classmethod
+    def rank(cls, tasks: Sequence[Self], proposals: Sequence[Any]) -> Ranking:
+        """Each sentence's best spans. Several models pool their slots, or average their beliefs."""
+        if isinstance(proposals[0], Slots):
+            slots = jax.tree.map(lambda *each: jnp.concatenate(each, axis=1), *proposals)
+            confidences = jnp.where(slots.mask, jax.nn.sigmoid(slots.logits), 0)
             scores, order = jax.lax.top_k(confidences, min(RETURNED_SPANS, confidences.shape[1]))
-            return Ranking(jnp.take_along_axis(proposals.spans, order[..., None], axis=1), scores)
-        logits = proposals.prior + self.config.model.evidence_weight * proposals.evidence
+            return Ranking(jnp.take_along_axis(slots.spans, order[..., None], axis=1), scores)
+        logits = [
+            own.prior + task.config.model.evidence_weight * own.evidence
+            for task, own in zip(tasks, proposals, strict=True)
+        ]
+        refined = jnp.stack([own.spans for own in proposals]).mean(0).clip(0, 1)
         choose = functools.partial(spans.choose, count=RETURNED_SPANS)
-        return Ranking(*jax.vmap(choose)(proposals.spans.clip(0, 1), logits))
+        return Ranking(*jax.vmap(choose)(refined, jnp.stack(logits).mean(0)))

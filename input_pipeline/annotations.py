@@ -76,8 +76,7 @@ def read_sentences(path: Path, duration_files: Sequence[Path] = ()) -> list[Sent
         )
     if not sentences:
         raise InputError(f"{path} holds no sentences.")
-    durations = {k: v for file in duration_files for k, v in read_durations(file).items()}
-    return with_durations(sentences, durations)
+    return with_durations(sentences, read_durations(duration_files))
 
 
 def with_durations(sentences: list[Sentence], durations: Mapping[str, float]) -> list[Sentence]:
@@ -95,17 +94,24 @@ def with_durations(sentences: list[Sentence], durations: Mapping[str, float]) ->
     return result
 
 
-def read_durations(path: Path) -> dict[str, float]:
-    """From a CSV file with `id` and `length` columns, or from annotations that have durations."""
-    if path.suffix.lower() != ".csv":
-        return {s.video: s.duration for s in read_sentences(path) if s.duration}
-    rows = csv.DictReader(io.StringIO(read_text(path)))
-    if not {"id", "length"} <= set(rows.fieldnames or ()):
-        raise InputError(f"{path}: a file of durations needs the columns id and length.")
-    return {
-        row["id"]: parse_json(row["length"], Duration, f"{path}, line {rows.line_num}")
-        for row in rows
-    }
+def read_durations(paths: Sequence[Path]) -> dict[str, float]:
+    """From the CSV files of Charades or Kinetics-GEBC, or from annotations that have durations."""
+    durations: dict[str, float] = {}
+    for path in paths:
+        if path.suffix.lower() != ".csv":
+            durations |= {s.video: s.duration for s in read_sentences(path) if s.duration}
+            continue
+        rows = csv.DictReader(io.StringIO(read_text(path)), restval="")
+        headers = (("id", "length"), ("filename", "video-duration"), ("video", "duration"))
+        columns = [pair for pair in headers if set(pair) <= set(rows.fieldnames or ())]
+        if not columns:
+            raise InputError(f"{path}: a file of durations needs the columns video and duration.")
+        video, seconds = columns[0]
+        for row in rows:
+            durations[row[video]] = parse_json(
+                row[seconds], Duration, f"{path}, line {rows.line_num}"
+            )
+    return durations
 
 
 def _moment_detr(path: Path, lines: list[tuple[int, str]]) -> Iterator[Sentence]:

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from whenwhat_core.config import Count, Fraction, Size, Weight
 
@@ -11,6 +11,11 @@ SPLITS = ("train", "val", "test")
 
 # Several paths: a list, or one string with commas between them.
 Paths = str | tuple[str, ...]
+
+
+class FeatureKind(NamedTuple):
+    step: float
+    regions: int = 0  # in each row, if a row is a keyframe's regions
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,6 +43,10 @@ class DataConfig:
     demo_videos: Count = 0
     # Shown when files are missing: where they are published.
     published: str = ""
+
+    def feature_kinds(self) -> dict[str, FeatureKind]:
+        """By the setting that names the features."""
+        return {"features": FeatureKind(self.step)}
 
     def paths(self) -> dict[str, list[Path]]:
         """The files and folders that each setting names."""

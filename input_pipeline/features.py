@@ -15,16 +15,17 @@ ARRAY_SUFFIXES = (".npy", ".npz")
 FEATURE_KEYS = ("features", "c3d_features", "last_hidden_state")
 
 
-def as_rows(array: Any, place: object) -> np.ndarray:
-    """Checks an array of features and drops its spare axes of length 1: -> [T, F]."""
+def as_rows(array: Any, place: object, *, regions: bool = False) -> np.ndarray:
+    """Checks an array of features and drops its spare axes of length 1: -> [T, F] or [T, R, F]."""
     array = np.asarray(array)
-    shape = array.shape
+    shape, rank = array.shape, 3 if regions else 2
     if array.dtype.kind not in "fiub":
         raise InputError(f"{place}: features must be numbers, not {array.dtype}.")
-    while array.ndim > 2 and 1 in array.shape:
+    while array.ndim > rank and 1 in array.shape:
         array = array.squeeze(max(axis for axis, size in enumerate(array.shape) if size == 1))
-    if array.ndim != 2 or array.size == 0:
-        raise InputError(f"{place}: features must be time by width, but have the shape {shape}.")
+    if array.ndim != rank or 0 in (array.shape[0], array.shape[-1]):
+        form = "time by regions by width" if regions else "time by width"
+        raise InputError(f"{place}: features must be {form}, but have the shape {shape}.")
     return array
 
 
@@ -47,7 +48,7 @@ def read_array_file(path: Path) -> np.ndarray:
                 f"{path} is not a .npy or .npz array of numbers: it is cut short, of another kind, "
                 "or pickled. Save it again with numpy.save."
             ) from None
-    return as_rows(array, path)
+    return array
 
 
 class FeatureSource:
@@ -97,8 +98,9 @@ class FeatureSource:
         entry = self._entries[self._ids.find(video)]
         if isinstance(entry, Path):
             return read_array_file(entry)
-        place = self.place(video)
-        return as_rows(entry if hasattr(entry, "shape") else _the_features(entry, place), place)
+        return np.asarray(
+            entry if hasattr(entry, "shape") else _the_features(entry, self.place(video))
+        )
 
     def fingerprint(self, videos: Sequence[str]) -> list[tuple[int, ...]]:
         """Changes whenever a file behind those videos does."""

@@ -2,7 +2,8 @@
 
 import abc
 import dataclasses
-from collections.abc import Iterable
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
 
@@ -15,6 +16,7 @@ from input_pipeline.features import FeatureSource
 from input_pipeline.recipe import Recipe
 from input_pipeline.splits import videos_of
 from input_pipeline.text import Vocabulary
+from input_pipeline.video_set import VideoSet
 from whenwhat_core.config import freeze
 from whenwhat_core.errors import InputError
 from whenwhat_core.run import Manifest, Run
@@ -39,11 +41,15 @@ class Pipeline(abc.ABC):
     """Each model package fills this in once; the commands know nothing else about a model."""
 
     config: Any
-    recipe: Recipe
+    recipes: dict[str, Recipe]  # by the setting that names the features
     vocabulary: Vocabulary
+    labels: tuple[str, ...] = ()  # the types of boundary that training saw
 
     task_name: ClassVar[str]
     config_form: ClassVar[type]
+    required_data: ClassVar[tuple[str, ...]]
+    # The settings, or their groups, in which the runs of an ensemble must agree.
+    input_settings: ClassVar[tuple[str, ...]]
     demo_annotations: ClassVar[str]  # the name of a split's file in the demo world
 
     @staticmethod
@@ -53,7 +59,8 @@ class Pipeline(abc.ABC):
 
     @staticmethod
     @abc.abstractmethod
-    def words(record: Any) -> list[str]: ...
+    def fit_text(config: Any, splits: dict[str, list[Any]]) -> tuple[Vocabulary, tuple[str, ...]]:
+        """The vocabulary and the labels."""
 
     @property
     @abc.abstractmethod
@@ -80,32 +87,62 @@ class Pipeline(abc.ABC):
 
     @classmethod
     def fit(cls, config: Any, data: DataConfig, splits: dict[str, list[Any]]) -> Self:
-        """Reads the recipe and the vocabulary off the data."""
-        records = [record for split in splits.values() for record in split]
-        sources = [FeatureSource(path) for path in data.paths()["features"]]
-        recipe = Recipe.of(sources, videos_of(records), step=data.step, normalize=data.normalize)
-        vocabulary = Vocabulary.build(
-            (word for record in splits["train"] for word in cls.words(record)),
-            (word for record in records for word in cls.words(record)),
-            Path(data.word_vectors) if data.word_vectors else None,
-        )
-        return cls(config, recipe, vocabulary)
+        """Reads the recipes and the vocabulary off the data."""
+        videos = videos_of([record for split in splits.values() for record in split])
+        recipes = {
+            name: Recipe.of([*map(FeatureSource, data.paths()[name])], videos, kind, data.normalize)
+            for name, kind in data.feature_kinds().items()
+        }
+        return cls(config, recipes, *cls.fit_text(config, splits))
 
-    def sources(self, data: DataConfig) -> list[FeatureSource]:
-        paths = data.paths()["features"]
-        self.recipe.check_sources(paths)
-        return [FeatureSource(path) for path in paths]
+    def video_set(
+        self, name: str, records: list[Any], data: DataConfig, max_rows: int | None = None
+    ) -> VideoSet:
+        paths, recipe = data.paths()[name], self.recipes[name]
+        recipe.check_sources(paths)
+        durations = {record.video: record.duration for record in records}
+        return VideoSet(durations, [*map(FeatureSource, paths)], recipe, max_rows)
 
     def save(self, run: Run, data_digest: str) -> None:
-        config, recipe = msgspec.to_builtins((self.config, self.recipe))
-        run.write_manifest(Manifest(config, recipe, data_digest))
+        config, recipes = msgspec.to_builtins((self.config, self.recipes))
+        run.write_manifest(Manifest(config, recipes, self.labels, data_digest))
         self.vocabulary.save(run.folder)
 
     @classmethod
-    def load(cls, run: Run) -> Self:
+    def load(cls, run: Run, changes: Mapping[str, Any] | None = None) -> Self:
+        """`changes` sets dotted names of settings that matter only in prediction."""
         manifest = run.read_manifest()
         if (task := manifest.config["task"]) != cls.task_name:
             raise InputError(f"{run.folder} was trained for {task}, not for {cls.task_name}.")
+        for name, value in (changes or {}).items():
+            group, setting = name.split(".")
+            if setting not in manifest.config.get(group, ()):
+                raise InputError(f"A run for {task} has no `{setting}` to set.")
+            manifest.config[group][setting] = value
         config: Any = freeze(manifest.config, cls.config_form)
         vocabulary = Vocabulary.load(run.folder, with_vectors=bool(config.data.word_vectors))
-        return cls(config, freeze(manifest.recipe, Recipe), vocabulary)
+        return cls(config, freeze(manifest.recipes, dict[str, Recipe]), vocabulary, manifest.labels)
+
+    @classmethod
+    def load_ensemble(
+        cls, runs: Sequence[Run], changes: Mapping[str, Any] | None = None
+    ) -> list[Self]:
+        """Runs that can read one batch. Their models may differ in any other way."""
+        if not runs:
+            raise InputError("Name at least one run.")
+        first, *others = pipelines = [cls.load(run, changes) for run in runs]
+        for run, other in zip(runs[1:], others, strict=True):
+            agreement = {
+                "vocabularies": first.vocabulary.matches(other.vocabulary),
+                "feature recipes": first.recipes == other.recipes,
+                "labels": first.labels == other.labels,
+            }
+            for name in cls.input_settings:
+                setting = operator.attrgetter(name)
+                agreement[f"`{name}` settings"] = setting(first.config) == setting(other.config)
+            if different := [name for name, agrees in agreement.items() if not agrees]:
+                raise InputError(
+                    f"{runs[0].folder} and {run.folder} cannot form an ensemble: their "
+                    f"{' and '.join(different)} differ."
+                )
+        return pipelines

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from input_pipeline.features import FeatureSource
+from input_pipeline.config import FeatureKind
+from input_pipeline.features import FeatureSource, as_rows
 from whenwhat_core.errors import InputError
 from whenwhat_core.files import read_json
 
@@ -43,26 +44,30 @@ class Recipe:
     streams: tuple[Stream, ...]
     step: float  # seconds from one row to the next; 0 if rows are spread over the duration
     normalize: bool
+    regions: int = 0  # in each row, if a row is a keyframe's regions
 
     @property
-    def width(self) -> int:
-        return sum(stream.width for stream in self.streams)
+    def row_size(self) -> int:
+        return max(self.regions, 1) * sum(stream.width for stream in self.streams)
 
     @staticmethod
     def of(
-        sources: Sequence[FeatureSource], videos: Sequence[str], *, step: float, normalize: bool
+        sources: Sequence[FeatureSource], videos: Sequence[str], kind: FeatureKind, normalize: bool
     ) -> "Recipe":
         """The recipe of the features that a run is about to train on."""
-        streams = []
+        streams, step = [], kind.step
         for source in sources:
             source.require(videos)
             extraction = Extraction.beside(source.path)
             step = step or (extraction.step if extraction else 0.0)
             # By vote, so that an odd first file is the one that is blamed.
-            widths = Counter(source.read(video).shape[-1] for video in videos[:3])
+            widths = Counter(
+                as_rows(source.read(video), source.place(video), regions=kind.regions > 0).shape[-1]
+                for video in videos[:3]
+            )
             backbone = extraction.backbone if extraction else ""
             streams.append(Stream(source.path.name, widths.most_common(1)[0][0], backbone))
-        recipe = Recipe(tuple(streams), step, normalize)
+        recipe = Recipe(tuple(streams), step, normalize, kind.regions)
         recipe.check_sources([source.path for source in sources])
         return recipe
 
@@ -94,13 +99,16 @@ class Recipe:
                 )
 
     def prepare(
-        self, arrays: Sequence[np.ndarray], places: Sequence[object], max_rows: int
+        self, arrays: Sequence[np.ndarray], places: Sequence[object], max_rows: int | None
     ) -> tuple[np.ndarray, int]:
         """Turns one video's streams into the model's input, in training and ever after.
 
-        Returns float16 [at most max_rows, width], and the number of rows before any were merged.
+        Returns float16 [at most max_rows, row_size], and the number of rows before any were merged.
         """
         self.check_count(len(arrays))
+        arrays = [
+            as_rows(a, p, regions=self.regions > 0) for a, p in zip(arrays, places, strict=True)
+        ]
         lengths = [len(array) for array in arrays]
         rows = min(lengths)
         if max(lengths) - rows > max(ROW_SLACK, SHARE_SLACK * rows):
@@ -114,13 +122,19 @@ class Recipe:
                     f"{stream.width} wide. Give time-by-width features from one backbone."
                 )
             prepared.append(self._prepare_stream(array[:rows], place, max_rows))
-        return np.concatenate(prepared, axis=-1), rows
+        joined = np.concatenate(prepared, axis=-1)
+        return joined.reshape(len(joined), -1), rows
 
-    def _prepare_stream(self, array: np.ndarray, place: object, max_rows: int) -> np.ndarray:
+    def _prepare_stream(self, array: np.ndarray, place: object, max_rows: int | None) -> np.ndarray:
         if not (finite := np.isfinite(array)).all():
             row = np.argwhere(~finite)[0, 0]
             raise InputError(f"{place}: row {row} holds NaN or infinity. Extract the video again.")
-        array = average_rows(array.astype(np.result_type(array, np.float32), copy=False), max_rows)
+        array = array.astype(np.result_type(array, np.float32), copy=False)
+        if max_rows:
+            array = average_rows(array, max_rows)
+        if self.regions:
+            array = array[:, : self.regions]
+            array = np.pad(array, ((0, 0), (0, self.regions - array.shape[1]), (0, 0)))
         if self.normalize:
             squares = np.einsum("...f,...f->...", array, array, dtype=np.float64)[..., None]
             array = array / np.sqrt(squares).clip(1e-30).astype(array.dtype)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from input_pipeline.config import as_paths
-from input_pipeline.features import ARRAY_SUFFIXES, FeatureSource, as_rows, read_array_file
+from input_pipeline.features import ARRAY_SUFFIXES, FeatureSource, read_array_file
 from input_pipeline.recipe import Recipe
 from whenwhat_core.errors import InputError
 
@@ -18,7 +18,11 @@ Features = _Stream | Sequence[_Stream]
 
 
 def read_video(
-    features: Features, recipe: Recipe, max_rows: int, duration: float | None, video_id: str | None
+    features: Features,
+    recipe: Recipe,
+    max_rows: int | None,
+    duration: float | None,
+    video_id: str | None,
 ) -> tuple[np.ndarray, float]:
     """The prepared rows, and the seconds that they cover."""
     if duration is not None and not 0 < duration < math.inf:
@@ -44,7 +48,7 @@ def read_video(
 
 def _read(stream: Any, video_id: str | None) -> tuple[np.ndarray, str]:
     if not isinstance(stream, str | os.PathLike):
-        return as_rows(stream, "the array"), "the array"
+        return np.asarray(stream), "the array"
     path = Path(stream)
     if not path.exists():
         raise InputError(f"{path} does not exist.")

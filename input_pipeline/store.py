@@ -34,7 +34,6 @@ class Store:
     ) -> None:
         self._rows = rows
         self._starts = np.cumsum([0, *lengths])
-        self.width: int = rows.shape[1]
         self.lengths = np.asarray(lengths)
         self.source_rows = np.asarray(source_rows)  # before any rows were merged
 
@@ -43,7 +42,7 @@ class Store:
 
 
 def open_store(
-    sources: Sequence[FeatureSource], videos: Sequence[str], recipe: Recipe, max_rows: int
+    sources: Sequence[FeatureSource], videos: Sequence[str], recipe: Recipe, max_rows: int | None
 ) -> Store:
     """Maps the videos' store, building it first if it is missing or its sources have changed."""
     for source in sources:
@@ -59,13 +58,13 @@ def open_store(
         if not (
             index
             and index.fingerprint == fingerprint
-            and size == 2 * recipe.width * sum(index.lengths)
+            and size == 2 * recipe.row_size * sum(index.lengths)
         ):
             # The index is written last, so a store that was cut short has none.
             index_file.unlink(missing_ok=True)
             index = _Index(fingerprint, *_write_rows(rows_file, sources, videos, recipe, max_rows))
             write_json(index_file, index)
-        rows = np.asarray(np.memmap(rows_file, np.float16, "r")).reshape(-1, recipe.width)
+        rows = np.asarray(np.memmap(rows_file, np.float16, "r")).reshape(-1, recipe.row_size)
     return Store(rows, index.lengths, index.source_rows)
 
 
@@ -74,7 +73,7 @@ def _write_rows(
     sources: Sequence[FeatureSource],
     videos: Sequence[str],
     recipe: Recipe,
-    max_rows: int,
+    max_rows: int | None,
 ) -> tuple[list[int], list[int]]:
     logger.info("Preparing the features of %s videos in %s", f"{len(videos):,}", path.parent)
     path.unlink(missing_ok=True)  # a run that has the old file mapped keeps it

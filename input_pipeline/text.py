@@ -3,7 +3,7 @@
 import io
 import logging
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence, Set
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,7 @@ from whenwhat_core.files import read_json, replace_file, write_json
 
 logger = logging.getLogger(__name__)
 
+RESERVED = ("<padding>", "<unknown>")
 PADDING, UNKNOWN = 0, 1
 # Besides the data's own words, a run keeps the vectors of this many from the top of the file,
 # which are the commonest, for sentences that are typed later.
@@ -21,18 +22,23 @@ SPARE_WORDS = 50_000
 
 # Scripts that are written without spaces are split into characters.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORD = regex.compile(
-    rf"(?=[{_UNSPACED}])\X|(?<=\w)'s\b|[\p{{L}}\p{{M}}\p{{N}}--[{_UNSPACED}]]+|\p{{So}}", regex.V1
+_LETTERS = rf"[\p{{L}}\p{{M}}\p{{N}}--[{_UNSPACED}]]+"
+_WORD = regex.compile(rf"(?=[{_UNSPACED}])\X|(?<=\w)'s\b|{_LETTERS}|\p{{So}}", regex.V1)
+# The same, but "t-shirt", "man's" and Kinetics-GEBC's marker "/0" are one word each.
+_COMPOUND = regex.compile(
+    rf"(?=[{_UNSPACED}])\X|(?<!\w)/\d\b|{_LETTERS}(?:['\-/]{_LETTERS})*|\p{{So}}", regex.V1
 )
+_SPACE_WITHIN_SCRIPT = regex.compile(rf"(?<=[{_UNSPACED}]) (?=[{_UNSPACED}])")
 
 
-def normalized(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'")
-
-
-def split_words(text: str) -> list[str]:
+def split_words(text: str, *, compounds: bool = False) -> list[str]:
     """Lower-case words in any script, without punctuation."""
-    return _WORD.findall(normalized(text))
+    text = unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'")
+    return (_COMPOUND if compounds else _WORD).findall(text)
+
+
+def join_words(words: Iterable[str]) -> str:
+    return _SPACE_WITHIN_SCRIPT.sub("", " ".join(words))
 
 
 def read_word_vectors(
@@ -70,6 +76,19 @@ def read_word_vectors(
     return vectors
 
 
+def _vectors_for(
+    training: Set[str], others: Set[str], path: Path, spare: int
+) -> dict[str, np.ndarray]:
+    vectors = read_word_vectors(path, training | others, spare)
+    missing = sorted(training - vectors.keys())
+    if len(missing) == len(training):
+        raise InputError(f"{path} has none of the training words: {first_few(missing)}")
+    if missing:
+        counts = f"{len(missing):,} of {len(training):,}"
+        logger.info("%s training words have no vector: %s", counts, first_few(missing))
+    return vectors
+
+
 def _is_number(field: str) -> bool:
     return bool(regex.fullmatch(r"-?\d+\.\d+(e-?\d+)?", field))
 
@@ -83,24 +102,30 @@ class Vocabulary:
         self._ids = {word: index for index, word in enumerate(self.words)}
 
     @staticmethod
-    def build(
-        training: Iterable[str], others: Iterable[str], word_vectors: Path | None
-    ) -> "Vocabulary":
-        """From the training sentences' words; the other splits' count only with fixed vectors."""
-        reserved = ["<padding>", "<unknown>"]
-        words = set(training)
-        if word_vectors is None:
+    def build(training: Set[str], others: Set[str], word_vectors: str | Path) -> "Vocabulary":
+        """For reading. Fixed vectors also serve other words than those of training."""
+        if not word_vectors:
+            return Vocabulary.closed(sorted(training), "")
+        vectors = _vectors_for(training, others, Path(word_vectors), SPARE_WORDS)
+        return Vocabulary._with_vectors(list(vectors), vectors)
+
+    @staticmethod
+    def closed(words: Sequence[str], word_vectors: str | Path) -> "Vocabulary":
+        """Of just these words."""
+        if not word_vectors:
             logger.info("No data.word_vectors: learning embeddings for %d words.", len(words))
-            return Vocabulary(reserved + sorted(words))
-        vectors = read_word_vectors(word_vectors, words.union(others))
-        missing = sorted(words - vectors.keys())
-        if len(missing) == len(words):
-            raise InputError(f"{word_vectors} has none of the training words: {first_few(missing)}")
-        if missing:
-            counts = f"{len(missing):,} of {len(words):,}"
-            logger.info("%s training words have no vector: %s", counts, first_few(missing))
-        table = np.pad(np.array(list(vectors.values()), np.float16), ((len(reserved), 0), (0, 0)))
-        return Vocabulary(reserved + list(vectors), table)
+            return Vocabulary([*RESERVED, *words])
+        return Vocabulary._with_vectors(
+            words, _vectors_for(set(words), set(), Path(word_vectors), 0)
+        )
+
+    @staticmethod
+    def _with_vectors(words: Sequence[str], vectors: dict[str, np.ndarray]) -> "Vocabulary":
+        words, blank = [*RESERVED, *words], np.zeros_like(next(iter(vectors.values())))
+        return Vocabulary(words, np.array([vectors.get(word, blank) for word in words], np.float16))
+
+    def matches(self, other: "Vocabulary") -> bool:
+        return self.words == other.words and np.array_equal(self.vectors, other.vectors)  # type: ignore[arg-type]
 
     def __len__(self) -> int:
         return len(self.words)

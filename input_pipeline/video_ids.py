@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Iterable
 
 VIDEO_SUFFIXES = (".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv")
-_DECORATION = re.compile(rf"^v_|(?i:{'|'.join(map(re.escape, VIDEO_SUFFIXES))})$")
+_DECORATION = re.compile(
+    rf"^v_|(?:_\d{{6}}_\d{{6}})?(?i:{'|'.join(map(re.escape, VIDEO_SUFFIXES))})?$"
+)
 
 
 def bare(video: str) -> str:
-    """The id without ActivityNet's `v_` and without a video file's ending."""
+    """The id without ActivityNet's `v_`, Kinetics' `_000010_000020` and a video's ending."""
     return _DECORATION.sub("", video)
 
 

@@ -2,6 +2,7 @@ import h5py
 import numpy as np
 import pytest
 
+from input_pipeline.config import FeatureKind
 from input_pipeline.features import FeatureSource
 from input_pipeline.recipe import Recipe, Stream, average_rows
 from input_pipeline.single_video import read_video
@@ -34,7 +35,7 @@ def save(path, layout="npy", videos=VIDEOS):
 
 def store_of(*paths, videos=tuple(VIDEOS), max_rows=16, normalize=False):
     sources = [FeatureSource(path) for path in paths]
-    recipe = Recipe.of(sources, videos, step=0, normalize=normalize)
+    recipe = Recipe.of(sources, videos, FeatureKind(0), normalize)
     return open_store(sources, videos, recipe, max_rows)
 
 

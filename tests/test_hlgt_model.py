@@ -120,8 +120,15 @@ def test_every_parameter_gets_a_gradient(name):
 
 @pytest.mark.parametrize("name", ["default", "paper"])
 def test_padding_neighbours_and_sharing_a_video_change_nothing(name):
-    task, params, terms = setting(name)
-    both = jax.jit(lambda example: (terms(params, example), task.predict(params, example)))
+    task, params, _ = setting(name)
+
+    @jax.jit
+    def both(example):
+        output = task.model.apply(params, example.videos, example.sentences)
+        return losses(output, example.truth, task.config.loss), task.rank(
+            [task], [output.proposals]
+        )
+
     # Sentences 0 and 2 are about one video: once with a copy each, once with a single encoding.
     apart = jax.tree.map(lambda x: x[np.array([2, 0])], both(pack()))
     shared = pack([2, 0], rows=37, words=13, junk=7)

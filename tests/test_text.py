@@ -40,7 +40,7 @@ def test_a_bad_vector_is_refused_with_its_line(write, line):
 
 
 def test_fixed_vectors_serve_words_that_training_never_saw(write, tmp_path):
-    Vocabulary.build(["the", "zzz"], [], write("glove.txt", GLOVE)).save(tmp_path)
+    Vocabulary.build({"the", "zzz"}, set(), write("glove.txt", GLOVE)).save(tmp_path)
     vocabulary = Vocabulary.load(tmp_path, with_vectors=True)
     inputs = vocabulary.inputs(vocabulary.ids([["door", "zzz"]], 3))
     np.testing.assert_array_equal(inputs, [[[-1, 2], [0, 0], [0, 0]]])
@@ -48,7 +48,7 @@ def test_fixed_vectors_serve_words_that_training_never_saw(write, tmp_path):
 
 def test_learned_embeddings_are_announced_and_only_for_training_words(caplog):
     with caplog.at_level(logging.INFO):
-        vocabulary = Vocabulary.build(["b", "a"], ["c"], None)
+        vocabulary = Vocabulary.build({"b", "a"}, {"c"}, "")
     assert "learning embeddings" in caplog.text
     ids = vocabulary.ids([["a", "c", "b"], []], 2)
     assert ids.tolist() == [[2, UNKNOWN], [UNKNOWN, PADDING]]

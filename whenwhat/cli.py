@@ -9,24 +9,23 @@ from pathlib import Path
 from whenwhat import commands
 from whenwhat_core.errors import InputError
 
-PACKAGES = ("whenwhat", "hlgt_jax", "input_pipeline", "whenwhat_core")
+PACKAGES = ("whenwhat", "hlgt_jax", "gebc_jax", "input_pipeline", "whenwhat_core")
+Add = Callable[..., object]  # a parser's add_argument
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="whenwhat", description="Find when a sentence happens in a video."
+        prog="whenwhat",
+        description="Find when a sentence happens in a video, or say what changed at a moment.",
     )
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(function: Callable[..., None], summary: str) -> Callable[..., object]:
+    def command(function: Callable[..., None], summary: str) -> Add:
         sub = subparsers.add_parser(
             function.__name__, help=summary, description=summary, allow_abbrev=False
         )
         sub.set_defaults(function=function)
         return sub.add_argument
-
-    strict = "count a hit only above the IoU threshold, as the HLGT paper does"
-    durations = "files with the videos' durations, if the annotations have none"
 
     add = command(
         commands.train, "Train a model, or resume. Change a setting with --config.NAME=X."
@@ -35,33 +34,60 @@ def build_parser() -> argparse.ArgumentParser:
     add("--workdir", type=Path, help="the run's folder (default: runs/CONFIG)")
 
     add = command(commands.evaluate, "Score runs on a split, and again with the wrong videos.")
-    add("runs", nargs="+", metavar="RUN")
-    add("--split", choices=("train", "val", "test"), help="default: test if there is one, or val")
-    add("--strict", action="store_true", help=strict)
-    add("--json", action="store_true", help="print a JSON object for each run")
+    _add_runs_and_data(add)
+    add("--split", choices=("train", "val", "test"), help="default: test if labelled, or val")
+    add("--ensemble", action="store_true", help="score the runs as one model, not one by one")
+    _add_scoring(add)
 
-    add = command(commands.predict, "Write a run's predictions for a file, labelled or not.")
-    add("run", metavar="RUN")
+    add = command(commands.predict, "Write predictions for a file, labelled or not.")
+    _add_runs_and_data(add)
     add("--annotations", type=Path, required=True, metavar="FILE")
     add("--out", type=Path, required=True, metavar="FILE")
-    add("--features", default="", metavar="PATHS", help="default: those that the run trained on")
-    add("--durations", default="", metavar="FILES", help=durations)
+    add("--submission", action="store_true", help="write the challenge's form, with FILE as test")
 
-    add = command(commands.score, "Score anyone's predictions.")
+    add = command(commands.score, "Score anyone's predictions, of spans or of captions.")
     add("annotations", type=Path, metavar="ANNOTATIONS")
     add("predictions", type=Path, metavar="PREDICTIONS")
-    add("--durations", default="", metavar="FILES", help=durations)
-    add("--strict", action="store_true", help=strict)
-    add("--json", action="store_true", help="print one JSON object, unrounded")
+    add("--durations", default="", metavar="FILES", help="if the annotations have none")
+    _add_scoring(add)
 
     add = command(commands.ground, "Find sentences in one video.")
     add("run", metavar="RUN")
     add("video", metavar="FEATURES", help="a feature file; for several streams, with commas")
     add("sentences", nargs="+", metavar="SENTENCE")
+    _add_one_video(add)
+
+    add = command(commands.caption, "Say what changed at a moment of one video.")
+    add("runs", nargs="+", metavar="RUN", help="several runs form an ensemble")
+    add("--video", metavar="FEATURES", help="its appearance features")
+    add("--motion", metavar="FEATURES")
+    add("--regions", metavar="FEATURES")
+    add("--at", type=float, required=True, metavar="SECONDS")
+    add("--label", help="the boundary's type, such as 'Change of Action'")
+    add("--previous", type=float, metavar="SECONDS", help="for a run with a window per field")
+    add("--next", type=float, metavar="SECONDS", help="the same")
+    add("--beam", type=int, help="default: the run's decode.beam")
+    _add_one_video(add)
+    return parser
+
+
+def _add_runs_and_data(add: Add) -> None:
+    add("runs", nargs="+", metavar="RUN")
+    for name in commands.DATA_FLAGS:
+        add(f"--{name}", metavar="PATHS", help=f"default: the run's data.{name}")
+    add("--beam", type=int, help="for captions; default: the run's decode.beam")
+
+
+def _add_scoring(add: Add) -> None:
+    add("--strict", action="store_true", help="a hit is IoU above the threshold, as in the paper")
+    add("--spice", dest="with_spice", action="store_true", help="add SPICE and AVG; downloads")
+    add("--json", action="store_true", help="print JSON, unrounded")
+
+
+def _add_one_video(add: Add) -> None:
     add("--duration", type=float, metavar="SECONDS", help="needed if the run has no step")
     add("--id", help="which video of an HDF5 file or a folder")
-    add("--json", action="store_true", help="print a line of JSON for each sentence")
-    return parser
+    add("--json", action="store_true", help="print a line of JSON for each answer")
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:

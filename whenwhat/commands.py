@@ -5,11 +5,18 @@ import logging
 import shlex
 from argparse import Namespace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from whenwhat.report import table
 from whenwhat_core.errors import InputError
 
+if TYPE_CHECKING:
+    from whenwhat.evaluation import Ensemble
+
 logger = logging.getLogger(__name__)
+
+# Flags that stand in for the settings of the same names in a run's `config.data`.
+DATA_FLAGS = ("features", "motion", "regions", "durations")
 
 
 def train(args: Namespace) -> None:
@@ -24,51 +31,97 @@ def train(args: Namespace) -> None:
     print(table([training.train(config, workdir)]))
     logger.info("The run is in %s.", workdir)
     if config.data.demo_videos:
-        _suggest_question(workdir)
+        _suggest_question(workdir, config.task)
 
 
-def _suggest_question(workdir: Path) -> None:
+def _suggest_question(workdir: Path, task: str) -> None:
     from input_pipeline.annotations import read_sentences
+    from input_pipeline.boundaries import read_boundaries
 
-    sentence = read_sentences(workdir / "data" / "test.jsonl")[1]
-    features = workdir / "data" / "features" / f"{sentence.video}.npy"
-    command = shlex.join(["whenwhat", "ground", str(workdir), str(features), sentence.text])
-    logger.info("Ask it something (the truth is %g to %g s):\n  %s", *sentence.spans[0], command)
+    features = str(workdir / "data" / "features" / "test-0.npy")
+    if task == "grounding":
+        sentence = read_sentences(workdir / "data" / "test.jsonl")[1]
+        command = ["ground", str(workdir), features, sentence.text]
+        truth = "{:g} to {:g} s".format(*sentence.spans[0])
+    else:
+        boundary = read_boundaries(workdir / "data" / "test_boundaries.json")[1]
+        command = ["caption", str(workdir), "--video", features, "--at", f"{boundary.time:g}"]
+        truth = "; ".join(boundary.captions or ())
+    logger.info("Ask it something (the truth is: %s):\n  whenwhat %s", truth, shlex.join(command))
+
+
+def _given(args: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names if getattr(args, name)}
+
+
+def _scoring(args: Namespace, task: str) -> dict[str, Any]:
+    """The options that the task's `score` takes."""
+    if args.strict and task != "grounding":
+        raise InputError("--strict is for grounding, but these are captions.")
+    if args.with_spice and task != "captioning":
+        raise InputError("--spice is for captions, but this is grounding.")
+    return _given(args, "strict", "with_spice")
+
+
+def _ensemble(folders: list[str], args: Namespace) -> "Ensemble":
+    from whenwhat.evaluation import Ensemble
+    from whenwhat_core.run import Run
+
+    return Ensemble([*map(Run, folders)], {"decode.beam": args.beam} if args.beam else {})
 
 
 def evaluate(args: Namespace) -> None:
-    from whenwhat import evaluation
-    from whenwhat_core.run import Run
-
-    runs = [evaluation.evaluate(Run(run), args.split, strict=args.strict) for run in args.runs]
-    if any(run.keys() != runs[0].keys() for run in runs):
-        raise InputError("These runs have different splits. Choose one with --split.")
+    results = []
+    for folders in [args.runs] if args.ensemble else [[run] for run in args.runs]:
+        ensemble = _ensemble(folders, args)
+        scoring = _scoring(args, ensemble.pipeline.task_name)
+        results.append(ensemble.evaluate(args.split, _given(args, *DATA_FLAGS), **scoring))
+    if len({tuple((split, *scores) for split, scores in each.items()) for each in results}) > 1:
+        raise InputError("These runs have different tasks or splits. Evaluate them one by one.")
     if args.json:
-        print("\n".join(map(json.dumps, runs)))
+        print("\n".join(map(json.dumps, results)))
     else:
-        print(table(runs, strict=args.strict))
+        print(table(results, strict=args.strict))
 
 
 def predict(args: Namespace) -> None:
-    from whenwhat import evaluation
+    from gebc_jax.predictions import write_submission
     from whenwhat_core.files import write_json_lines
-    from whenwhat_core.run import Run
 
     if args.out.exists() and args.out.samefile(args.annotations):
         raise InputError(f"--out would overwrite the annotations, {args.annotations}.")
-    predictions = evaluation.predict(Run(args.run), args.annotations, args.features, args.durations)
-    write_json_lines(args.out, predictions)
+    ensemble, paths = _ensemble(args.runs, args), _given(args, *DATA_FLAGS)
+    predictions = ensemble.predict(args.annotations, paths)
+    if args.submission and ensemble.pipeline.task_name == "captioning":
+        write_submission(args.out, {"val": ensemble.predict(None, paths), "test": predictions})
+    else:
+        write_json_lines(args.out, predictions)
     logger.info("Wrote %s predictions to %s.", f"{len(predictions):,}", args.out)
 
 
 def score(args: Namespace) -> None:
-    from hlgt_jax import metrics
-    from hlgt_jax.predictions import read_predictions
-    from input_pipeline.annotations import read_sentences
     from input_pipeline.config import as_paths
+    from whenwhat_core.files import read_json_lines, read_text
 
-    sentences = read_sentences(args.annotations, as_paths(args.durations))
-    scores = metrics.score(sentences, read_predictions(args.predictions), strict=args.strict)
+    durations = as_paths(args.durations)
+    if '"boundary_id"' in read_text(args.predictions).lstrip().partition("\n")[0]:
+        from gebc_jax import metrics as caption_metrics
+        from input_pipeline.boundaries import read_boundaries
+
+        scores = caption_metrics.score(
+            read_boundaries(args.annotations),
+            read_json_lines(args.predictions, caption_metrics.Prediction),
+            **_scoring(args, "captioning"),
+        )
+    else:
+        from hlgt_jax import metrics
+        from input_pipeline.annotations import read_sentences
+
+        scores = metrics.score(
+            read_sentences(args.annotations, durations),
+            read_json_lines(args.predictions, metrics.Prediction),
+            **_scoring(args, "grounding"),
+        )
     print(json.dumps(scores) if args.json else table([{"score": scores}], strict=args.strict))
 
 
@@ -91,3 +144,23 @@ def ground(args: Namespace) -> None:
             print(sentence)
             for start, end, worth in moments[:3]:
                 print(f"  {start:7.1f} to {end:7.1f} s   score {worth:.2f}")
+
+
+def caption(args: Namespace) -> None:
+    from gebc_jax.captioner import Captioner
+
+    captioner = Captioner.load(*args.runs, beam=args.beam)
+    video = captioner.encode(
+        args.video,
+        motion=args.motion,
+        regions=args.regions,
+        duration=args.duration,
+        video_id=args.id,
+    )
+    result = captioner.caption(
+        video, args.at, label=args.label, previous=args.previous, next=args.next
+    )
+    if args.json:
+        print(json.dumps({"timestamp": args.at, **result._asdict()}))
+    else:
+        print("subject: {}\nbefore:  {}\nafter:   {}".format(*result.in_words()))

@@ -2,15 +2,15 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-
+from input_pipeline.config import DataConfig
 from input_pipeline.loader import Loader
 from input_pipeline.pipeline import Pipeline, Split
-from input_pipeline.splits import read_split, require_files
-from whenwhat.pipelines import load_pipeline
+from input_pipeline.splits import read_split
+from whenwhat.pipelines import pipeline_for
 from whenwhat_core.checkpoints import load_best
 from whenwhat_core.errors import InputError
 from whenwhat_core.mesh import Replicas, use_compilation_cache
@@ -21,62 +21,89 @@ WRONG_VIDEO = "_wrong_video"
 
 
 class Predictor:
-    """A task's compiled prediction, over all devices."""
+    """The compiled prediction of a model or of an ensemble, over all devices."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        train = pipeline.config.train
+    def __init__(self, pipelines: Sequence[Pipeline]) -> None:
+        train = pipelines[0].config.train
         self._replicas = Replicas(train.parallelism)
         self._batch_size = max(train.batch_size // train.accumulation, 1)
-        predict = jax.vmap(pipeline.task.predict, (None, 0))
+        tasks = [pipeline.task for pipeline in pipelines]
+        predict = functools.partial(tasks[0].predict, tasks)
         self._predict = self._replicas.map(predict, updates_state=False)
 
-    def best_weights(self, run: Run) -> Params:
-        return load_best(run, self._replicas.replicated)
+    def best_weights(self, runs: Sequence[Run]) -> list[Params]:
+        return [load_best(run, self._replicas.replicated) for run in runs]
 
-    def predict(self, params: Params, split: Split) -> list[Any]:
+    def predict(self, weights: list[Params], split: Split) -> list[Any]:
         loader = Loader(split, self._replicas, self._batch_size)
-        return split.predictions(loader.outputs(functools.partial(self._predict, params)))
+        return split.predictions(loader.outputs(functools.partial(self._predict, weights)))
 
     def evaluate(
-        self, params: Params, name: str, split: Split, **scoring: Any
+        self, weights: list[Params], name: str, split: Split, **scoring: Any
     ) -> tuple[list[Any], dict[str, Scores]]:
         """A split's predictions; and if it has labels, its scores and those of the control."""
-        predictions = self.predict(params, split)
+        predictions = self.predict(weights, split)
         scores = {}
         if split.labelled:
             scores[name] = split.score(predictions, **scoring)
             if len(split.videos) > 1:
-                wrong = self.predict(params, split.with_wrong_videos())
+                wrong = self.predict(weights, split.with_wrong_videos())
                 scores[name + WRONG_VIDEO] = split.score(wrong, **scoring)
         return predictions, scores
 
 
-def evaluate(run: Run, name: str | None, **scoring: Any) -> dict[str, Scores]:
-    """Scores a split of the run's own data: by default test, if it has that, and otherwise val."""
-    use_compilation_cache()
-    pipeline = load_pipeline(run)
-    data = dataclasses.replace(pipeline.locate_data(pipeline.config.data, run), word_vectors="")
-    name = name or ("test" if data.test else "val")
-    require_files(data, ("train" if name == "val" else name,))
-    records = read_split(name, data, functools.partial(pipeline.read, data=data))
-    split = pipeline.examples(records, data)
-    if not split.labelled:
-        raise InputError(f"The {name} split has no labels. Use `whenwhat predict` for it.")
-    predictor = Predictor(pipeline)
-    return predictor.evaluate(predictor.best_weights(run), name, split, **scoring)[1]
+class Ensemble:
+    """One or more trained runs, predicting as one. The first one's data is the default."""
 
+    def __init__(self, runs: Sequence[Run], changes: Mapping[str, Any] | None = None) -> None:
+        use_compilation_cache()
+        self._runs = runs
+        pipelines = pipeline_for(runs[0].read_manifest().config["task"]).load_ensemble(
+            runs, changes
+        )
+        self.pipeline = pipelines[0]
+        self._predictor = Predictor(pipelines)
 
-def predict(run: Run, annotations: Path, features: str = "", durations: str = "") -> list[Any]:
-    """Predicts for any annotation file, from the run's own features unless others are named."""
-    use_compilation_cache()
-    pipeline = load_pipeline(run)
-    data = pipeline.config.data if features else pipeline.locate_data(pipeline.config.data, run)
-    data = dataclasses.replace(
-        data, features=features or data.features, durations=durations or data.durations
-    )
-    for path in data.paths()["features"]:
-        if not path.exists():
-            raise InputError(f"{path} does not exist. Say where the features are with --features.")
-    split = pipeline.examples(pipeline.read(annotations, data), data)
-    predictor = Predictor(pipeline)
-    return predictor.predict(predictor.best_weights(run), split)
+    @functools.cached_property
+    def _weights(self) -> list[Params]:
+        return self._predictor.best_weights(self._runs)
+
+    def _data(self, paths: Mapping[str, str]) -> DataConfig:
+        data = self.pipeline.locate_data(self.pipeline.config.data, self._runs[0])
+        for name in paths.keys() - data.paths().keys():
+            raise InputError(f"A run for {self.pipeline.task_name} takes no --{name}.")
+        changes: dict[str, Any] = dict(paths)
+        data = dataclasses.replace(data, **changes)
+        for name in self.pipeline.recipes:
+            for path in data.paths()[name]:
+                if not path.exists():
+                    raise InputError(f"{path} does not exist. Say where it is with --{name}.")
+        return data
+
+    def _own_split(self, name: str, data: DataConfig) -> Split:
+        records = read_split(name, data, functools.partial(self.pipeline.read, data=data))
+        if not records:
+            raise InputError(f"{self._runs[0].folder} has no {name} split.")
+        return self.pipeline.examples(records, data)
+
+    def evaluate(
+        self, name: str | None, paths: Mapping[str, str], **scoring: Any
+    ) -> dict[str, Scores]:
+        """Scores a split of the run's data: by default test, if that has labels, or else val."""
+        data = self._data(paths)
+        chosen = name or ("test" if data.test else "val")
+        split = self._own_split(chosen, data)
+        if not split.labelled and name:
+            raise InputError(f"The {name} split has no labels. Use `whenwhat predict` for it.")
+        if not split.labelled:
+            return self.evaluate("val", paths, **scoring)
+        return self._predictor.evaluate(self._weights, chosen, split, **scoring)[1]
+
+    def predict(self, annotations: Path | None, paths: Mapping[str, str]) -> list[Any]:
+        """Predicts for any annotation file or, given none, for the run's val split."""
+        data = self._data(paths)
+        if annotations is None:
+            split = self._own_split("val", data)
+        else:
+            split = self.pipeline.examples(self.pipeline.read(annotations, data), data)
+        return self._predictor.predict(self._weights, split)

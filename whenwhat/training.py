@@ -33,7 +33,7 @@ def train(settings: ConfigDict, workdir: str | Path) -> dict[str, Scores]:
     config = dataclasses.replace(config, data=config.data.absolute())
     run = Run(workdir)
     if not (config.data.demo_videos or run.metrics_file.exists()):
-        require_files(config.data, ("train", "features"))
+        require_files(config.data, kind.required_data)
     with run.claim():
         changed = not run.has_weights or run.changes(msgspec.to_builtins(config))
         if changed or not run.metrics_file.exists():
@@ -46,7 +46,7 @@ def train(settings: ConfigDict, workdir: str | Path) -> dict[str, Scores]:
 def _prepare(kind: type[Pipeline], config: Any, run: Run) -> tuple[Pipeline, dict[str, Split]]:
     """Reads and checks all the data, so that nothing is compiled or replaced before that."""
     data = kind.locate_data(config.data, run)
-    require_files(data, ("train", "features"))
+    require_files(data, kind.required_data)
     records = read_splits(data, functools.cache(functools.partial(kind.read, data=data)))
     data_digest = digest(records["train"], records["val"])
     if not run.has_weights:
@@ -77,15 +77,15 @@ def _train(pipeline: Pipeline, splits: dict[str, Split], run: Run) -> None:
         splits.pop("train"), replicas, config.batch_size, seed=seed, parts=config.accumulation
     )
     loader.report_waste()
-    predictor = Predictor(pipeline)
+    predictor = Predictor([pipeline])
 
     def validate(weights: Params) -> Scores:
-        return splits["val"].score(predictor.predict(weights, splits["val"]))
+        return splits["val"].score(predictor.predict([weights], splits["val"]))
 
     trainer = Trainer(pipeline.task, config, seed, loader.steps_per_epoch)
     fit(trainer, replicas, loader, validate, run)
 
-    weights = predictor.best_weights(run)
+    weights = predictor.best_weights([run])
     metrics: dict[str, Scores] = {}
     for name, split in splits.items():
         predictions, scores = predictor.evaluate(weights, name, split)

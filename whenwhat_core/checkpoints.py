@@ -56,11 +56,12 @@ class Checkpoints:
         self._latest.close()
 
 
-def load_best(run: Run, sharding: jax.sharding.Sharding) -> Params:
+def load_best(run: Run, sharding: jax.sharding.Sharding | None = None) -> Params:
     """The weights that scored best on val. Reads only, so the run may be training meanwhile."""
     steps = saved_steps(run.best)
     if not steps:
         raise InputError(f"{run.folder} has no weights yet. Let it train for an epoch.")
+    sharding = sharding or jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
     path = run.best.resolve() / str(steps[-1])
     try:
         return ocp.load(path, _placed(ocp.metadata(path).metadata, sharding))

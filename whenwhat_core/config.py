@@ -45,9 +45,11 @@ class TrainConfig:
     precision: Precision = "auto"
 
 
-def editable(config: Any) -> ConfigDict:
+def variant_of(variant: str, default: Any, paper: Any) -> ConfigDict:
     """A dataclass as a ConfigDict that refuses unknown names. Values are checked by `freeze`."""
-    return ConfigDict(dataclasses.asdict(config), type_safe=False).lock()
+    if variant not in ("", "paper"):
+        raise InputError(f"There is no variant `:{variant}`. The only one is `:paper`.")
+    return ConfigDict(dataclasses.asdict(paper if variant else default), type_safe=False).lock()
 
 
 def freeze(values: dict[str, Any], form: type[T]) -> T:

@@ -50,6 +50,13 @@ def numbered_lines(text: str) -> list[tuple[int, str]]:
     return [(number, line) for number, line in lines if line]
 
 
+def read_json_lines(path: Path, form: type[T]) -> list[T]:
+    lines = numbered_lines(read_text(path))
+    if not lines:
+        raise InputError(f"{path} is empty.")
+    return [parse_json(line, form, f"{path}, line {number}") for number, line in lines]
+
+
 def replace_file(path: Path, content: bytes) -> None:
     """Writes so that a reader, or a crash, finds either the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -38,6 +38,12 @@ def masked_mean(x: Array, mask: Array) -> Array:
     return (total / jnp.maximum(mask.sum(-1, keepdims=True), 1)).astype(x.dtype)
 
 
+def standardized(x: Array) -> Array:
+    """In float32, with the last axis scaled to a root mean square of 1."""
+    x = x.astype(jnp.float32)
+    return x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-12)
+
+
 def sinusoids(positions: Array, width: int) -> Array:
     """[...] -> [..., width]: sines at the even places and cosines at the odd."""
     angles = positions[..., None] / 10_000 ** (jnp.arange(0, width, 2) / width)

@@ -37,7 +37,9 @@ class Replicas:
 
     def put(self, batch: Any) -> Any:
         """Sends a batch [B, ...] to the devices, as [replicas, B / replicas, ...]."""
-        shares = jax.tree.map(lambda x: x.reshape(self.count, -1, *x.shape[1:]), batch)
+        shares = jax.tree.map(
+            lambda x: x.reshape(self.count, len(x) // self.count, *x.shape[1:]), batch
+        )
         return jax.device_put(shares, self.split)
 
     def map(

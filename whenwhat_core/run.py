@@ -31,7 +31,8 @@ class Manifest:
     """The content of run.json."""
 
     config: dict[str, Any]
-    recipe: dict[str, Any]
+    recipes: dict[str, Any]  # by the setting that names the features
+    labels: tuple[str, ...]  # the types of boundary that training saw
     data_digest: str  # of the train and val annotations
     format: int = FORMAT
 

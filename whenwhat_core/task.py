@@ -4,7 +4,7 @@ An *example* is a pytree of arrays with fixed shapes, and a *batch* is examples 
 first axis. A batch is padded with examples of zeros, which must add nothing to a loss.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
@@ -52,4 +52,6 @@ class Task(Protocol):
 
     def loss(self, params: Params, example: Any, key: Array) -> Loss: ...
 
-    def predict(self, params: Params, example: Any) -> Any: ...
+    @classmethod
+    def predict(cls, tasks: Sequence[Any], weights: Sequence[Params], batch: Any) -> Any:
+        """Arrays with a row for each example, from one model or from several as an ensemble."""

@@ -1,0 +1,1 @@
+"""The Dual-Stream Transformer: what changed at an event boundary?"""

@@ -1,0 +1,135 @@
+"""Asking trained runs what changed at a moment."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import jax
+import numpy as np
+
+from gebc_jax.inputs import Example, Windows, decode_words, frames_at, label_ids, sample
+from gebc_jax.pipeline import CaptioningPipeline
+from gebc_jax.task import CaptioningTask
+from input_pipeline.single_video import Features, read_video
+from whenwhat_core.checkpoints import load_best
+from whenwhat_core.errors import InputError
+from whenwhat_core.mesh import use_compilation_cache
+from whenwhat_core.run import Run
+from whenwhat_core.task import Params
+
+logger = logging.getLogger(__name__)
+
+# Kinetics-GEBC writes these for a subject that comes or goes.
+MARKERS = {"/0": "(not in view)", "/1": "(in view)"}
+
+
+class Caption(NamedTuple):
+    subject: str
+    status_before: str
+    status_after: str
+
+    def in_words(self) -> "Caption":
+        """With the markers /0 and /1 spelled out, for people."""
+        return Caption(*(MARKERS.get(text, text) for text in self))
+
+
+@dataclasses.dataclass(frozen=True)
+class PreparedVideo:
+    """A video's features as one `Captioner` takes them, ready for any number of moments."""
+
+    duration: float
+    _kinds: dict[str, tuple[np.ndarray, float]] = dataclasses.field(repr=False)
+    _captioner: "Captioner" = dataclasses.field(repr=False)
+
+
+class Captioner:
+    """Describes event boundaries. Several runs make a word-level ensemble.
+
+    >>> captioner = Captioner.load("runs/demo_gebc")
+    >>> video = captioner.encode("runs/demo_gebc/data/features/test-0.npy")
+    >>> subject, before, after = captioner.caption(video, at=4.2)
+    """
+
+    def __init__(self, pipelines: Sequence[CaptioningPipeline], weights: Sequence[Params]) -> None:
+        self._pipeline, self._weights = pipelines[0], list(weights)
+        tasks = [pipeline.task for pipeline in pipelines]
+        self._predict = jax.jit(functools.partial(CaptioningTask.predict, tasks))
+
+    @classmethod
+    def load(cls, *runs: str | Path, beam: int | None = None) -> Self:
+        use_compilation_cache()
+        folders = [Run(run) for run in runs]
+        pipelines = CaptioningPipeline.load_ensemble(folders, {"decode.beam": beam} if beam else {})
+        return cls(pipelines, [load_best(run) for run in folders])
+
+    def encode(
+        self,
+        features: Features | None = None,
+        *,
+        motion: Features | None = None,
+        regions: Features | None = None,
+        duration: float | None = None,
+        video_id: str | None = None,
+    ) -> PreparedVideo:
+        """Reads and checks each kind of feature that the run was trained on.
+
+        `duration` is in seconds, and needed if the run has no step. `video_id` picks the video
+        from an HDF5 file or a folder.
+        """
+        given = {"features": features, "motion": motion, "regions": regions}
+        kinds = {}
+        for name, recipe in self._pipeline.recipes.items():
+            if (source := given.pop(name)) is None:
+                flag = "--video" if name == "features" else f"--{name}"
+                raise InputError(f"The run was trained with data.{name}. Give those too ({flag}).")
+            kinds[name] = read_video(source, recipe, None, duration, video_id)
+        if unused := [name for name, source in given.items() if source is not None]:
+            logger.warning("The run was trained without data.%s, and ignores them.", unused[0])
+        extent = min((extent for _, extent in kinds.values()), default=np.inf)
+        return PreparedVideo(duration or extent, kinds, self)
+
+    def caption(
+        self,
+        video: PreparedVideo,
+        at: float,
+        *,
+        label: str | None = None,
+        previous: float | None = None,
+        next: float | None = None,
+    ) -> Caption:
+        """What changed `at` seconds into the video.
+
+        `label` is the boundary's type, if known. A run with a window per field also uses the
+        times of the `previous` and `next` boundary, which default to the video's ends.
+        """
+        if not isinstance(video, PreparedVideo) or video._captioner is not self:
+            raise InputError("`caption` takes what this Captioner's `encode` returned.")
+        pipeline, config = self._pipeline, self._pipeline.config
+        times = (previous or 0.0, at, video.duration if next is None else next)
+        if not 0 <= at <= video.duration:
+            raise InputError(f"{at:g} s is outside the video, which lasts {video.duration:g} s.")
+        if not 0 <= times[0] <= at <= times[2]:
+            raise InputError(f"{at:g} s is not between the previous and the next boundary.")
+        if label and label.lower() not in map(str.lower, pipeline.labels):
+            raise InputError(f"The run knows only these labels: {list(pipeline.labels)}.")
+        if not label and pipeline.labels and not config.model.label_dropout:
+            raise InputError(f"The run needs a label (--label), one of {list(pipeline.labels)}.")
+
+        end = min((extent for _, extent in video._kinds.values()), default=np.inf)
+        sampling = sample(np.array([times]), np.array([end]), config.window)
+        count = len(sampling.fields)
+        frames = {
+            name: frames_at(
+                [rows] * count, np.full(count, extent), sampling, pipeline.recipes[name]
+            )
+            for name, (rows, extent) in video._kinds.items()
+        }
+        labels = label_ids([label] * count, pipeline.labels, pipeline.vocabulary)
+        decoded = self._predict(
+            self._weights, Example(Windows(frames, labels, sampling.fields), None)
+        )
+        words = np.asarray(decoded.words).reshape(3, -1)
+        return Caption(*(decode_words(ids, pipeline.vocabulary) for ids in words))

@@ -1,0 +1,124 @@
+"""The captioner's settings and their defaults. A config file states only what differs."""
+
+import dataclasses
+from typing import Literal
+
+from ml_collections import ConfigDict
+
+from input_pipeline.config import DataConfig, FeatureKind, Paths
+from whenwhat_core.config import Count, Fraction, Positive, Size, TrainConfig, Weight, variant_of
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CaptionDataConfig(DataConfig):
+    """`config.data`. `features` is the appearance. A kind with no path is left out (Table 1)."""
+
+    motion: Paths = ""
+    motion_step: Weight = 0.0
+    # Keyframes by regions by width, best region first. A region of zeros is no region.
+    regions: Paths = ""
+    regions_step: Weight = 0.0
+    regions_per_frame: Size = 10
+    # The most words in a caption, and so the most steps of decoding.
+    max_words: Size = 22
+
+    def feature_kinds(self) -> dict[str, FeatureKind]:
+        kinds = {
+            "motion": FeatureKind(self.motion_step),
+            "regions": FeatureKind(self.regions_step, self.regions_per_frame),
+        }
+
+        def given(name: str) -> bool:
+            return bool(getattr(self, name) or (name == "features" and self.demo_videos))
+
+        return {n: k for n, k in (super().feature_kinds() | kinds).items() if given(n)}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WindowConfig:
+    """`config.window`: the frames that the model sees."""
+
+    # "shared": the frames around the boundary, with their signed time from it, for all three
+    # fields. "per_field": previous to next boundary for the subject, and a half for each status.
+    kind: Literal["shared", "per_field"] = "shared"
+    frames_per_second: Positive = 2.0
+    # The most frames in a window; those nearest to the boundary are kept.
+    frames: Size = 10
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    """`config.model`."""
+
+    width: Size = 384
+    heads: Size = 6
+    layers: Size = 3
+    # Width inside a feed-forward network, as a multiple of `width`.
+    expansion: Size = 1
+    dropout: Fraction = 0.1
+    # Whether the boundary's type is an input, and how often training hides it, so that the model
+    # also serves where there is none.
+    label: bool = True
+    label_dropout: Fraction = 0.2
+
+    def __post_init__(self) -> None:
+        if self.width % self.heads or self.width % 2:
+            raise ValueError("`width` must be even and a multiple of `heads`")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LossConfig:
+    """`config.loss`. The streams' weights are Eq. 7's, and also mix their next words."""
+
+    local_weight: Weight = 0.5
+    global_weight: Weight = 0.5
+    label_smoothing: Fraction = 0.1
+
+    def __post_init__(self) -> None:
+        if not self.local_weight + self.global_weight:
+            raise ValueError("one stream must have a weight")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DecodeConfig:
+    """`config.decode`."""
+
+    # Captions kept at each step; 1 is greedy.
+    beam: Size = 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    task: Literal["captioning"] = "captioning"
+    seed: Count = 0
+    data: CaptionDataConfig = dataclasses.field(default_factory=CaptionDataConfig)
+    window: WindowConfig = dataclasses.field(default_factory=WindowConfig)
+    model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
+    loss: LossConfig = dataclasses.field(default_factory=LossConfig)
+    decode: DecodeConfig = dataclasses.field(default_factory=DecodeConfig)
+    train: TrainConfig = dataclasses.field(
+        default_factory=lambda: TrainConfig(
+            epochs=10, batch_size=96, learning_rate=3e-4, warmup=0.1, weight_decay=0.01
+        )
+    )
+
+
+# Section 3.1.
+PAPER = Config(
+    window=WindowConfig(kind="per_field", frames=20),
+    model=ModelConfig(width=768, heads=12, label_dropout=0.0),
+    loss=LossConfig(label_smoothing=0.0),
+    train=TrainConfig(
+        epochs=10,
+        batch_size=100,
+        learning_rate=1e-4,
+        warmup=0.0,
+        weight_decay=0.0,
+        ema=0.0,
+    ),
+)
+
+
+def default_config(variant: str = "") -> ConfigDict:
+    """The defaults or, for the variant "paper", the paper's sizes, losses and schedule."""
+    return variant_of(variant, Config(), PAPER)

@@ -1,0 +1,32 @@
+"""Eq. 7, and the next word's distribution from both streams."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from gebc_jax.config import LossConfig
+from gebc_jax.model import GLOBAL, LOCAL
+from input_pipeline.text import PADDING
+
+
+def losses(logits: Array, captions: Array, config: LossConfig) -> dict[str, Array]:
+    """logits [2, ..., N, U] and captions [..., N] -> sums over all the captions' words."""
+    chex.assert_shape(logits, (2, *captions.shape, None))
+    # In this form no table of log-probabilities is ever written out.
+    is_target = captions[..., None] == jnp.arange(logits.shape[-1])
+    target = jnp.where(is_target, logits, 0).sum(-1)
+    smoothed = (1 - config.label_smoothing) * target + config.label_smoothing * logits.mean(-1)
+    per_word = jnp.where(captions != PADDING, jax.nn.logsumexp(logits, -1) - smoothed, 0)
+    local, global_ = per_word[LOCAL].sum(), per_word[GLOBAL].sum()
+    total = config.local_weight * local + config.global_weight * global_
+    return {"loss": total, "local": local, "global": global_}
+
+
+def next_word(logits: Array, config: LossConfig) -> Array:
+    """[2, ..., U] -> probabilities [..., U], with each stream weighted as in the loss."""
+    probabilities = jax.nn.softmax(logits)
+    mixed = (
+        config.local_weight * probabilities[LOCAL] + config.global_weight * probabilities[GLOBAL]
+    )
+    return mixed / (config.local_weight + config.global_weight)

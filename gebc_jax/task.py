@@ -1,0 +1,77 @@
+"""Captioning as a task for the training loop."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from gebc_jax.config import Config
+from gebc_jax.decoding import Decoded, beam_search
+from gebc_jax.inputs import Example
+from gebc_jax.losses import losses, next_word
+from gebc_jax.model import Cache, DualStreamTransformer
+from input_pipeline.text import PADDING, Vocabulary
+from whenwhat_core.layers import compute_dtype
+from whenwhat_core.task import Loss, Params
+
+
+@dataclasses.dataclass(frozen=True)
+class CaptioningTask:
+    config: Config
+    vocabulary: Vocabulary
+
+    headline: ClassVar[tuple[str, ...]] = ("CIDEr", "ROUGE_L")
+
+    @property
+    def model(self) -> DualStreamTransformer:
+        config, vectors = self.config, self.vocabulary.vectors
+        return DualStreamTransformer(
+            config.model,
+            vocabulary_size=len(self.vocabulary),
+            word_width=min(config.model.width, 300) if vectors is None else vectors.shape[1],
+            kinds=tuple(config.data.feature_kinds()),
+            dtype=compute_dtype(config.train.precision),
+        )
+
+    def init(self, key: Array, example: Example) -> Params:
+        params = self.model.init(key, *jax.tree.map(lambda x: x[None], example))
+        if self.vocabulary.vectors is not None:
+            # Words with no vector, such as the markers /0 and /1, keep their random one.
+            vectors = jnp.pad(self.vocabulary.vectors.astype("float32"), ((0, 3), (0, 0)))
+            table = params["params"]["embed_words"]
+            table["embedding"] = jnp.where(vectors.any(-1)[:, None], vectors, table["embedding"])
+        return params
+
+    def loss(self, params: Params, example: Example, key: Array) -> Loss:
+        windows, captions = jax.tree.map(lambda x: x[None], example)
+        logits = self.model.apply(params, windows, captions, rngs={"dropout": key})
+        return Loss(losses(logits, captions, self.config.loss), (captions[..., 0] != PADDING).sum())
+
+    @classmethod
+    def predict(cls, tasks: Sequence[Self], weights: Sequence[Params], batch: Example) -> Decoded:
+        """Several models are Section 2.3's ensemble: their probabilities are averaged each step."""
+        config, windows = tasks[0].config, batch.windows
+        beam, steps = config.decode.beam, config.data.max_words
+        rows = windows.fields.shape[1] * beam
+
+        def step_all(
+            caches: list[Cache], words: Array, step: Array, visible: Array
+        ) -> tuple[Array, list[Cache]]:
+            probabilities, updated = [], []
+            for task, params, cache in zip(tasks, weights, caches, strict=True):
+                logits, cache = task.model.apply(
+                    params, cache, words, step[None], visible, step * rows, method="extend"
+                )
+                probabilities.append(next_word(logits, task.config.loss))
+                updated.append(cache)
+            return jnp.stack(probabilities).mean(0), updated
+
+        caches = [
+            task.model.apply(params, windows, steps * rows, method="prefix")
+            for task, params in zip(tasks, weights, strict=True)
+        ]
+        starts, wanted = len(tasks[0].vocabulary) + windows.fields, windows.label[:, 0] != PADDING
+        return beam_search(step_all, caches, starts, wanted, beam=beam, steps=steps)
