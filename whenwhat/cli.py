@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from whenwhat import commands
+from whenwhat_core.allocator import keep_freed_memory
 from whenwhat_core.errors import InputError
 
 PACKAGES = ("whenwhat", "hlgt_jax", "gebc_jax", "input_pipeline", "whenwhat_core")
@@ -114,6 +115,7 @@ class _AboveProgressBar(logging.Handler):
 
 def main(arguments: Sequence[str] | None = None) -> int:
     args = parse(arguments)
+    keep_freed_memory()
     for package in PACKAGES:
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [_AboveProgressBar()], False
