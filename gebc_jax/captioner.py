@@ -10,10 +10,10 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 
-from gebc_jax.inputs import Example, Windows, decode_words, frames_at, label_ids, sample
+from gebc_jax.inputs import Example, Frames, Windows, decode_words, frames_at, label_ids, sample
 from gebc_jax.pipeline import CaptioningPipeline
 from gebc_jax.task import CaptioningTask
-from input_pipeline.single_video import Features, read_video
+from input_pipeline.single_video import Features, read_video, video_file
 from whenwhat_core.checkpoints import load_best
 from whenwhat_core.errors import InputError
 from whenwhat_core.mesh import use_compilation_cache
@@ -49,12 +49,13 @@ class Captioner:
     """Describes event boundaries. Several runs make a word-level ensemble.
 
     >>> captioner = Captioner.load("runs/demo_gebc")
-    >>> video = captioner.encode("runs/demo_gebc/data/features/test-0.npy")
+    >>> video = captioner.encode("runs/demo_gebc/data/videos/test-0.mp4")
     >>> subject, before, after = captioner.caption(video, at=4.2)
     """
 
     def __init__(self, pipelines: Sequence[CaptioningPipeline], weights: Sequence[Params]) -> None:
         self._pipeline, self._weights = pipelines[0], list(weights)
+        self.labels = self._pipeline.labels  # the types of boundary that the runs know
         tasks = [pipeline.task for pipeline in pipelines]
         self._predict = jax.jit(functools.partial(CaptioningTask.predict, tasks))
 
@@ -74,7 +75,7 @@ class Captioner:
         duration: float | None = None,
         video_id: str | None = None,
     ) -> PreparedVideo:
-        """Reads and checks each kind of feature that the run was trained on.
+        """Takes a video file, or each kind of feature that the run was trained on.
 
         `duration` is in seconds, and needed if the run has no step. `video_id` picks the video
         from an HDF5 file or a folder.
@@ -82,11 +83,14 @@ class Captioner:
         given = {"features": features, "motion": motion, "regions": regions}
         kinds = {}
         for name, recipe in self._pipeline.recipes.items():
-            if (source := given.pop(name)) is None:
+            source = given.pop(name)
+            if (source := video_file(features) if source is None else source) is None:
                 flag = "--video" if name == "features" else f"--{name}"
                 raise InputError(f"The run was trained with data.{name}. Give those too ({flag}).")
             kinds[name] = read_video(source, recipe, None, duration, video_id)
-        if unused := [name for name, source in given.items() if source is not None]:
+        if unused := [
+            name for name, source in given.items() if source is not None and not video_file(source)
+        ]:
             logger.warning("The run was trained without data.%s, and ignores them.", unused[0])
         extent = min((extent for _, extent in kinds.values()), default=np.inf)
         return PreparedVideo(duration or extent, kinds, self)
@@ -121,12 +125,15 @@ class Captioner:
         end = min((extent for _, extent in video._kinds.values()), default=np.inf)
         sampling = sample(np.array([times]), np.array([end]), config.window)
         count = len(sampling.fields)
-        frames = {
-            name: frames_at(
-                [rows] * count, np.full(count, extent), sampling, pipeline.recipes[name]
+
+        def frames_of(name: str) -> Frames:
+            rows, extent = video._kinds[name]
+            sizes = np.full(count, len(rows)), np.full(count, extent)
+            return frames_at(
+                lambda _, indices: rows[indices], *sizes, sampling, pipeline.recipes[name]
             )
-            for name, (rows, extent) in video._kinds.items()
-        }
+
+        frames = {name: frames_of(name) for name in video._kinds}
         labels = label_ids([label] * count, pipeline.labels, pipeline.vocabulary)
         decoded = self._predict(
             self._weights, Example(Windows(frames, labels, sampling.fields), None)

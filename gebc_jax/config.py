@@ -15,23 +15,39 @@ class CaptionDataConfig(DataConfig):
 
     motion: Paths = ""
     motion_step: Weight = 0.0
+    motion_backbone: str = ""
     # Keyframes by regions by width, best region first. A region of zeros is no region.
     regions: Paths = ""
     regions_step: Weight = 0.0
+    regions_backbone: str = ""
     regions_per_frame: Size = 10
+    # Trains `backbone` (CLIP) and `motion_backbone` (Video Swin) with the model, as the paper does.
+    # `features` and `motion` must then be folders of videos.
+    finetune: bool = False
     # The most words in a caption, and so the most steps of decoding.
     max_words: Size = 22
 
+    def __post_init__(self) -> None:
+        if self.finetune and not (self.backbone or self.motion_backbone):
+            raise ValueError("`finetune` needs a `backbone` or a `motion_backbone`")
+
     def feature_kinds(self) -> dict[str, FeatureKind]:
+        def kind(step: float, backbone: str) -> FeatureKind:
+            return FeatureKind(step, backbone=backbone, finetune=self.finetune and bool(backbone))
+
         kinds = {
-            "motion": FeatureKind(self.motion_step),
-            "regions": FeatureKind(self.regions_step, self.regions_per_frame),
+            "features": kind(self.step, self.backbone),
+            "motion": kind(self.motion_step, self.motion_backbone),
+            "regions": FeatureKind(
+                self.regions_step, self.regions_per_frame, self.regions_backbone
+            ),
         }
-
-        def given(name: str) -> bool:
-            return bool(getattr(self, name) or (name == "features" and self.demo_videos))
-
-        return {n: k for n, k in (super().feature_kinds() | kinds).items() if given(n)}
+        # The demo world supplies the appearance, and clips for any kind that has a backbone.
+        return {
+            name: kind
+            for name, kind in kinds.items()
+            if getattr(self, name) or (self.demo_videos and (name == "features" or kind.backbone))
+        }
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,7 @@ from gebc_jax.config import Config
 from gebc_jax.inputs import (
     END_WORD,
     Example,
+    Frames,
     Windows,
     caption_words,
     decode_words,
@@ -92,10 +93,14 @@ class CaptionExamples:
             length = max(-(-mask.sum(1).max() // FRAME_BUCKET), 1) * FRAME_BUCKET
         chosen = chosen._replace(times=chosen.times[:, :length], mask=mask[:, :length])
         videos = self._video[chosen.boundary]
-        frames = {
-            name: frames_at([kind[v] for v in videos], kind.extents[videos], chosen, kind.recipe)
-            for name, kind in self._kinds.items()
-        }
+
+        def frames_of(kind: VideoSet) -> Frames:
+            def take(window: int, indices: np.ndarray) -> np.ndarray:
+                return kind.take(videos[window], indices)
+
+            return frames_at(take, kind.lengths[videos], kind.extents[videos], chosen, kind.recipe)
+
+        frames = {name: frames_of(kind) for name, kind in self._kinds.items()}
         windows = Windows(frames, self._labels[chosen.boundary] * present[:, None], chosen.fields)
         captions = self._captions[chosen.boundary[:, None], chosen.fields]
         return Example(windows, captions * present[:, None, None])

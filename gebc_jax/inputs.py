@@ -6,7 +6,7 @@ The shapes, here and throughout the package:
     C captions of a window    N words                 L prefix tokens    U vocabulary size
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ END_WORD, END = "<end>", UNKNOWN + 1
 
 
 class Frames(NamedTuple):
-    features: Any  # [B, T, F] or, for regions, [B, T, R, F]; float16
+    features: Any  # [B, T, F]; regions [B, T, R, F]; for a fine-tuned backbone, its pictures
     times: Any  # [B, T] seconds from the boundary or, with a window per field, from its start
     mask: Any  # [B, T]
 
@@ -88,17 +88,20 @@ def sample(times: np.ndarray, durations: np.ndarray, config: WindowConfig) -> Sa
 
 
 def frames_at(
-    videos: Sequence[np.ndarray], extents: np.ndarray, sampling: Sampling, recipe: Recipe
+    take: Callable[[int, np.ndarray], np.ndarray],
+    lengths: np.ndarray,
+    extents: np.ndarray,
+    sampling: Sampling,
+    recipe: Recipe,
 ) -> Frames:
-    """Looks the sampled moments up in each window's video, whose rows cover `extents` seconds."""
-    lengths = np.array([len(rows) for rows in videos])[:, None]
-    steps = extents[:, None] / lengths
-    indices = np.minimum((sampling.times / steps).astype(int), lengths - 1)
-    features = np.zeros((*indices.shape, recipe.row_size), np.float16)
-    for window, rows, index, count in zip(
-        features, videos, indices, sampling.mask.sum(1), strict=True
-    ):
-        window[:count] = rows[index[:count]]
+    """Looks the sampled moments up. `take(window, rows)` reads rows of a window's video, which
+    has `lengths` [B] rows that cover `extents` [B] seconds."""
+    steps = (extents / lengths)[:, None]
+    indices = np.minimum((sampling.times / steps).astype(int), lengths[:, None] - 1)
+    taken = [take(window, rows[sampling.mask[window]]) for window, rows in enumerate(indices)]
+    features = np.zeros((*indices.shape, *taken[0].shape[1:]), taken[0].dtype)
+    for window, rows in zip(features, taken, strict=True):
+        window[: len(rows)] = rows
     if recipe.regions:
         features = features.reshape(*indices.shape, recipe.regions, -1)
     times = (indices * steps - sampling.origin[:, None]) * sampling.mask

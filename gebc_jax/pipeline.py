@@ -1,17 +1,23 @@
 """Captioning, as the commands see it."""
 
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
+
 from gebc_jax.config import Config
 from gebc_jax.examples import CaptionExamples
-from gebc_jax.inputs import END_WORD, caption_words
+from gebc_jax.inputs import END_WORD, Example, Frames, Windows, caption_words, label_ids
 from gebc_jax.task import CaptioningTask
 from input_pipeline.boundaries import Boundary, read_boundaries
 from input_pipeline.config import DataConfig
-from input_pipeline.pipeline import Pipeline
+from input_pipeline.pipeline import Arrays, Pipeline
 from input_pipeline.text import Vocabulary
+from whenwhat_core.backbones.catalogue import load_backbone
+from whenwhat_core.task import BACKBONES, Params
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +53,15 @@ class CaptioningPipeline(Pipeline):
 
     @property
     def task(self) -> CaptioningTask:
-        return CaptioningTask(self.config, self.vocabulary)
+        backbones = {
+            name: recipe.backbone() for name, recipe in self.recipes.items() if recipe.network
+        }
+        return CaptioningTask(self.config, self.vocabulary, backbones)
+
+    def pretrained(self) -> dict[str, Params]:
+        names = {kind: self.recipes[kind].streams[0].backbone for kind in self.task.backbones}
+        weights = {kind: load_backbone(name)[1] for kind, name in names.items()}
+        return {BACKBONES: weights} if weights else {}
 
     def examples(
         self, records: list[Boundary], data: DataConfig, *, training: bool = False
@@ -56,3 +70,36 @@ class CaptioningPipeline(Pipeline):
         return CaptionExamples(
             records, kinds, self.vocabulary, self.labels, self.config, training=training
         )
+
+    def serving(self, params: Params) -> tuple[Callable[[Arrays], Arrays], Arrays]:
+        task, window = self.task, self.config.window
+
+        def caption(inputs: Arrays) -> Arrays:
+            frames = {
+                kind: Frames(
+                    inputs[kind] if recipe.network else recipe.prepare_joined(inputs[kind]),
+                    inputs[f"{kind}_times"],
+                    inputs[f"{kind}_mask"],
+                )
+                for kind, recipe in self.recipes.items()
+            }
+            windows = jax.tree.map(
+                lambda x: x[None], Windows(frames, inputs["label"], inputs["fields"])
+            )
+            decoded = task.predict([task], [params], Example(windows, None))
+            return {name: value[0] for name, value in decoded._asdict().items()}
+
+        example: Arrays = {
+            "label": label_ids([None], self.labels, self.vocabulary)[0],
+            "fields": np.zeros(3 if window.kind == "shared" else 1, np.int32),
+        }
+        for kind, recipe in self.recipes.items():
+            if recipe.network:
+                row = recipe.backbone().blank_input()[0]
+            else:
+                row = np.zeros(recipe.row_size, np.float32)
+                row = row.reshape(recipe.regions, -1) if recipe.regions else row
+            example[kind] = np.stack([row] * window.frames)
+            example[f"{kind}_times"] = np.zeros(window.frames, np.float32)
+            example[f"{kind}_mask"] = np.zeros(window.frames, bool)
+        return caption, example

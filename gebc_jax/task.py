@@ -10,18 +10,20 @@ from jax import Array
 
 from gebc_jax.config import Config
 from gebc_jax.decoding import Decoded, beam_search
-from gebc_jax.inputs import Example
+from gebc_jax.inputs import Example, Windows
 from gebc_jax.losses import losses, next_word
 from gebc_jax.model import Cache, DualStreamTransformer
 from input_pipeline.text import PADDING, Vocabulary
+from whenwhat_core.backbones.base import Backbone
 from whenwhat_core.layers import compute_dtype
-from whenwhat_core.task import Loss, Params
+from whenwhat_core.task import BACKBONES, Loss, Params
 
 
 @dataclasses.dataclass(frozen=True)
 class CaptioningTask:
     config: Config
     vocabulary: Vocabulary
+    backbones: dict[str, Backbone] = dataclasses.field(default_factory=dict)  # fine-tuned, by kind
 
     headline: ClassVar[tuple[str, ...]] = ("CIDEr", "ROUGE_L")
 
@@ -36,17 +38,28 @@ class CaptioningTask:
             dtype=compute_dtype(config.train.precision),
         )
 
-    def init(self, key: Array, example: Example) -> Params:
-        params = self.model.init(key, *jax.tree.map(lambda x: x[None], example))
+    def _with_features(self, params: Params, windows: Windows) -> Windows:
+        """Runs the fine-tuned backbones, if any, on their pictures."""
+        frames = dict(windows.frames)
+        for kind, backbone in self.backbones.items():
+            pixels, module = frames[kind].features, backbone.module(self.model.dtype, remat=True)
+            features = module.apply(params[BACKBONES][kind], pixels.reshape(-1, *pixels.shape[2:]))
+            frames[kind] = frames[kind]._replace(features=features.reshape(*pixels.shape[:2], -1))
+        return windows._replace(frames=frames)
+
+    def init(self, key: Array, example: Example, pretrained: dict[str, Params]) -> Params:
+        windows, captions = jax.tree.map(lambda x: x[None], example)
+        params = self.model.init(key, self._with_features(pretrained, windows), captions)
         if self.vocabulary.vectors is not None:
             # Words with no vector, such as the markers /0 and /1, keep their random one.
             vectors = jnp.pad(self.vocabulary.vectors.astype("float32"), ((0, 3), (0, 0)))
             table = params["params"]["embed_words"]
             table["embedding"] = jnp.where(vectors.any(-1)[:, None], vectors, table["embedding"])
-        return params
+        return params | pretrained
 
     def loss(self, params: Params, example: Example, key: Array) -> Loss:
         windows, captions = jax.tree.map(lambda x: x[None], example)
+        windows = self._with_features(params, windows)
         logits = self.model.apply(params, windows, captions, rngs={"dropout": key})
         return Loss(losses(logits, captions, self.config.loss), (captions[..., 0] != PADDING).sum())
 
@@ -70,7 +83,9 @@ class CaptioningTask:
             return jnp.stack(probabilities).mean(0), updated
 
         caches = [
-            task.model.apply(params, windows, steps * rows, method="prefix")
+            task.model.apply(
+                params, task._with_features(params, windows), steps * rows, method="prefix"
+            )
             for task, params in zip(tasks, weights, strict=True)
         ]
         starts, wanted = len(tasks[0].vocabulary) + windows.fields, windows.label[:, 0] != PADDING

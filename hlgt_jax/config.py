@@ -10,6 +10,19 @@ from whenwhat_core.config import Count, Fraction, Size, TrainConfig, Weight, var
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class GroundingDataConfig(DataConfig):
+    """`config.data`."""
+
+    # A feature for each token, in place of `word_vectors`: a CLIP model by hub name or folder, or
+    # a folder of qid<qid>.npz files.
+    text_features: str = ""
+
+    def __post_init__(self) -> None:
+        if self.text_features and self.word_vectors:
+            raise ValueError("`text_features` replaces `word_vectors`, which must then be empty")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelConfig:
     """`config.model`. The tables are the paper's ablations."""
 
@@ -89,7 +102,7 @@ class PackConfig:
 class Config:
     task: Literal["grounding"] = "grounding"
     seed: Count = 0
-    data: DataConfig = dataclasses.field(default_factory=DataConfig)
+    data: GroundingDataConfig = dataclasses.field(default_factory=GroundingDataConfig)
     pack: PackConfig = dataclasses.field(default_factory=PackConfig)
     model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
     loss: LossConfig = dataclasses.field(default_factory=LossConfig)

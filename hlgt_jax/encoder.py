@@ -12,6 +12,7 @@ from hlgt_jax.config import ModelConfig
 from whenwhat_core.layers import (
     BlockConfig,
     TransformerBlock,
+    gelu,
     masked_mean,
     masked_softmax,
     sinusoids,
@@ -66,7 +67,7 @@ class Fusion(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, mask: Array) -> Array:
-        hidden = nn.gelu(self.block.dense()(x), approximate=False)
+        hidden = gelu(self.block.dense()(x))
         # Eq. 4's b2 is the same at every place, so it cancels in the softmax.
         weights = masked_softmax(self.block.dense(bias=False)(hidden), mask[..., None], axis=-2)
         return (weights * x).sum(-2).astype(x.dtype)

@@ -2,38 +2,24 @@
 
 import copy
 import logging
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 import numpy as np
 
 from hlgt_jax.config import Config
-from hlgt_jax.inputs import Pack, Sentences, Videos
+from hlgt_jax.inputs import Pack, Sentences, Videos, round_up
 from hlgt_jax.metrics import score, stack
 from hlgt_jax.predictions import Prediction
+from hlgt_jax.words import Words
 from input_pipeline.annotations import Sentence, with_durations
 from input_pipeline.packing import Packing
-from input_pipeline.text import Vocabulary, split_words
 from input_pipeline.video_set import VideoSet
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.task import Scores
 
 logger = logging.getLogger(__name__)
-
-
-def round_up(size: int, multiple: int) -> int:
-    return math.ceil(size / multiple) * multiple
-
-
-def word_ids(texts: Sequence[str], vocabulary: Vocabulary, config: Config) -> np.ndarray:
-    """[S, N], with N as small as the longest sentence allows."""
-    words, most = [split_words(text) for text in texts], config.data.max_words
-    if cut := sum(len(sentence) > most for sentence in words):
-        logger.warning("%d sentences are cut to data.max_words=%d words.", cut, most)
-    longest = max(1, *map(len, words))
-    return vocabulary.ids(words, min(round_up(longest, config.model.phrase_stride), most))
 
 
 def windows(
@@ -50,7 +36,7 @@ class GroundingExamples:
         self,
         sentences: list[Sentence],
         videos: VideoSet,
-        vocabulary: Vocabulary,
+        words: Callable[[list[Sentence]], Words],
         config: Config,
         *,
         training: bool = False,
@@ -62,8 +48,7 @@ class GroundingExamples:
             self.sentences = _trainable(self.sentences, extents)
         numbers = {video: number for number, video in enumerate(self.videos)}
         self._video = np.array([numbers[sentence.video] for sentence in self.sentences])
-        self._vocabulary = vocabulary
-        self._words = word_ids([sentence.text for sentence in self.sentences], vocabulary, config)
+        self._words = words(self.sentences)
         spans = [sentence.spans if training else () for sentence in self.sentences]
         truth = (
             stack(spans, max(1, *map(len, spans)), 2) / self._set.extents[self._video, None, None]
@@ -91,15 +76,14 @@ class GroundingExamples:
         flat = Videos.pad(
             [self._rows(video) for video in videos.flat], seconds.ravel(), self._length
         )
-        ids = self._words[sentence] * present[..., None]
         return Pack(
             jax.tree.map(lambda x: x.reshape(*videos.shape, *x.shape[1:]), flat),
-            Sentences.of(ids, slot * present, self._vocabulary),
+            Sentences(*self._words.take(sentence), (slot * present).astype(np.int32)),
             self._truth[sentence] * present[..., None, None],
         )
 
     def _rows(self, video: int) -> np.ndarray:
-        return self._set[video] if video >= 0 else self._set[0][:0]
+        return self._set.take(video) if video >= 0 else self._set.take(0, np.arange(0))
 
     def with_wrong_videos(self) -> "GroundingExamples":
         wrong = copy.copy(self)
@@ -116,7 +100,7 @@ class GroundingExamples:
             for pack, place in np.argwhere(rows[..., 0] >= 0):
                 index = rows[pack, place, 0]
                 sentence = self.sentences[index]
-                spans, scores = (field[pack, place] for field in ranking)
+                spans, scores = ranking.spans[pack, place], ranking.scores[pack, place]
                 extent = self._set.extents[self._video[index]]
                 found[index] = Prediction(
                     qid=sentence.qid,

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Self, overload
@@ -10,20 +9,17 @@ from typing import NamedTuple, Self, overload
 import jax
 import numpy as np
 
-from hlgt_jax.examples import round_up, windows, word_ids
-from hlgt_jax.inputs import Sentences, Videos
+from hlgt_jax.examples import windows
+from hlgt_jax.inputs import Sentences, Videos, round_up
 from hlgt_jax.model import HLGT, EncodedVideos
 from hlgt_jax.pipeline import GroundingPipeline
 from hlgt_jax.task import Ranking
 from input_pipeline.single_video import Features, read_video
-from input_pipeline.text import split_words
 from whenwhat_core.checkpoints import load_best
-from whenwhat_core.errors import InputError, first_few
+from whenwhat_core.errors import InputError
 from whenwhat_core.mesh import use_compilation_cache
 from whenwhat_core.run import Run
 from whenwhat_core.task import Params
-
-logger = logging.getLogger(__name__)
 
 # Sentences go through one at a time or this many at once, and their words are padded to a
 # multiple of this, so that few shapes are ever compiled.
@@ -42,6 +38,7 @@ class EncodedVideo:
 
     duration: float
     _extent: float = dataclasses.field(repr=False)
+    _rows: int = dataclasses.field(repr=False)
     _arrays: EncodedVideos = dataclasses.field(repr=False)
     _grounder: "Grounder" = dataclasses.field(repr=False)
 
@@ -50,7 +47,7 @@ class Grounder:
     """Finds sentences in videos.
 
     >>> grounder = Grounder.load("runs/demo")
-    >>> video = grounder.encode("runs/demo/data/features/test-0.npy")
+    >>> video = grounder.encode("runs/demo/data/videos/test-0.mp4")
     >>> start, end, score = grounder.ground(video, "the red circle grows")[0]
     """
 
@@ -60,7 +57,7 @@ class Grounder:
 
         def rank(params: Params, videos: EncodedVideos, sentences: Sentences) -> Ranking:
             output = task.model.apply(params, videos, sentences, method=HLGT.ground)
-            return task.rank([task], [output.proposals])
+            return task.rank([task], [output])
 
         self._encode = jax.jit(functools.partial(task.model.apply, method=HLGT.encode))
         self._rank = jax.jit(rank)
@@ -73,7 +70,7 @@ class Grounder:
     def encode(
         self, features: Features, *, duration: float | None = None, video_id: str | None = None
     ) -> EncodedVideo:
-        """Encodes a video from a time-by-width array or its file; a list of them, for streams.
+        """Encodes a video file, or features: a time-by-width array, its file, or a list of streams.
 
         `duration` is in seconds, and needed if the run has no step. `video_id` picks the video
         from an HDF5 file or a folder.
@@ -83,7 +80,9 @@ class Grounder:
             features, self._pipeline.recipes["features"], model.max_rows, duration, video_id
         )
         videos = Videos.pad([rows], [extent], round_up(model.max_rows, model.clip_stride))
-        return EncodedVideo(duration or extent, extent, self._encode(self._params, videos), self)
+        return EncodedVideo(
+            duration or extent, extent, len(rows), self._encode(self._params, videos), self
+        )
 
     @overload
     def ground(self, video: EncodedVideo, sentences: str) -> list[Moment]: ...
@@ -95,26 +94,28 @@ class Grounder:
         self, video: EncodedVideo, sentences: str | Sequence[str]
     ) -> list[Moment] | list[list[Moment]]:
         """Up to ten moments, best first, for a sentence or for each of a list of them."""
-        if not isinstance(video, EncodedVideo) or video._grounder is not self:
-            raise InputError("`ground` takes what this Grounder's `encode` returned.")
         if isinstance(sentences, str):
             return self.ground(video, [sentences])[0]
-        vocabulary = self._pipeline.vocabulary
-        for sentence in sentences:
-            if not (words := split_words(sentence)):
-                raise InputError(f"The sentence {sentence!r} has no words.")
-            if unknown := [word for word in words if word not in vocabulary]:
-                logger.warning("The run does not know these words: %s", first_few(unknown))
+        return [
+            [Moment(*window) for window in windows(spans, scores, video._extent, video.duration)]
+            for ranking in self._rankings(video, sentences)
+            for spans, scores in zip(ranking.spans, ranking.scores, strict=True)
+        ][: len(sentences)]
 
+    def relevance(self, video: EncodedVideo, sentence: str) -> tuple[np.ndarray, np.ndarray]:
+        """The middle of each row in seconds, and from 0 to 1 how well it fits the sentence."""
+        times = (np.arange(video._rows) + 0.5) * video._extent / video._rows
+        return times, np.asarray(self._rankings(video, [sentence])[0].relevance)[0, : video._rows]
+
+    def _rankings(self, video: EncodedVideo, sentences: Sequence[str]) -> list[Ranking]:
+        if not isinstance(video, EncodedVideo) or video._grounder is not self:
+            raise InputError("The video must be one that this Grounder's `encode` returned.")
         size = 1 if len(sentences) == 1 else CHUNK
         rankings = []
         for start in range(0, len(sentences), size):
-            ids = word_ids(sentences[start : start + size], vocabulary, self._pipeline.config)
-            ids = np.pad(ids, ((0, size - len(ids)), (0, -ids.shape[1] % CHUNK)))
-            chunk = Sentences.of(ids, np.zeros(size), vocabulary)
+            texts = sentences[start : start + size]
+            places = np.where(np.arange(size) < len(texts), np.arange(size), -1)
+            words, lengths = self._pipeline.typed_words(texts, CHUNK).take(places)
+            chunk = Sentences(words, lengths, np.zeros(size, np.int32))
             rankings.append(self._rank(self._params, video._arrays, chunk))
-        return [
-            [Moment(*window) for window in windows(spans, scores, video._extent, video.duration)]
-            for ranking in jax.device_get(rankings)
-            for spans, scores in zip(*ranking, strict=True)
-        ][: len(sentences)]
+        return jax.device_get(rankings)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from hlgt_jax.spans import candidates
-from whenwhat_core.layers import MASKED, BlockConfig
+from whenwhat_core.layers import MASKED, BlockConfig, gelu
 
 
 class Slots(NamedTuple):
@@ -35,7 +35,7 @@ class SlotHead(nn.Module):
 
     @nn.compact
     def __call__(self, queries: Array, mask: Array) -> Slots:
-        hidden = nn.gelu(self.block.dense()(self.block.norm()(queries)), approximate=False)
+        hidden = gelu(self.block.dense()(self.block.norm()(queries)))
         outputs = self.block.dense(3)(hidden).astype(jnp.float32)
         # A length, and a share of the time that it leaves, can only be a span inside the video.
         length = nn.sigmoid(outputs[..., 0])
@@ -77,9 +77,7 @@ class DenseHead(nn.Module):
         # A boundary shows in the rows on both sides of it: a convolution of width 3.
         padded = jnp.pad(jnp.where(mask[..., None], rows, 0), ((0, 0), (1, 1), (0, 0)))
         around = jnp.concatenate([padded[:, :-2], padded[:, 1:-1], padded[:, 2:]], -1)
-        rows = rows + self.block.branch_output()(
-            nn.gelu(self.block.dense()(around), approximate=False)
-        )
+        rows = rows + self.block.branch_output()(gelu(self.block.dense()(around)))
         # A bias in the three scores would cancel in the softmax over spans.
         scores = self.block.dense(3, bias=False)(rows).astype(jnp.float32)
         extras = self.block.dense(3)(rows).astype(jnp.float32)

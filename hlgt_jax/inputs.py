@@ -15,7 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from input_pipeline.text import PADDING, Vocabulary
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
 
 
 class Videos(NamedTuple):
@@ -33,14 +35,9 @@ class Videos(NamedTuple):
 
 
 class Sentences(NamedTuple):
-    words: Any  # [S, N] ids, or [S, N, E] fixed vectors
+    words: Any  # [S, N] ids, or [S, N, E] vectors
     lengths: Any  # [S] words that are not padding
     video: Any  # [S] which of the V videos it is about
-
-    @staticmethod
-    def of(ids: np.ndarray, video: np.ndarray, vocabulary: Vocabulary) -> "Sentences":
-        lengths = (ids != PADDING).sum(-1, dtype=np.int32)
-        return Sentences(vocabulary.inputs(ids), lengths, video.astype(np.int32))
 
 
 class Pack(NamedTuple):

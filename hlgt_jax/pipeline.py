@@ -1,15 +1,31 @@
 """Grounding, as the commands see it."""
 
+import logging
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
 
 from hlgt_jax.config import Config
 from hlgt_jax.examples import GroundingExamples
+from hlgt_jax.inputs import Sentences, Videos
 from hlgt_jax.task import GroundingTask
+from hlgt_jax.words import TokenFeatures, VocabularyWords, Words
 from input_pipeline.annotations import Sentence, read_sentences
 from input_pipeline.config import DataConfig
-from input_pipeline.pipeline import Pipeline
-from input_pipeline.text import Vocabulary, split_words
+from input_pipeline.pipeline import Arrays, Pipeline
+from input_pipeline.store import Store
+from input_pipeline.text import RESERVED, Vocabulary, split_words
+from input_pipeline.text_features import encode_texts, open_text_store, text_recipe
+from whenwhat_core.errors import InputError, first_few
+from whenwhat_core.task import Params
+
+logger = logging.getLogger(__name__)
+
+TEXT = "text_features"  # the name of their recipe, in a run that has them
 
 
 class GroundingPipeline(Pipeline):
@@ -27,12 +43,22 @@ class GroundingPipeline(Pipeline):
 
     @staticmethod
     def fit_text(config: Config, splits: dict[str, list[Any]]) -> tuple[Vocabulary, tuple[()]]:
+        if config.data.text_features:
+            return Vocabulary(RESERVED), ()
         words = {
             name: {word for sentence in split for word in split_words(sentence.text)}
             for name, split in splits.items()
         }
         others = set().union(*words.values())
         return Vocabulary.build(words["train"], others, config.data.word_vectors), ()
+
+    @classmethod
+    def fit(cls, config: Config, data: DataConfig, splits: dict[str, list[Any]]) -> Self:
+        pipeline = super().fit(config, data, splits)
+        if setting := config.data.text_features:
+            sentences = [sentence for split in splits.values() for sentence in split]
+            pipeline.recipes[TEXT] = text_recipe(setting, sentences)
+        return pipeline
 
     @property
     def task(self) -> GroundingTask:
@@ -42,4 +68,55 @@ class GroundingPipeline(Pipeline):
         self, records: list[Sentence], data: DataConfig, *, training: bool = False
     ) -> GroundingExamples:
         videos = self.video_set("features", records, data, self.config.model.max_rows)
-        return GroundingExamples(records, videos, self.vocabulary, self.config, training=training)
+        return GroundingExamples(
+            records, videos, self._annotated_words, self.config, training=training
+        )
+
+    def _annotated_words(self, sentences: list[Sentence]) -> Words:
+        if recipe := self.recipes.get(TEXT):
+            return TokenFeatures(
+                open_text_store(sentences, self.config.data.text_features, recipe), self.config
+            )
+        return VocabularyWords(
+            [sentence.text for sentence in sentences], self.vocabulary, self.config
+        )
+
+    def typed_words(self, texts: Sequence[str], multiple: int) -> Words:
+        """For sentences that come from a person, padded to a multiple of so many words."""
+        for text in texts:
+            if not (words := split_words(text)):
+                raise InputError(f"The sentence {text!r} has no words.")
+            if TEXT not in self.recipes and (
+                unknown := [w for w in words if w not in self.vocabulary]
+            ):
+                logger.warning("The run does not know these words: %s", first_few(unknown))
+        if recipe := self.recipes.get(TEXT):
+            rows, lengths = zip(*encode_texts(texts, recipe), strict=True)
+            return TokenFeatures(
+                Store(np.concatenate(rows), lengths, lengths), self.config, multiple
+            )
+        return VocabularyWords(texts, self.vocabulary, self.config, multiple)
+
+    def serving(self, params: Params) -> tuple[Callable[[Arrays], Arrays], Arrays]:
+        task, recipe, vectors = self.task, self.recipes["features"], self.vocabulary.vectors
+
+        def ground(inputs: Arrays) -> Arrays:
+            words = inputs["words"] if vectors is None else jnp.asarray(vectors)[inputs["words"]]
+            videos = Videos(
+                recipe.prepare_joined(inputs["features"]), inputs["rows"], inputs["seconds"]
+            )
+            sentences = Sentences(words, inputs["word_count"], jnp.zeros((), jnp.int32))
+            output = task.model.apply(params, *jax.tree.map(lambda x: x[None], (videos, sentences)))
+            spans, scores, relevance = (x[0] for x in task.rank([task], [output]))
+            return {"spans": spans * inputs["seconds"], "scores": scores, "relevance": relevance}
+
+        words: Any = np.zeros(self.config.data.max_words, np.int32)
+        if text := self.recipes.get(TEXT):
+            words = np.zeros((len(words), text.row_size), np.float32)
+        return ground, {
+            "features": np.zeros((self.config.model.max_rows, recipe.row_size), np.float32),
+            "rows": np.int32(0),
+            "seconds": np.float32(0),
+            "words": words,
+            "word_count": np.int32(0),
+        }

@@ -14,7 +14,7 @@ from hlgt_jax.config import Config
 from hlgt_jax.heads import Slots
 from hlgt_jax.inputs import Pack
 from hlgt_jax.losses import losses
-from hlgt_jax.model import HLGT
+from hlgt_jax.model import HLGT, Output
 from whenwhat_core.layers import compute_dtype
 from whenwhat_core.task import Loss, Params
 
@@ -24,6 +24,7 @@ RETURNED_SPANS = 10
 class Ranking(NamedTuple):
     spans: Array  # [S, K, 2] best first
     scores: Array  # [S, K]; 0 where there was no further span to give
+    relevance: Array  # [S, T] from 0 to 1, for each row
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +40,8 @@ class GroundingTask:
         dtype = compute_dtype(self.config.train.precision)
         return HLGT(self.config.model, self.vocabulary_size, dtype)
 
-    def init(self, key: Array, example: Pack) -> Params:
-        return self.model.init(key, example.videos, example.sentences)
+    def init(self, key: Array, example: Pack, pretrained: dict[str, Params]) -> Params:
+        return self.model.init(key, example.videos, example.sentences) | pretrained
 
     def loss(self, params: Params, example: Pack, key: Array) -> Loss:
         output = self.model.apply(params, example.videos, example.sentences, rngs={"dropout": key})
@@ -56,22 +57,31 @@ class GroundingTask:
                 task.model.apply(params, pack.videos, pack.sentences)
                 for task, params in zip(tasks, weights, strict=True)
             ]
-            return cls.rank(tasks, [output.proposals for output in outputs])
+            return cls.rank(tasks, outputs)
 
         return jax.vmap(predict_pack)(batch)
 
     @classmethod
-    def rank(cls, tasks: Sequence[Self], proposals: Sequence[Any]) -> Ranking:
+    def rank(cls, tasks: Sequence[Self], outputs: Sequence[Output]) -> Ranking:
         """Each sentence's best spans. Several models pool their slots, or average their beliefs."""
+        proposals: list[Any] = [output.proposals for output in outputs]
         if isinstance(proposals[0], Slots):
             slots = jax.tree.map(lambda *each: jnp.concatenate(each, axis=1), *proposals)
             confidences = jnp.where(slots.mask, jax.nn.sigmoid(slots.logits), 0)
             scores, order = jax.lax.top_k(confidences, min(RETURNED_SPANS, confidences.shape[1]))
-            return Ranking(jnp.take_along_axis(slots.spans, order[..., None], axis=1), scores)
+            best, mask = (
+                jnp.take_along_axis(slots.spans, order[..., None], axis=1),
+                outputs[0].video.mask,
+            )
+            times = ((jnp.arange(mask.shape[1]) + 0.5) / mask.sum(-1, keepdims=True))[:, None]
+            covers = (best[..., :1] <= times) & (times < best[..., 1:])
+            return Ranking(best, scores, (covers * scores[..., None]).max(1))
         logits = [
             own.prior + task.config.model.evidence_weight * own.evidence
             for task, own in zip(tasks, proposals, strict=True)
         ]
         refined = jnp.stack([own.spans for own in proposals]).mean(0).clip(0, 1)
         choose = functools.partial(spans.choose, count=RETURNED_SPANS)
-        return Ranking(*jax.vmap(choose)(refined, jnp.stack(logits).mean(0)))
+        best, scores = jax.vmap(choose)(refined, jnp.stack(logits).mean(0))
+        relevance = jax.nn.sigmoid(jnp.stack([own.relevance for own in proposals])).mean(0)
+        return Ranking(best, scores, relevance)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from whenwhat_core.config import Count, Fraction, Size, Weight
+from whenwhat_core.hub import canonical, is_hub_name
 
 SPLITS = ("train", "val", "test")
 
@@ -16,6 +17,8 @@ Paths = str | tuple[str, ...]
 class FeatureKind(NamedTuple):
     step: float
     regions: int = 0  # in each row, if a row is a keyframe's regions
+    backbone: str = ""
+    finetune: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,14 +31,17 @@ class DataConfig:
     test: str = ""
     held_out: Fraction = 0.1
     # HDF5 files or folders of .npy or .npz files. Several are joined along the width, in order.
+    # Or a folder of videos, from which `backbone` extracts them.
     features: Paths = ""
+    # A hub name or a folder. With it, the run can be asked about video files.
+    backbone: str = ""
     # Seconds from one row of features to the next; 0 spreads the rows over the video's duration.
     step: Weight = 0.0
     # Scales each row of each stream to length 1.
     normalize: bool = True
     # Files with the videos' durations, for annotations that have none.
     durations: Paths = ""
-    # A GloVe text file. Without one, word embeddings are learned from the training sentences.
+    # A GloVe text or zip file, or a hub name. Without one, word embeddings are learned.
     word_vectors: str = ""
     # A longer sentence is cut to this many words, with a warning.
     max_words: Size = 64
@@ -46,7 +52,7 @@ class DataConfig:
 
     def feature_kinds(self) -> dict[str, FeatureKind]:
         """By the setting that names the features."""
-        return {"features": FeatureKind(self.step)}
+        return {"features": FeatureKind(self.step, backbone=self.backbone)}
 
     def paths(self) -> dict[str, list[Path]]:
         """The files and folders that each setting names."""
@@ -55,7 +61,7 @@ class DataConfig:
             value = getattr(self, field.name)
             if field.type == Paths:
                 paths[field.name] = as_paths(value)
-            elif field.name in (*SPLITS, "word_vectors"):
+            elif field.name in SPLITS or (field.name == "word_vectors" and not is_hub_name(value)):
                 paths[field.name] = [Path(value).expanduser()] if value else []
         return paths
 
@@ -65,6 +71,9 @@ class DataConfig:
         for name, paths in self.paths().items():
             texts = tuple(os.path.abspath(path) for path in paths)  # noqa: PTH100 (keeps links)
             changes[name] = texts if len(texts) > 1 else "".join(texts)
+        for name, value in vars(self).items():
+            if name.endswith(("backbone", "text_features")):
+                changes[name] = canonical(value)
         return dataclasses.replace(self, **changes)
 
 

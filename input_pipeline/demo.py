@@ -11,37 +11,52 @@ from input_pipeline.config import SPLITS
 from input_pipeline.recipe import RECIPE_FILE, Extraction
 from whenwhat_core.errors import InputError
 from whenwhat_core.files import read_json, write_json, write_json_lines
+from whenwhat_core.hub import DEMO_BACKBONE
 
 logger = logging.getLogger(__name__)
+
+SAMPLE = "test-0"
 
 
 @dataclasses.dataclass(frozen=True)
 class _Stamp:
     videos: int
+    all_clips: bool
     complete: bool
 
 
-def write_demo(folder: Path, videos: int) -> None:
+def write_demo(folder: Path, videos: int, *, all_clips: bool = False) -> None:
     """Writes `videos` clips for train, and a sixth as many for val and for test, unless it has.
 
     Each split has SPLIT.jsonl and SPLIT_boundaries.json, and each clip features/SPLIT-N.npy.
+    videos/ has the first test clip to watch or, with `all_clips`, every clip at a small size.
     """
     stamp = folder / "generated.json"
-    if stamp.exists() and read_json(stamp, _Stamp) == _Stamp(videos, complete=True):
+    if stamp.exists() and read_json(stamp, _Stamp) == _Stamp(videos, all_clips, complete=True):
         return
     if not stamp.exists() and any(folder.glob("*")):
         raise InputError(f"The demo would write into {folder}. Choose another --workdir.")
+    from input_pipeline.video import write_video
+
     logger.info("Generating the demo world in %s", folder)
-    write_json(stamp, _Stamp(videos, complete=False))
-    extraction = Extraction(demo_features.NAME, step=1 / demo_world.FPS)
+    write_json(stamp, _Stamp(videos, all_clips, complete=False))
+    extraction = Extraction(DEMO_BACKBONE, step=1 / demo_world.FPS)
     write_json(folder / "features" / RECIPE_FILE, extraction)
     for number, split in enumerate(SPLITS):
         sentences, boundaries = [], {}
         for index in range(videos if split == "train" else max(videos // 6, 2)):
             video, rng = f"{split}-{index}", np.random.default_rng([number, index])
             events = demo_world.invent_events(rng)
-            features = demo_features.describe_frames(demo_world.render(events))
-            np.save(folder / "features" / f"{video}.npy", features)
+            frames = demo_world.render(events)
+            np.save(folder / "features" / f"{video}.npy", demo_features.describe_frames(frames))
+            if video == SAMPLE:
+                write_video(
+                    folder / "videos" / f"{video}.mp4",
+                    demo_world.render(events, fps=10, pixels=240),
+                    10,
+                )
+            elif all_clips:
+                write_video(folder / "videos" / f"{video}.mp4", demo_world.render(events, fps=8), 8)
             boundaries[video] = demo_world.boundaries(video, events)
             sentences += [
                 {
@@ -55,4 +70,4 @@ def write_demo(folder: Path, videos: int) -> None:
         lines = ({"qid": qid, **sentence} for qid, sentence in enumerate(sentences))
         write_json_lines(folder / f"{split}.jsonl", lines)
         write_json(folder / f"{split}_boundaries.json", boundaries)
-    write_json(stamp, _Stamp(videos, complete=True))
+    write_json(stamp, _Stamp(videos, all_clips, complete=True))

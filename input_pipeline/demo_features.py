@@ -1,8 +1,17 @@
 """A backbone with no weights, for the demo world: colour, outline and motion from the pixels."""
 
-import numpy as np
+from collections.abc import Sequence
+from typing import ClassVar
 
-NAME = "demo"
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+
+from input_pipeline.demo_world import PIXELS
+from whenwhat_core.backbones.base import Backbone
+from whenwhat_core.backbones.pictures import Pictures
+
 _OUTLINE = np.linspace(-1.9, 1.9, 6, dtype=np.float32)  # in units of the shape's spread
 
 
@@ -33,3 +42,17 @@ def describe_frames(frames: np.ndarray) -> np.ndarray:
     motion = np.diff(pose, axis=0, prepend=pose[:1]) * np.roll(present, 1)[:, None]
     parts = [3 * colour - 1.5, outline - 0.5, 2 * np.tanh(30 * motion), np.ones((count, 1))]
     return (np.concatenate(parts, -1) * present[:, None]).astype(np.float32)
+
+
+class DemoBackbone(Backbone, frozen=True, kw_only=True):
+    """The same features from a video file. All the work is on the host."""
+
+    pictures: Pictures = Pictures(short_side=PIXELS, crop=PIXELS)
+
+    offsets: ClassVar[tuple[float, ...]] = (-1.0, 0.0)
+
+    def prepare(self, frames: Sequence[np.ndarray]) -> np.ndarray:
+        return describe_frames(np.stack([self.pictures.fit(frame) for frame in frames]))[-1]
+
+    def module(self, dtype: DTypeLike = jnp.float32, *, remat: bool = False) -> nn.Module:
+        return nn.Sequential([jnp.asarray])

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from whenwhat_core.mesh import Replicas
+from whenwhat_core.mesh import Replicas, one_ahead
 from whenwhat_core.task import Examples
 
 logger = logging.getLogger(__name__)
@@ -60,22 +60,11 @@ class Loader:
 
     def outputs(self, function: Callable[[Any], Any]) -> Iterator[tuple[np.ndarray, Any]]:
         """Each step's rows with a mapped function's results for them, over one epoch."""
-
-        def fetch(step: int, result: Any) -> tuple[np.ndarray, Any]:
-            merged = jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[2:]), result)
-            return self.rows(step), merged
-
-        # A result is fetched only when the next step is already running.
-        pending = None
         batches = self.batches(0, self.steps_per_epoch)
         bar = tqdm(batches, "predicting", self.steps_per_epoch, leave=False, disable=None, delay=3)
-        for step, batch in enumerate(bar):
-            running = step, function(batch)
-            if pending:
-                yield fetch(*pending)
-            pending = running
-        if pending:
-            yield fetch(*pending)
+        for step, result in enumerate(one_ahead(map(function, bar))):
+            merged = jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[2:]), result)
+            yield self.rows(step), merged
 
     def report_waste(self) -> None:
         if self.padded_size > self.per_step:

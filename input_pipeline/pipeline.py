@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
 
@@ -12,15 +12,17 @@ import numpy as np
 
 from input_pipeline.config import SPLITS, DataConfig
 from input_pipeline.demo import write_demo
-from input_pipeline.features import FeatureSource
 from input_pipeline.recipe import Recipe
+from input_pipeline.sources import fit_recipe, open_videos
 from input_pipeline.splits import videos_of
 from input_pipeline.text import Vocabulary
 from input_pipeline.video_set import VideoSet
 from whenwhat_core.config import freeze
 from whenwhat_core.errors import InputError
 from whenwhat_core.run import Manifest, Run
-from whenwhat_core.task import Examples, Scores, Task
+from whenwhat_core.task import Examples, Params, Scores, Task
+
+Arrays = dict[str, Any]
 
 
 class Split(Examples, Protocol):
@@ -71,17 +73,30 @@ class Pipeline(abc.ABC):
         self, records: list[Any], data: DataConfig, *, training: bool = False
     ) -> Split: ...
 
+    @abc.abstractmethod
+    def serving(self, params: Params) -> tuple[Callable[[Arrays], Arrays], Arrays]:
+        """Prediction for one input of plain named arrays, with an input of the right shapes."""
+
+    def pretrained(self) -> dict[str, Params]:
+        """Groups of weights that training starts from, beside those that `Task.init` makes."""
+        return {}
+
     @classmethod
     def locate_data(cls, data: DataConfig, run: Run) -> DataConfig:
         """Points the paths that a demo leaves empty at the demo world, made if need be."""
         if not data.demo_videos:
             return data
         folder = run.folder / "data"
-        write_demo(folder, data.demo_videos)
+        # A kind of feature that has a backbone of its own is made from the clips themselves.
+        kinds = {
+            name: "videos" if kind.backbone else "features"
+            for name, kind in data.feature_kinds().items()
+        }
+        write_demo(folder, data.demo_videos, all_clips="videos" in kinds.values())
         names = {split: cls.demo_annotations.format(split) for split in SPLITS}
         paths: dict[str, Any] = {
             setting: getattr(data, setting) or str(folder / name)
-            for setting, name in (names | {"features": "features"}).items()
+            for setting, name in (names | kinds).items()
         }
         return dataclasses.replace(data, **paths)
 
@@ -89,19 +104,14 @@ class Pipeline(abc.ABC):
     def fit(cls, config: Any, data: DataConfig, splits: dict[str, list[Any]]) -> Self:
         """Reads the recipes and the vocabulary off the data."""
         videos = videos_of([record for split in splits.values() for record in split])
-        recipes = {
-            name: Recipe.of([*map(FeatureSource, data.paths()[name])], videos, kind, data.normalize)
-            for name, kind in data.feature_kinds().items()
-        }
+        recipes = {name: fit_recipe(name, data, videos) for name in data.feature_kinds()}
         return cls(config, recipes, *cls.fit_text(config, splits))
 
     def video_set(
         self, name: str, records: list[Any], data: DataConfig, max_rows: int | None = None
     ) -> VideoSet:
-        paths, recipe = data.paths()[name], self.recipes[name]
-        recipe.check_sources(paths)
         durations = {record.video: record.duration for record in records}
-        return VideoSet(durations, [*map(FeatureSource, paths)], recipe, max_rows)
+        return open_videos(data.paths()[name], self.recipes[name], durations, max_rows)
 
     def save(self, run: Run, data_digest: str) -> None:
         config, recipes = msgspec.to_builtins((self.config, self.recipes))

@@ -4,13 +4,18 @@ import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import msgspec
 import numpy as np
 
 from input_pipeline.config import FeatureKind
 from input_pipeline.features import FeatureSource, as_rows
 from whenwhat_core.errors import InputError
 from whenwhat_core.files import read_json
+
+if TYPE_CHECKING:
+    from whenwhat_core.backbones.base import Backbone
 
 RECIPE_FILE = "recipe.json"
 # Streams of one video may differ by this many rows, or this share of them; the longer are cut.
@@ -21,7 +26,7 @@ DURATION_SLACK = 0.2
 
 @dataclasses.dataclass(frozen=True)
 class Stream:
-    name: str  # of the file or folder that it was read from
+    name: str = dataclasses.field(compare=False)  # of the file or folder that it was read from
     width: int
     backbone: str = ""  # what computed it, if the folder's recipe file says
 
@@ -45,6 +50,13 @@ class Recipe:
     step: float  # seconds from one row to the next; 0 if rows are spread over the duration
     normalize: bool
     regions: int = 0  # in each row, if a row is a keyframe's regions
+    # The sizes of a backbone that is part of the model. Rows are then pictures, not features.
+    network: dict[str, Any] | None = None
+
+    def backbone(self) -> "Backbone":
+        from whenwhat_core.backbones.catalogue import Finetunable
+
+        return msgspec.convert(self.network, Finetunable)
 
     @property
     def row_size(self) -> int:
@@ -136,11 +148,21 @@ class Recipe:
             array = array[:, : self.regions]
             array = np.pad(array, ((0, 0), (0, self.regions - array.shape[1]), (0, 0)))
         if self.normalize:
-            squares = np.einsum("...f,...f->...", array, array, dtype=np.float64)[..., None]
-            array = array / np.sqrt(squares).clip(1e-30).astype(array.dtype)
+            array = unit_rows(array)
         elif np.abs(array).max() > np.finfo(np.float16).max:
             raise InputError(f"{place} has values too large for float16. Set data.normalize=True.")
         return array.astype(np.float16)
+
+    def prepare_joined(self, joined: Any) -> Any:
+        """What `prepare` does to values, for an exported model whose streams come side by side."""
+        if not self.normalize:
+            return joined.astype(np.float16)
+        ends = np.cumsum([stream.width for stream in self.streams])
+        parts = [
+            unit_rows(joined[..., end - s.width : end])
+            for end, s in zip(ends, self.streams, strict=True)
+        ]
+        return joined.__array_namespace__().concat(parts, axis=-1).astype(np.float16)
 
     def extent(self, rows: int, duration: float | None, video: object) -> float:
         """The seconds that a video's rows cover: the one rule by which rows become time."""
@@ -160,6 +182,12 @@ class Recipe:
             return False
         slack = max(ROW_SLACK * self.step, DURATION_SLACK * duration)
         return abs(rows * self.step - duration) > slack
+
+
+def unit_rows(array: Any) -> Any:
+    """Scales the last axis to length 1, in NumPy or JAX. Zeros stay zeros."""
+    array = array / abs(array).max(-1, keepdims=True).clip(1e-30)  # so that no square overflows
+    return array / ((array * array).sum(-1, keepdims=True) ** 0.5).clip(1)
 
 
 def average_rows(array: np.ndarray, most: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""One video's features, as a person hands them to a trained run."""
+"""One video or its features, as a person hands them to a trained run."""
 
 import math
 import os
@@ -11,6 +11,7 @@ import numpy as np
 from input_pipeline.config import as_paths
 from input_pipeline.features import ARRAY_SUFFIXES, FeatureSource, read_array_file
 from input_pipeline.recipe import Recipe
+from input_pipeline.video_ids import VIDEO_SUFFIXES
 from whenwhat_core.errors import InputError
 
 _Stream = np.ndarray | str | os.PathLike[str]
@@ -24,7 +25,7 @@ def read_video(
     duration: float | None,
     video_id: str | None,
 ) -> tuple[np.ndarray, float]:
-    """The prepared rows, and the seconds that they cover."""
+    """The prepared rows, and the seconds that they cover. A video file serves every stream."""
     if duration is not None and not 0 < duration < math.inf:
         raise InputError(f"The duration must be a positive number of seconds, not {duration}.")
     streams: list[Any] = [features]
@@ -32,6 +33,10 @@ def read_video(
         streams = as_paths(features)
     elif isinstance(features, list | tuple):
         streams = list(features)
+    if video := video_file(features):
+        return _from_video_file(video, recipe, max_rows)
+    if recipe.network:
+        raise InputError("The run has a fine-tuned backbone of its own. Give it the video file.")
     recipe.check_count(len(streams))
     if all(isinstance(stream, str | os.PathLike) for stream in streams):
         paths = [Path(stream) for stream in streams]
@@ -44,6 +49,30 @@ def read_video(
             f"{count * recipe.step:g} s, not {duration:g} s. Give features with the run's step."
         )
     return rows, recipe.extent(count, duration, places[0])
+
+
+def video_file(features: Features | None) -> Path | None:
+    """The path, if it names a video rather than features."""
+    if isinstance(features, str | os.PathLike) and Path(features).suffix.lower() in VIDEO_SUFFIXES:
+        return Path(features).expanduser()
+    return None
+
+
+def _from_video_file(path: Path, recipe: Recipe, max_rows: int | None) -> tuple[Any, float]:
+    from input_pipeline.extraction import extractor
+    from input_pipeline.pixels import PixelRows
+
+    if recipe.network:
+        pixels = PixelRows(path, recipe.backbone(), recipe.step)
+        return pixels, recipe.extent(len(pixels), None, path)
+    if not (recipe.step and all(stream.backbone for stream in recipe.streams)):
+        raise InputError(
+            "The run does not know how its features were made, so it cannot make them from "
+            f"{path}. Give it features, or train on those of `whenwhat extract`."
+        )
+    arrays = [extractor(stream.backbone).features(path, recipe.step) for stream in recipe.streams]
+    rows, count = recipe.prepare(arrays, [path] * len(arrays), max_rows)
+    return rows, recipe.extent(count, None, path)
 
 
 def _read(stream: Any, video_id: str | None) -> tuple[np.ndarray, str]:

@@ -2,8 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 
 import filelock
 import numpy as np
@@ -21,7 +20,7 @@ STORE_VERSION = 1
 
 @dataclasses.dataclass(frozen=True)
 class _Index:
-    fingerprint: str
+    fingerprint: str | None
     lengths: list[int]
     source_rows: list[int]
 
@@ -47,42 +46,43 @@ def open_store(
     """Maps the videos' store, building it first if it is missing or its sources have changed."""
     for source in sources:
         source.require(videos)
-    paths = [str(source.path.resolve()) for source in sources]
-    folder = cache_folder() / "features" / digest(STORE_VERSION, paths, videos, recipe, max_rows)
+
+    def prepared() -> Iterator[tuple[np.ndarray, int]]:
+        for video in videos:
+            arrays = [source.read(video) for source in sources]
+            yield recipe.prepare(arrays, [source.place(video) for source in sources], max_rows)
+
+    name = digest([str(source.path.resolve()) for source in sources], videos, recipe, max_rows)
+    fingerprint = digest([source.fingerprint(videos) for source in sources])
+    return cached_store(name, fingerprint, recipe, len(videos), prepared)
+
+
+def cached_store(
+    name: str,
+    fingerprint: str,
+    recipe: Recipe,
+    count: int,
+    prepared: Callable[[], Iterator[tuple[np.ndarray, int]]],
+) -> Store:
+    """The store of that name, rebuilt from `prepared()` unless it has the fingerprint."""
+    folder = cache_folder() / "features" / f"{STORE_VERSION}-{name}"
     folder.mkdir(parents=True, exist_ok=True)
     index_file, rows_file = folder / "index.json", folder / "rows.f16"
-    fingerprint = digest([source.fingerprint(videos) for source in sources])
     with filelock.FileLock(folder / "lock"):
-        index = read_json(index_file, _Index) if index_file.exists() else None
+        index = read_json(index_file, _Index) if index_file.exists() else _Index(None, [], [])
         size = rows_file.stat().st_size if rows_file.exists() else 0
-        if not (
-            index
-            and index.fingerprint == fingerprint
-            and size == 2 * recipe.row_size * sum(index.lengths)
-        ):
-            # The index is written last, so a store that was cut short has none.
+        if index.fingerprint != fingerprint or size != 2 * recipe.row_size * sum(index.lengths):
+            logger.info("Preparing %s arrays of features in %s", f"{count:,}", folder)
+            # The index is written last, so a store that was cut short has none. A run that has
+            # the old rows mapped keeps them.
             index_file.unlink(missing_ok=True)
-            index = _Index(fingerprint, *_write_rows(rows_file, sources, videos, recipe, max_rows))
+            rows_file.unlink(missing_ok=True)
+            index = _Index(fingerprint, [], [])
+            with rows_file.open("wb") as file:
+                for rows, source_rows in tqdm(prepared(), total=count, leave=False, disable=None):
+                    file.write(rows.tobytes())
+                    index.lengths.append(len(rows))
+                    index.source_rows.append(source_rows)
             write_json(index_file, index)
         rows = np.asarray(np.memmap(rows_file, np.float16, "r")).reshape(-1, recipe.row_size)
     return Store(rows, index.lengths, index.source_rows)
-
-
-def _write_rows(
-    path: Path,
-    sources: Sequence[FeatureSource],
-    videos: Sequence[str],
-    recipe: Recipe,
-    max_rows: int | None,
-) -> tuple[list[int], list[int]]:
-    logger.info("Preparing the features of %s videos in %s", f"{len(videos):,}", path.parent)
-    path.unlink(missing_ok=True)  # a run that has the old file mapped keeps it
-    lengths, source_rows = [], []
-    with path.open("wb") as file:
-        for video in tqdm(videos, unit="video", leave=False, disable=None):
-            arrays = [source.read(video) for source in sources]
-            rows, count = recipe.prepare(arrays, [s.place(video) for s in sources], max_rows)
-            file.write(rows.tobytes())
-            lengths.append(len(rows))
-            source_rows.append(count)
-    return lengths, source_rows

@@ -3,6 +3,7 @@
 import io
 import logging
 import unicodedata
+import zipfile
 from collections.abc import Collection, Iterable, Sequence, Set
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import regex
 
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.files import read_json, replace_file, write_json
+from whenwhat_core.hub import fetch, is_hub_name
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +21,8 @@ PADDING, UNKNOWN = 0, 1
 # Besides the data's own words, a run keeps the vectors of this many from the top of the file,
 # which are the commonest, for sentences that are typed later.
 SPARE_WORDS = 50_000
+# The file that is taken from a repository on the hub, such as stanfordnlp/glove.
+HUB_FILE = "glove.6B.zip"
 
 # Scripts that are written without spaces are split into characters.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -41,6 +45,19 @@ def join_words(words: Iterable[str]) -> str:
     return _SPACE_WITHIN_SCRIPT.sub("", " ".join(words))
 
 
+def _text_file(path: Path) -> Path | zipfile.Path:
+    """The file itself or, from one of GloVe's archives, the largest file in it."""
+    if path.suffix != ".zip":
+        return path
+    try:
+        archive = zipfile.ZipFile(path)
+        return zipfile.Path(
+            archive, max(archive.infolist(), key=lambda file: file.file_size).filename
+        )
+    except (zipfile.BadZipFile, ValueError):
+        raise InputError(f"{path} is not a whole zip file of word vectors.") from None
+
+
 def read_word_vectors(
     path: Path, wanted: Collection[str], spare: int = SPARE_WORDS
 ) -> dict[str, np.ndarray]:
@@ -48,7 +65,7 @@ def read_word_vectors(
     vectors: dict[str, np.ndarray] = {}
     width = 0
     # A few entries of the published files are not UTF-8; they match no word either way.
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
+    with _text_file(path).open(encoding="utf-8-sig", errors="replace") as file:
         for number, line in enumerate(file, start=1):
             head = line.split(None, 1)
             if not head or (width and number > spare and head[0] not in wanted):
@@ -77,8 +94,9 @@ def read_word_vectors(
 
 
 def _vectors_for(
-    training: Set[str], others: Set[str], path: Path, spare: int
+    training: Set[str], others: Set[str], name: str, spare: int
 ) -> dict[str, np.ndarray]:
+    path = fetch(name, [HUB_FILE]) / HUB_FILE if is_hub_name(name) else Path(name)
     vectors = read_word_vectors(path, training | others, spare)
     missing = sorted(training - vectors.keys())
     if len(missing) == len(training):
@@ -106,7 +124,7 @@ class Vocabulary:
         """For reading. Fixed vectors also serve other words than those of training."""
         if not word_vectors:
             return Vocabulary.closed(sorted(training), "")
-        vectors = _vectors_for(training, others, Path(word_vectors), SPARE_WORDS)
+        vectors = _vectors_for(training, others, str(word_vectors), SPARE_WORDS)
         return Vocabulary._with_vectors(list(vectors), vectors)
 
     @staticmethod
@@ -116,7 +134,7 @@ class Vocabulary:
             logger.info("No data.word_vectors: learning embeddings for %d words.", len(words))
             return Vocabulary([*RESERVED, *words])
         return Vocabulary._with_vectors(
-            words, _vectors_for(set(words), set(), Path(word_vectors), 0)
+            words, _vectors_for(set(words), set(), str(word_vectors), 0)
         )
 
     @staticmethod

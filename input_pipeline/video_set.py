@@ -2,15 +2,17 @@
 
 import copy
 import logging
-from collections.abc import Mapping, Sequence
-from typing import Self
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from input_pipeline.features import FeatureSource
 from input_pipeline.recipe import Recipe
-from input_pipeline.store import open_store
+from input_pipeline.store import Store
 from whenwhat_core.errors import InputError, first_few
+
+if TYPE_CHECKING:
+    from input_pipeline.pixels import PixelStore
 
 logger = logging.getLogger(__name__)
 
@@ -19,25 +21,21 @@ class VideoSet:
     """Videos are numbered in the order of their sorted ids."""
 
     def __init__(
-        self,
-        durations: Mapping[str, float | None],
-        sources: Sequence[FeatureSource],
-        recipe: Recipe,
-        max_rows: int | None,
+        self, durations: Mapping[str, float | None], store: "Store | PixelStore", recipe: Recipe
     ) -> None:
-        self.ids, self.recipe = sorted(durations), recipe
-        for video in self.ids:  # before the features are read, which may take minutes
-            recipe.extent(0, durations[video], f"the video {video}")
-        self._store = open_store(sources, self.ids, recipe, max_rows)
+        self.ids, self.recipe, self._store = sorted(durations), recipe, store
         rows = dict(zip(self.ids, self._store.source_rows.tolist(), strict=True))
         _check_step(recipe, rows, durations)
         self.extents = np.array([recipe.extent(rows[v], durations[v], v) for v in self.ids])
         self.lengths = self._store.lengths
         self._shown = np.arange(len(self.ids))
 
-    def __getitem__(self, video: int) -> np.ndarray:
-        rows, length = self._store[self._shown[video]], self.lengths[video]
-        return rows if len(rows) == length else rows[np.arange(length) * len(rows) // length]
+    def take(self, video: int, rows: np.ndarray | None = None) -> np.ndarray:
+        """Those rows of a video, or all of them."""
+        shown, length = self._store[self._shown[video]], self.lengths[video]
+        if rows is None and isinstance(shown, np.ndarray) and len(shown) == length:
+            return shown
+        return shown[(np.arange(length) if rows is None else rows) * len(shown) // length]
 
     def shuffled(self) -> Self:
         """The control: each video shows another's features, stretched to its own length."""

@@ -91,7 +91,7 @@ def test_regions_are_padded_and_told_their_time_from_the_boundary():
     recipe = Recipe((Stream("r", 2),), step=0.5, normalize=False, regions=3)
     rows, _ = recipe.prepare([np.arange(1.0, 21).reshape(5, 2, 2)], ["r"], None)
     sampling = sample(np.array([[0, 1.1, 2]]), np.array([2.5]), WindowConfig(frames=2))
-    frames = frames_at([rows], np.array([2.5]), sampling, recipe)
+    frames = frames_at(lambda _, i: rows[i], np.array([5]), np.array([2.5]), sampling, recipe)
     assert frames.features[0].tolist() == [[[5, 6], [7, 8], [0, 0]], [[9, 10], [11, 12], [0, 0]]]
     np.testing.assert_allclose(frames.times, [[-0.6, -0.1]])
     assert not recipe.prepare([np.ones((5, 0, 2))], ["r"], None)[0].any()

@@ -7,7 +7,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from test_training import lines
+from test_training import lines, run_exported
 
 import whenwhat
 from input_pipeline.boundaries import FIELDS, read_boundaries
@@ -57,6 +57,38 @@ def test_caption_gives_the_predictions_of_training(run, cli):
     assert "outside the video" in cli(*first, "--at=25", fails=True)
     assert "only these labels" in cli(*first, "--label=Cut", fails=True)
     assert "trained for captioning" in cli("ground", run, first[3], "x", fails=True)
+
+
+def test_caption_takes_the_demos_sample_video(run, cli):
+    boundary = read_boundaries(run / "data/test_boundaries.json")[0]
+    flags = ["--at", boundary.time, "--label", boundary.label, "--json"]
+    files = run / "data/videos/test-0.mp4", run / "data/features/test-0.npy"
+    from_video, from_features = (cli("caption", run, "--video", file, *flags) for file in files)
+    assert from_video == from_features
+
+
+def test_an_export_runs_without_this_project(run, tmp_path, cli):
+    cli("export", run, tmp_path / "model")
+    words = json.loads((tmp_path / "model.json").read_text())["vocabulary"]
+    boundaries = read_boundaries(run / "data/test_boundaries.json")[1:3]
+    at = np.array([[boundary.time] for boundary in boundaries])
+    rows = ((at + (np.arange(6) - 2.5) / 2) / 0.5).astype(int)
+    outputs = run_exported(
+        tmp_path / "model",
+        features=np.load(run / "data/features/test-0.npy")[rows],
+        features_times=np.float32(rows * 0.5 - at),
+        features_mask=np.ones((2, 6), bool),
+        label=np.int32(
+            [[words.index(word) for word in b.label.lower().split()] for b in boundaries]
+        ),
+        fields=np.int32([[0, 1, 2]] * 2),
+    )
+    captions = [
+        [" ".join(words[i] for i in ids if i > 2) for ids in own] for own in outputs["words"]
+    ]
+    assert captions == [
+        [row[f] for f in FIELDS] for row in lines(run / "predictions/test.jsonl")[1:3]
+    ]
 
 
 def test_the_submission_is_the_challenges_zip(run, tmp_path, cli):

@@ -51,7 +51,7 @@ def window(index):
 
 @functools.cache
 def weights(seed=0, task=TASK):
-    return random_like(jax.eval_shape(task.init, jax.random.key(0), window(0)), seed)
+    return random_like(jax.eval_shape(task.init, jax.random.key(0), window(0), {}), seed)
 
 
 def reference_logits(params, index, field, words, task=TASK):
@@ -173,7 +173,9 @@ def test_one_device_equals_four_and_every_parameter_moves():
     trainer, params, results = PlainDescent(task, TrainConfig(ema=0), 0, 1), weights(0, task), []
     for count in (1, 4):
         replicas = Replicas(devices=jax.devices()[:count])
-        state = jax.eval_shape(trainer.init, window(0))._replace(step=np.int32(0), params=params)
+        state = jax.eval_shape(trainer.init, window(0), {})._replace(
+            step=np.int32(0), params=params
+        )
         step = replicas.map(trainer.step, updates_state=True)
         results.append(
             jax.device_get(step(jax.device_put(state, replicas.replicated), replicas.put(BATCH)))

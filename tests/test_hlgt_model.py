@@ -57,7 +57,7 @@ def pack(sentences=(0, 1, 2, 3), rows=12, words=8, junk=0):
 @functools.cache
 def setting(name):
     task = GroundingTask(CONFIGS[name], vocabulary_size=9)
-    params = random_like(jax.eval_shape(task.init, jax.random.key(0), pack()))
+    params = random_like(jax.eval_shape(task.init, jax.random.key(0), pack(), {}))
 
     def terms(params, example):
         output = task.model.apply(params, example.videos, example.sentences)
@@ -125,9 +125,8 @@ def test_padding_neighbours_and_sharing_a_video_change_nothing(name):
     @jax.jit
     def both(example):
         output = task.model.apply(params, example.videos, example.sentences)
-        return losses(output, example.truth, task.config.loss), task.rank(
-            [task], [output.proposals]
-        )
+        ranking = task.rank([task], [output])
+        return losses(output, example.truth, task.config.loss), ranking.spans, ranking.scores
 
     # Sentences 0 and 2 are about one video: once with a copy each, once with a single encoding.
     apart = jax.tree.map(lambda x: x[np.array([2, 0])], both(pack()))

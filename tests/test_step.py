@@ -31,7 +31,7 @@ def trained(devices, parallelism="shard_map", accumulation=1):
     packs += [jax.tree.map(np.zeros_like, packs[0])] * (replicas.padded_size(3, accumulation) - 3)
     batch = replicas.put(jax.tree.map(lambda *x: np.stack(x), *packs))
     trainer = PlainDescent(task, TrainConfig(accumulation=accumulation), 0, 10)
-    state = jax.eval_shape(trainer.init, packs[0])._replace(
+    state = jax.eval_shape(trainer.init, packs[0], {})._replace(
         step=np.int32(0), params=params, average=params
     )
     state = first = jax.device_put(state, replicas.replicated)
@@ -51,7 +51,7 @@ def test_devices_pmap_and_accumulation_change_nothing_and_compile_once(spread):
 class Line:
     """A task whose gradient is the mean of the examples."""
 
-    def init(self, key, example):
+    def init(self, key, example, pretrained):
         return {"w": np.ones((1, 1), np.float32)}
 
     def loss(self, params, example, key):
@@ -61,7 +61,7 @@ class Line:
 def test_one_update_by_hand():
     config = TrainConfig(epochs=1, learning_rate=0.1, warmup=0.1, weight_decay=0.5, clip_norm=2)
     trainer, replicas = Trainer(Line(), config, 0, 10), Replicas()
-    state = jax.jit(trainer.init, out_shardings=replicas.replicated)(0.0)
+    state = jax.jit(trainer.init, out_shardings=replicas.replicated)(0.0, {})
     batch = replicas.put(np.float32([2, 4, 6, 8]))
     state, loss = replicas.map(trainer.step, updates_state=True)(state, batch)
     assert (loss.sums["loss"], loss.items) == (20, 4)

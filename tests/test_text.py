@@ -1,4 +1,5 @@
 import logging
+import zipfile
 
 import numpy as np
 import pytest
@@ -52,3 +53,15 @@ def test_learned_embeddings_are_announced_and_only_for_training_words(caplog):
     assert "learning embeddings" in caplog.text
     ids = vocabulary.ids([["a", "c", "b"], []], 2)
     assert ids.tolist() == [[2, UNKNOWN], [UNKNOWN, PADDING]]
+
+
+def test_word_vectors_by_hub_name_come_from_gloves_archive(tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "glove.6B.zip", "w") as archive:
+        archive.writestr("glove.6B.1d.txt", "the 0.5\n")
+        archive.writestr("glove.6B.2d.txt", GLOVE)
+    asked = []
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", lambda name, **_: asked.append(name) or tmp_path
+    )
+    vocabulary = Vocabulary.closed(["door"], "someone/glove")
+    assert asked == ["someone/glove"] and vocabulary.vectors[-1].tolist() == [-1, 2]

@@ -3,6 +3,8 @@
 import functools
 import json
 import shutil
+import subprocess
+import sys
 
 import chex
 import jax
@@ -10,6 +12,7 @@ import numpy as np
 import pytest
 
 import whenwhat
+from hlgt_jax.metrics import iou
 from hlgt_jax.pipeline import GroundingPipeline
 from hlgt_jax.task import GroundingTask
 from input_pipeline.loader import Loader
@@ -53,6 +56,19 @@ def run(tmp_path_factory):
 
 def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def run_exported(artefact, **inputs):
+    """Calls the artefact in a process that imports only JAX and NumPy."""
+    program = """
+import pathlib, sys, jax, numpy as np
+model = jax.export.deserialize(bytearray(pathlib.Path(sys.argv[1]).read_bytes()))
+np.savez("outputs.npz", **model.call(dict(np.load("inputs.npz"))))
+assert not {"whenwhat", "whenwhat_core", "flax"} & set(sys.modules)
+"""
+    np.savez(artefact.with_name("inputs.npz"), **inputs)
+    subprocess.run([sys.executable, "-c", program, artefact], cwd=artefact.parent, check=True)
+    return np.load(artefact.with_name("outputs.npz"))
 
 
 def weights(folder):
@@ -219,3 +235,33 @@ def test_the_paper_variant_has_the_papers_numbers():
     assert (model.width, model.heads, model.max_rows, model.clip_length) == (1024, 8, 256, 16)
     assert (loss.l1_weight, loss.iou_weight, loss.boundary_weight) == (0.8, 0.5, 0.2)
     assert (train.epochs, train.batch_size, train.learning_rate) == (80, 16, 2e-4)
+
+
+def test_the_demos_sample_video_answers_like_its_features_and_draws(run, tmp_path, cli):
+    row = lines(run / "predictions/test.jsonl")[1]
+    video, plot = run / "data/videos/test-0.mp4", tmp_path / "plot.svg"
+    answer = json.loads(cli("ground", run, video, row["query"] + " $^$", "--json", "--plot", plot))
+    best = np.array([answer["pred_relevant_windows"][0], row["pred_relevant_windows"][0]])
+    assert iou(*best) > 0.7
+    assert "$^$" in plot.read_text() and "<image" in plot.read_text()
+    assert (run / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_an_export_runs_without_this_project(run, tmp_path, cli):
+    cli("export", run, tmp_path / "model")
+    ids = json.loads((tmp_path / "model.json").read_text())["vocabulary"]
+    rows = lines(run / "predictions/test.jsonl")[:3]
+    words = np.zeros((3, 64), np.int32)
+    for own, row in zip(words, rows, strict=True):
+        own[: len(row["query"].split())] = [ids.index(word) for word in row["query"].split()]
+    features = [np.load(run / f"data/features/{row['vid']}.npy") for row in rows]
+    outputs = run_exported(
+        tmp_path / "model",
+        features=np.reshape(features, (3, 24, 2, -1)).mean(2),
+        rows=np.int32([24] * 3),
+        seconds=np.float32([24] * 3),
+        words=words,
+        word_count=np.int32((words > 0).sum(1)),
+    )
+    expected = [row["pred_relevant_windows"][0][:2] for row in rows]
+    np.testing.assert_allclose(outputs["spans"][:, 0], expected, atol=2e-3)

@@ -54,13 +54,14 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = command(commands.ground, "Find sentences in one video.")
     add("run", metavar="RUN")
-    add("video", metavar="FEATURES", help="a feature file; for several streams, with commas")
+    add("video", metavar="VIDEO_OR_FEATURES", help="for several streams, files with commas between")
     add("sentences", nargs="+", metavar="SENTENCE")
+    add("--plot", type=Path, metavar="FILE", help="draw the timeline")
     _add_one_video(add)
 
     add = command(commands.caption, "Say what changed at a moment of one video.")
     add("runs", nargs="+", metavar="RUN", help="several runs form an ensemble")
-    add("--video", metavar="FEATURES", help="its appearance features")
+    add("--video", metavar="VIDEO_OR_FEATURES", help="a video, or its appearance features")
     add("--motion", metavar="FEATURES")
     add("--regions", metavar="FEATURES")
     add("--at", type=float, required=True, metavar="SECONDS")
@@ -69,6 +70,25 @@ def build_parser() -> argparse.ArgumentParser:
     add("--next", type=float, metavar="SECONDS", help="the same")
     add("--beam", type=int, help="default: the run's decode.beam")
     _add_one_video(add)
+
+    add = command(commands.extract, "Turn videos into features. Run it again to resume.")
+    add("videos", type=Path, metavar="VIDEO_OR_FOLDER")
+    add("--backbone", required=True, metavar="NAME", help="a hub name or a folder")
+    add("--fps", type=float, default=1.0, help="rows of features a second (default: 1)")
+    add("--out", type=Path, required=True, metavar="DIR")
+
+    add = command(commands.convert, "Turn a backbone's PyTorch weights into safetensors.")
+    add("weights", metavar="WEIGHTS", help="a .pth or .bin file, a folder or a hub name")
+    add("out", type=Path, metavar="OUT", help="the folder to write")
+
+    add = command(commands.export, "Write a run as an artefact that needs only JAX.")
+    add("run", metavar="RUN")
+    add("out", type=Path, metavar="OUT")
+
+    add = command(commands.app, "Try runs on videos in a browser, on this machine only.")
+    add("runs", nargs="+", metavar="RUN", help="for grounding, for captioning, or both")
+    add("--videos", type=Path, metavar="FOLDER", help="to pick from; default: the run's own")
+    add("--port", type=int)
     return parser
 
 

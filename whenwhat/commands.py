@@ -38,14 +38,14 @@ def _suggest_question(workdir: Path, task: str) -> None:
     from input_pipeline.annotations import read_sentences
     from input_pipeline.boundaries import read_boundaries
 
-    features = str(workdir / "data" / "features" / "test-0.npy")
+    video = str(workdir / "data" / "videos" / "test-0.mp4")
     if task == "grounding":
         sentence = read_sentences(workdir / "data" / "test.jsonl")[1]
-        command = ["ground", str(workdir), features, sentence.text]
+        command = ["ground", str(workdir), video, sentence.text]
         truth = "{:g} to {:g} s".format(*sentence.spans[0])
     else:
         boundary = read_boundaries(workdir / "data" / "test_boundaries.json")[1]
-        command = ["caption", str(workdir), "--video", features, "--at", f"{boundary.time:g}"]
+        command = ["caption", str(workdir), "--video", video, "--at", f"{boundary.time:g}"]
         truth = "; ".join(boundary.captions or ())
     logger.info("Ask it something (the truth is: %s):\n  whenwhat %s", truth, shlex.join(command))
 
@@ -131,7 +131,12 @@ def ground(args: Namespace) -> None:
     from hlgt_jax.grounder import Grounder
     from hlgt_jax.predictions import Prediction
     from input_pipeline.config import as_paths
+    from input_pipeline.single_video import video_file
 
+    if args.plot:
+        from whenwhat import plots
+
+        plots.check_picture_name(args.plot)
     grounder = Grounder.load(args.run)
     video = grounder.encode(args.video, duration=args.duration, video_id=args.id)
     name = args.id or as_paths(args.video)[0].stem
@@ -144,6 +149,10 @@ def ground(args: Namespace) -> None:
             print(sentence)
             for start, end, worth in moments[:3]:
                 print(f"  {start:7.1f} to {end:7.1f} s   score {worth:.2f}")
+    if args.plot:
+        curves = [grounder.relevance(video, sentence) for sentence in args.sentences]
+        rows = list(zip(args.sentences, answers, curves, strict=True))
+        plots.timeline(video.duration, rows, video_file(args.video)).savefig(args.plot)
 
 
 def caption(args: Namespace) -> None:
@@ -164,3 +173,46 @@ def caption(args: Namespace) -> None:
         print(json.dumps({"timestamp": args.at, **result._asdict()}))
     else:
         print("subject: {}\nbefore:  {}\nafter:   {}".format(*result.in_words()))
+
+
+def extract(args: Namespace) -> None:
+    from input_pipeline import extraction
+    from input_pipeline.recipe import Extraction
+    from input_pipeline.video import find_videos
+    from whenwhat_core.hub import canonical
+    from whenwhat_core.mesh import use_compilation_cache
+
+    if not 0.001 <= args.fps <= 240:
+        raise InputError(f"--fps must be from 0.001 to 240, not {args.fps:g}.")
+    use_compilation_cache()
+    videos = find_videos(args.videos)
+    errors = extraction.extract(
+        videos, Extraction(canonical(args.backbone), 1 / args.fps), args.out
+    )
+    logger.info(
+        "%s has the features of %d of %d videos.", args.out, len(videos) - len(errors), len(videos)
+    )
+    if errors:
+        raise InputError(f"{len(errors)} videos could not be read; they are named above.")
+
+
+def convert(args: Namespace) -> None:
+    from whenwhat_core.backbones.convert import convert
+
+    convert(args.weights, args.out)
+    logger.info("Wrote %s. Name it as a backbone.", args.out)
+
+
+def export(args: Namespace) -> None:
+    from whenwhat.export import export
+    from whenwhat_core.run import Run
+
+    description = export(Run(args.run), args.out)
+    logger.info("Wrote %s, and its inputs and vocabulary to %s.", args.out, description)
+
+
+def app(args: Namespace) -> None:
+    from whenwhat.app import serve
+    from whenwhat_core.run import Run
+
+    serve([*map(Run, args.runs)], args.videos, args.port)

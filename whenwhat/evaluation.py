@@ -74,7 +74,7 @@ class Ensemble:
             raise InputError(f"A run for {self.pipeline.task_name} takes no --{name}.")
         changes: dict[str, Any] = dict(paths)
         data = dataclasses.replace(data, **changes)
-        for name in self.pipeline.recipes:
+        for name in data.feature_kinds().keys() & self.pipeline.recipes:
             for path in data.paths()[name]:
                 if not path.exists():
                     raise InputError(f"{path} does not exist. Say where it is with --{name}.")

@@ -14,6 +14,7 @@ from input_pipeline.pipeline import Pipeline, Split
 from input_pipeline.splits import read_splits, require_files
 from whenwhat.evaluation import Predictor
 from whenwhat.pipelines import pipeline_for
+from whenwhat.plots import learning_curves
 from whenwhat_core.config import freeze
 from whenwhat_core.errors import InputError
 from whenwhat_core.files import digest, read_json, write_json, write_json_lines
@@ -83,7 +84,8 @@ def _train(pipeline: Pipeline, splits: dict[str, Split], run: Run) -> None:
         return splits["val"].score(predictor.predict([weights], splits["val"]))
 
     trainer = Trainer(pipeline.task, config, seed, loader.steps_per_epoch)
-    fit(trainer, replicas, loader, validate, run)
+    fit(trainer, replicas, loader, validate, run, pipeline.pretrained())
+    learning_curves(run.history_file, pipeline.task.headline).savefig(run.folder / "curves.png")
 
     weights = predictor.best_weights([run])
     metrics: dict[str, Scores] = {}

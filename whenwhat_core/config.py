@@ -31,6 +31,7 @@ class TrainConfig:
     accumulation: Size = 1
     # AdamW's peak rate. It rises over the `warmup` share of the steps, then falls linearly to 0.
     learning_rate: Positive = 1e-3
+    backbone_learning_rate: Weight = 1e-5  # the same, for backbones that are fine-tuned
     warmup: Fraction = 0.05
     weight_decay: Weight = 0.05
     clip_norm: Positive = 1.0

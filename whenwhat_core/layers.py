@@ -22,6 +22,14 @@ from whenwhat_core.config import Precision
 MASKED = -1e9
 
 
+def gelu(x: Array) -> Array:
+    """The exact GELU. Linen's is an approximation by default."""
+    return x * (0.5 + 0.5 * jax.lax.erf(x * 2**-0.5))
+
+
+ACTIVATIONS = {"gelu": gelu, "relu": nn.relu, "quick_gelu": lambda x: x * nn.sigmoid(1.702 * x)}
+
+
 def compute_dtype(precision: Precision) -> DTypeLike:
     if precision == "auto":
         precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
@@ -74,6 +82,7 @@ class BlockConfig:
     width: int
     heads: int
     hidden: int  # width inside the feed-forward network
+    activation: str = "gelu"
     dropout: float = 0.0
     norm_first: bool = True  # normalise a branch's input, not its sum with the residual
     branch_scale: float = 1.0  # initial size of a branch's output, relative to LeCun's
@@ -86,8 +95,8 @@ class BlockConfig:
         init = nn.initializers.variance_scaling(self.branch_scale**2, "fan_in", "uniform")
         return nn.Dense(self.width, kernel_init=init, dtype=self.dtype)
 
-    def norm(self) -> nn.LayerNorm:
-        return nn.LayerNorm(epsilon=1e-5, dtype=self.dtype)
+    def norm(self, name: str | None = None) -> nn.LayerNorm:
+        return nn.LayerNorm(epsilon=1e-5, dtype=self.dtype, name=name)
 
 
 class KeyValues(NamedTuple):
@@ -111,8 +120,9 @@ class Attention(nn.Module):
     def _heads(self, x: Array) -> Array:
         return x.reshape(*x.shape[:-1], self.config.heads, -1).swapaxes(-2, -3)
 
-    def remember(self, x: Array) -> KeyValues:
-        return KeyValues(self._heads(self.key(x)), self._heads(self.value(x)))
+    def remember(self, x: Array, values: Array | None = None) -> KeyValues:
+        values = x if values is None else values
+        return KeyValues(self._heads(self.key(x)), self._heads(self.value(values)))
 
     def __call__(self, x: Array, memory: KeyValues, mask: Array) -> Array:
         """x [..., Q, D] and mask [..., Q or 1, K] -> [..., Q, D]."""
@@ -171,7 +181,7 @@ class FeedForwardLayer(nn.Module):
         self.residual = Residual(self.config)
 
     def __call__(self, x: Array) -> Array:
-        hidden = nn.gelu(self.inner(self.residual.read(x)), approximate=False)
+        hidden = ACTIVATIONS[self.config.activation](self.inner(self.residual.read(x)))
         return self.residual.add(x, self.out(hidden))
 
 

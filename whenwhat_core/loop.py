@@ -30,6 +30,7 @@ def fit(
     batches: Batches,
     validate: Callable[[Params], Scores],
     run: Run,
+    pretrained: dict[str, Params],
 ) -> None:
     """Trains from the run's latest checkpoint, or from the start, and keeps the best weights."""
     config, per_epoch = trainer.config, trainer.steps_per_epoch
@@ -38,7 +39,7 @@ def fit(
 
     with contextlib.ExitStack() as stack:
         checkpoints = stack.enter_context(contextlib.closing(Checkpoints(run)))
-        state = _first_state(trainer, replicas, batches.example(), checkpoints)
+        state = _first_state(trainer, replicas, (batches.example(), pretrained), checkpoints)
         step = int(state.step)
         history = stack.enter_context(contextlib.closing(History(run, step)))
         progress = stack.enter_context(contextlib.closing(Progress(trainer, step, last)))
@@ -80,15 +81,15 @@ def fit(
 
 
 def _first_state(
-    trainer: Trainer, replicas: Replicas, example: Any, checkpoints: Checkpoints
+    trainer: Trainer, replicas: Replicas, inputs: tuple[Any, ...], checkpoints: Checkpoints
 ) -> State:
     init = jax.jit(trainer.init, out_shardings=replicas.replicated)
-    shapes = init.eval_shape(example)
+    shapes = init.eval_shape(*inputs)
     size = sum(weight.size for weight in jax.tree.leaves(shapes.params))
     devices = f"{replicas.count} x {jax.devices()[0].device_kind}"
     logger.info("%.1fM parameters on %s. The first step compiles.", size / 1e6, devices)
     state = checkpoints.restore(shapes, replicas.replicated)
     if state is None:
-        return init(example)
+        return init(*inputs)
     logger.info("Resuming from step %d.", state.step)
     return state

@@ -1,14 +1,15 @@
 """Running one per-replica function on every device. One device is a mesh of one."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import jax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from whenwhat_core.files import cache_folder
 
+T = TypeVar("T")
 DATA_AXIS = "data"
 
 
@@ -17,6 +18,15 @@ def use_compilation_cache() -> None:
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def one_ahead(work: Iterable[T]) -> Iterator[T]:
+    """Yields each item only once the next has been started, so that the devices never wait."""
+    pending: list[T] = []
+    for item in work:
+        yield from pending
+        pending = [item]
+    yield from pending
 
 
 class Replicas:

@@ -11,7 +11,7 @@ from jax import Array
 
 from whenwhat_core.config import TrainConfig
 from whenwhat_core.mesh import DATA_AXIS
-from whenwhat_core.task import Loss, Params, Task
+from whenwhat_core.task import BACKBONES, Loss, Params, Task
 
 
 class State(NamedTuple):
@@ -45,14 +45,16 @@ class Trainer:
     @property
     def optimizer(self) -> optax.GradientTransformation:
         matrices = functools.partial(jax.tree.map, lambda x: x.ndim > 1)
+        slower = self.config.backbone_learning_rate / self.config.learning_rate
         return optax.chain(
             optax.clip_by_global_norm(self.config.clip_norm),
             optax.adamw(self.learning_rate, weight_decay=self.config.weight_decay, mask=matrices),
+            optax.masked(optax.scale(slower), lambda params: {n: n == BACKBONES for n in params}),
         )
 
-    def init(self, example: Any) -> State:
+    def init(self, example: Any, pretrained: dict[str, Params]) -> State:
         # Threefry unrolled for every weight takes longer to compile than the training step.
-        params = self.task.init(jax.random.key(self.seed, impl="rbg"), example)
+        params = self.task.init(jax.random.key(self.seed, impl="rbg"), example, pretrained)
         average = params if self.config.ema else None
         return State(jnp.zeros((), jnp.int32), params, average, self.optimizer.init(params))
 

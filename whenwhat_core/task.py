@@ -12,6 +12,8 @@ from jax import Array
 
 Params = Any
 Scores = dict[str, float]
+# The group of weights that learns at `train.backbone_learning_rate`.
+BACKBONES = "backbones"
 
 
 class Loss(NamedTuple):
@@ -48,7 +50,8 @@ class Task(Protocol):
     # The scores that are shown each epoch. Their mean on val picks the best checkpoint.
     headline: ClassVar[tuple[str, ...]]
 
-    def init(self, key: Array, example: Any) -> Params: ...
+    def init(self, key: Array, example: Any, pretrained: dict[str, Params]) -> Params:
+        """Groups of weights by name, which include the `pretrained` ones."""
 
     def loss(self, params: Params, example: Any, key: Array) -> Loss: ...
 

@@ -1,0 +1,87 @@
+"""Pictures: a video's timeline with the moments found in it, and a run's learning curves."""
+
+import json
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+
+from whenwhat_core.errors import InputError
+
+BLUE, GREY = "#2563eb", "#94a3b8"
+THUMBNAILS, SPANS_SHOWN = 12, 3
+
+
+def check_picture_name(path: Path) -> None:
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise InputError(f"{path} should end in .png, .svg or .pdf.")
+
+
+def timeline(
+    duration: float,
+    answers: Sequence[
+        tuple[str, Sequence[tuple[float, float, float]], tuple[np.ndarray, np.ndarray]]
+    ],
+    video: Path | None = None,
+) -> Figure:
+    """Each answer is a sentence, its moments, and its relevance as (times, values)."""
+    heights = ([0.95] if video else []) + [1.9] * len(answers)
+    figure = Figure(figsize=(11, sum(heights) + 0.4), layout="constrained")
+    axes = list(
+        figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+    )
+    if video:
+        _thumbnails(axes.pop(0), video, duration)
+    for axis, (sentence, moments, (times, relevance)) in zip(axes, answers, strict=True):
+        axis.set_title(textwrap.shorten(sentence, 120), loc="left", parse_math=False)
+        axis.fill_between(times, relevance, color=GREY, alpha=0.5, linewidth=0)
+        for rank, (start, end, score) in enumerate(moments[:SPANS_SHOWN]):
+            height = -0.25 - 0.3 * rank
+            axis.barh(height, end - start, 0.22, start, color=BLUE, alpha=0.25 if rank else 1)
+            label = f" {start:.1f} to {end:.1f} s, score {score:.2f} "
+            after = duration - end >= min(start, 0.2 * duration)  # on a side that has room
+            axis.text(
+                end if after else start,
+                height,
+                label,
+                ha="left" if after else "right",
+                va="center",
+                size=9,
+            )
+        axis.set(xlim=(0, duration), ylim=(-1.05, 1.05), yticks=[0, 1])
+        axis.set_ylabel("relevance", y=0.75, size=9)
+        axis.spines[["top", "right"]].set_visible(False)
+    axes[-1].set_xlabel("seconds")
+    return figure
+
+
+def _thumbnails(axis: Any, video: Path, duration: float) -> None:
+    from PIL import Image, ImageOps
+
+    from input_pipeline.video import frames_of_rows
+
+    step = duration / THUMBNAILS
+    for index, (frame,) in enumerate(frames_of_rows(video, step, [0.5], range(THUMBNAILS))):
+        thumbnail = ImageOps.pad(Image.fromarray(frame), (128, 128), color="white")
+        axis.imshow(
+            thumbnail, extent=((index + 0.02) * step, (index + 0.98) * step, 0, 1), aspect="auto"
+        )
+    axis.set_axis_off()
+
+
+def learning_curves(history: Path, headline: Sequence[str]) -> Figure:
+    lines = [json.loads(line) for line in history.read_text().splitlines()]
+    figure = Figure(figsize=(10, 3.5), layout="constrained")
+    panels = {"training loss": ["loss"], "val, in percent": [f"val/{name}" for name in headline]}
+    for axis, (title, names) in zip(figure.subplots(1, 2), panels.items(), strict=True):
+        for name in names:
+            points = np.array([(line["epoch"], line[name]) for line in lines if name in line])
+            axis.plot(*points.reshape(-1, 2).T, marker=".", label=name.removeprefix("val/"))
+        axis.set(title=title, xlabel="epoch")
+        axis.spines[["top", "right"]].set_visible(False)
+    axis.legend(frameon=False)
+    return figure
