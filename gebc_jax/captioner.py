@@ -14,11 +14,11 @@ from gebc_jax.inputs import Example, Frames, Windows, decode_words, frames_at, l
 from gebc_jax.pipeline import CaptioningPipeline
 from gebc_jax.task import CaptioningTask
 from input_pipeline.single_video import Features, read_video, video_file
-from whenwhat_core.checkpoints import load_best
 from whenwhat_core.errors import InputError
 from whenwhat_core.mesh import use_compilation_cache
 from whenwhat_core.run import Run
 from whenwhat_core.task import Params
+from whenwhat_core.weights import load_weights
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Captioner:
     """
 
     def __init__(self, pipelines: Sequence[CaptioningPipeline], weights: Sequence[Params]) -> None:
-        self._pipeline, self._weights = pipelines[0], list(weights)
+        self._pipeline, self._weights = pipelines[0], jax.device_put(list(weights))
         self.labels = self._pipeline.labels  # the types of boundary that the runs know
         tasks = [pipeline.task for pipeline in pipelines]
         self._predict = jax.jit(functools.partial(CaptioningTask.predict, tasks))
@@ -64,7 +64,7 @@ class Captioner:
         use_compilation_cache()
         folders = [Run(run) for run in runs]
         pipelines = CaptioningPipeline.load_ensemble(folders, {"decode.beam": beam} if beam else {})
-        return cls(pipelines, [load_best(run) for run in folders])
+        return cls(pipelines, [load_weights(run) for run in folders])
 
     def encode(
         self,

@@ -1,7 +1,6 @@
 """A split's boundaries and prepared features as windows, and decoded words as predictions."""
 
 import copy
-import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -22,13 +21,13 @@ from gebc_jax.inputs import (
 )
 from gebc_jax.metrics import score
 from gebc_jax.predictions import Prediction
+from input_pipeline import audit
 from input_pipeline.boundaries import Boundary
+from input_pipeline.tables import EXCEL_CLOCK
 from input_pipeline.text import Vocabulary
 from input_pipeline.video_set import VideoSet
-from whenwhat_core.errors import InputError, first_few
+from whenwhat_core.errors import InputError
 from whenwhat_core.task import Scores
-
-logger = logging.getLogger(__name__)
 
 # A batch of short windows is padded only to a multiple of this many frames.
 FRAME_BUCKET = 4
@@ -58,8 +57,10 @@ class CaptionExamples:
         extents = [kind.extents[self._video] for kind in kinds.values()]
         ends = np.min(extents, axis=0) if extents else np.full(len(boundaries), np.inf)
         times = np.array([(b.previous, b.time, b.next) for b in boundaries])
-        if late := [b.id for b, end in zip(boundaries, ends, strict=True) if b.time > end + 1]:
-            logger.warning("These boundaries lie past their features' end: %s", first_few(late))
+        late = [b for b, end in zip(boundaries, ends, strict=True) if b.time > end + 1]
+        if late and late[0].whole_minutes:
+            raise InputError(f"The boundary {late[0].id} lies past its video's end. {EXCEL_CLOCK}")
+        audit.note("boundaries past their features' end", (boundary.id for boundary in late))
         self._sampling = sample(times, ends, config.window)
         self._labels = label_ids([boundary.label for boundary in boundaries], labels, vocabulary)
         self.capacity = self._sampling.fields.shape[1]
@@ -69,28 +70,28 @@ class CaptionExamples:
             words = [
                 [*caption_words(text), END_WORD] for b in boundaries for text in b.captions or ()
             ]
-            if cut := sum(len(caption) > config.data.max_words + 1 for caption in words):
-                logger.warning(
-                    "%d captions are cut to data.max_words=%d.", cut, config.data.max_words
-                )
-            length = min(max(map(len, words)), config.data.max_words)
+            most = config.data.max_words
+            cut = (boundaries[n // 3].id for n, each in enumerate(words) if len(each) > most + 1)
+            audit.note(f"captions cut to data.max_words={most}", cut)
+            length = min(max(map(len, words)), most)
             self._captions = vocabulary.ids(words, length).reshape(len(boundaries), 3, length)
 
-    def __len__(self) -> int:
-        return len(self._sampling.boundary)
-
-    def arrange(self, rng: np.random.Generator | None) -> np.ndarray:
+    def arrange(self, rng: np.random.Generator | None) -> list[np.ndarray]:
         if rng is None:
-            return np.argsort(-self._sampling.mask.sum(1), kind="stable")
-        return rng.permutation(len(self))
+            return [np.argsort(-self._sampling.mask.sum(1), kind="stable")]
+        return [rng.permutation(len(self._sampling.boundary))]
 
-    def load(self, rows: np.ndarray) -> Example:
-        chosen = jax.tree.map(lambda x: x[rows], self._sampling)
-        present = rows >= 0
-        mask = chosen.mask & present[:, None]
-        length = mask.shape[1]
+    def names(self, rows: np.ndarray) -> list[str]:
+        return [self.boundaries[index].id for index in self._sampling.boundary[rows[rows >= 0]]]
+
+    def load(self, rows: np.ndarray, share: slice) -> Example:
+        length = self._sampling.mask.shape[1]
         if not self._training and self.capacity == 1:
-            length = max(-(-mask.sum(1).max() // FRAME_BUCKET), 1) * FRAME_BUCKET
+            longest = self._sampling.mask[rows[rows >= 0]].sum(1).max(initial=1)
+            length = -(-longest // FRAME_BUCKET) * FRAME_BUCKET
+        chosen = jax.tree.map(lambda x: x[rows[share]], self._sampling)
+        present = rows[share] >= 0
+        mask = chosen.mask & present[:, None]
         chosen = chosen._replace(times=chosen.times[:, :length], mask=mask[:, :length])
         videos = self._video[chosen.boundary]
 
@@ -124,9 +125,6 @@ class CaptionExamples:
 
 
 def _trainable(boundaries: list[Boundary]) -> list[Boundary]:
-    dropped = [boundary.id for boundary in boundaries if not boundary.captions]
-    if len(dropped) == len(boundaries):
+    if not (kept := [boundary for boundary in boundaries if boundary.captions]):
         raise InputError("No training boundary has captions.")
-    if dropped:
-        logger.warning("Training boundaries with no captions are left out: %s", first_few(dropped))
-    return [boundary for boundary in boundaries if boundary.captions]
+    return kept

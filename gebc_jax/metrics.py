@@ -1,7 +1,6 @@
 """CIDEr-D and ROUGE-L as the GEBC challenge computes them, and SPICE through pycocoevalcap."""
 
 import contextlib
-import logging
 import math
 import statistics
 import subprocess
@@ -11,10 +10,9 @@ from collections.abc import Sequence
 
 from gebc_jax.predictions import Prediction
 from gebc_jax.treebank import tokenize
+from input_pipeline import audit
 from input_pipeline.boundaries import FIELDS, Boundary
-from whenwhat_core.errors import InputError, first_few
-
-logger = logging.getLogger(__name__)
+from whenwhat_core.errors import InputError
 
 Tokens = tuple[str, ...]
 
@@ -94,8 +92,8 @@ def score(
     truth = {boundary.id: boundary.captions for boundary in boundaries if boundary.captions}
     if not truth:
         raise InputError("The annotations have no captions to score against.")
-    if missing := [name for name in truth if name not in captions]:
-        logger.warning("Boundaries with no prediction score zero: %s", first_few(missing))
+    missing = (name for name in truth if name not in captions)
+    audit.note("boundaries with no prediction, which score zero", missing)
 
     corpora = {
         field: (

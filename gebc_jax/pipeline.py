@@ -11,6 +11,7 @@ import numpy as np
 from gebc_jax.config import Config
 from gebc_jax.examples import CaptionExamples
 from gebc_jax.inputs import END_WORD, Example, Frames, Windows, caption_words, label_ids
+from gebc_jax.predictions import submission
 from gebc_jax.task import CaptioningTask
 from input_pipeline.boundaries import Boundary, read_boundaries
 from input_pipeline.config import DataConfig
@@ -30,6 +31,7 @@ class CaptioningPipeline(Pipeline):
     required_data = ("train",)
     demo_annotations = "{}_boundaries.json"
     input_settings = ("window", "data.max_words")
+    submission = staticmethod(submission)
 
     @staticmethod
     def read(path: Path, data: DataConfig) -> list[Boundary]:

@@ -1,14 +1,9 @@
 """Predicted captions: one JSON object a line, or the challenge's submission."""
 
-import io
 import pickle
-import zipfile
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 import msgspec
-
-from whenwhat_core.files import replace_file
 
 
 class Prediction(msgspec.Struct):
@@ -22,14 +17,8 @@ class Prediction(msgspec.Struct):
         return self.subject, self.status_before, self.status_after
 
 
-def write_submission(path: Path, splits: Mapping[str, Sequence[Prediction]]) -> None:
-    """A zip with submit_SPLIT.pkl for each split. The challenge takes nothing but pickles."""
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        for split, predictions in splits.items():
-            names = ("Subject", "Status_Before", "Status_After")
-            entries = {
-                p.boundary_id: dict(zip(names, p.captions, strict=True)) for p in predictions
-            }
-            archive.writestr(f"submit_{split}.pkl", pickle.dumps(entries, protocol=3))
-    replace_file(path, content.getvalue())
+def submission(split: str, predictions: Sequence[Prediction]) -> tuple[str, bytes]:
+    """The challenge takes nothing but pickles."""
+    names = ("Subject", "Status_Before", "Status_After")
+    entries = {p.boundary_id: dict(zip(names, p.captions, strict=True)) for p in predictions}
+    return f"submit_{split}.pkl", pickle.dumps(entries, protocol=3)

@@ -26,6 +26,7 @@ class CaptioningTask:
     backbones: dict[str, Backbone] = dataclasses.field(default_factory=dict)  # fine-tuned, by kind
 
     headline: ClassVar[tuple[str, ...]] = ("CIDEr", "ROUGE_L")
+    memory_settings: ClassVar[tuple[str, ...]] = ("window.frames", "decode.beam", "model.width")
 
     @property
     def model(self) -> DualStreamTransformer:

@@ -1,7 +1,6 @@
 """A split's sentences and prepared features as packs, and the model's output as predictions."""
 
 import copy
-import logging
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,13 +12,12 @@ from hlgt_jax.inputs import Pack, Sentences, Videos, round_up
 from hlgt_jax.metrics import score, stack
 from hlgt_jax.predictions import Prediction
 from hlgt_jax.words import Words
+from input_pipeline import audit
 from input_pipeline.annotations import Sentence, with_durations
 from input_pipeline.packing import Packing
 from input_pipeline.video_set import VideoSet
-from whenwhat_core.errors import InputError, first_few
+from whenwhat_core.errors import InputError
 from whenwhat_core.task import Scores
-
-logger = logging.getLogger(__name__)
 
 
 def windows(
@@ -49,6 +47,11 @@ class GroundingExamples:
         numbers = {video: number for number, video in enumerate(self.videos)}
         self._video = np.array([numbers[sentence.video] for sentence in self.sentences])
         self._words = words(self.sentences)
+        qids = np.array([f"qid {sentence.qid}" for sentence in self.sentences])
+        audit.note(
+            f"sentences cut to data.max_words={config.data.max_words}", qids[self._words.cut]
+        )
+        audit.note("sentences with no words", qids[self._words.wordless])
         spans = [sentence.spans if training else () for sentence in self.sentences]
         truth = (
             stack(spans, max(1, *map(len, spans)), 2) / self._set.extents[self._video, None, None]
@@ -61,13 +64,15 @@ class GroundingExamples:
         per_video = config.pack.per_video if training else self.capacity
         self._packing = Packing(self._video, capacity=self.capacity, per_video=per_video)
 
-    def __len__(self) -> int:
-        return len(self._packing)
+    def arrange(self, rng: np.random.Generator | None) -> list[np.ndarray]:
+        return [self._packing.arrange(rng)]
 
-    def arrange(self, rng: np.random.Generator | None) -> np.ndarray:
-        return self._packing.arrange(rng)
+    def names(self, rows: np.ndarray) -> list[str]:
+        sentences = [self.sentences[index] for index in rows[..., 0].flat if index >= 0]
+        return [f"qid {sentence.qid} of {sentence.video}" for sentence in sentences]
 
-    def load(self, rows: np.ndarray) -> Pack:
+    def load(self, rows: np.ndarray, share: slice) -> Pack:
+        rows = rows[share]
         sentence, slot = rows[..., 0], rows[..., 1]
         present = sentence >= 0
         videos = np.full((len(rows), self._packing.slots), -1)
@@ -117,14 +122,8 @@ def _trainable(sentences: list[Sentence], extents: dict[str, float]) -> list[Sen
         if any(start < min(end, extents[sentence.video]) for start, end in sentence.spans):
             kept.append(sentence)
         else:
-            dropped.append(sentence.qid)
+            dropped.append(f"qid {sentence.qid}")
     if not kept:
         raise InputError("No training sentence has a true span inside its video.")
-    if dropped:
-        logger.warning(
-            "%d training sentences are left out, as their span is missing, reversed, empty or past "
-            "the video's end: qid %s",
-            len(dropped),
-            first_few(dropped),
-        )
+    audit.note("sentences left out, having no span inside their video", dropped)
     return kept

@@ -15,11 +15,11 @@ from hlgt_jax.model import HLGT, EncodedVideos
 from hlgt_jax.pipeline import GroundingPipeline
 from hlgt_jax.task import Ranking
 from input_pipeline.single_video import Features, read_video
-from whenwhat_core.checkpoints import load_best
 from whenwhat_core.errors import InputError
 from whenwhat_core.mesh import use_compilation_cache
 from whenwhat_core.run import Run
 from whenwhat_core.task import Params
+from whenwhat_core.weights import load_weights
 
 # Sentences go through one at a time or this many at once, and their words are padded to a
 # multiple of this, so that few shapes are ever compiled.
@@ -52,7 +52,7 @@ class Grounder:
     """
 
     def __init__(self, pipeline: GroundingPipeline, params: Params) -> None:
-        self._pipeline, self._params = pipeline, params
+        self._pipeline, self._params = pipeline, jax.device_put(params)
         task = pipeline.task
 
         def rank(params: Params, videos: EncodedVideos, sentences: Sentences) -> Ranking:
@@ -65,7 +65,7 @@ class Grounder:
     @classmethod
     def load(cls, run: str | Path) -> Self:
         use_compilation_cache()
-        return cls(GroundingPipeline.load(Run(run)), load_best(Run(run)))
+        return cls(GroundingPipeline.load(Run(run)), load_weights(Run(run)))
 
     def encode(
         self, features: Features, *, duration: float | None = None, video_id: str | None = None

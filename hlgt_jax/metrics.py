@@ -1,16 +1,14 @@
 """Recall, mean IoU and mAP, in float64 since an IoU often lands exactly on a threshold."""
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
 
 from hlgt_jax.predictions import Prediction
+from input_pipeline import audit
 from input_pipeline.annotations import Sentence
 from input_pipeline.video_ids import bare
-from whenwhat_core.errors import InputError, first_few
-
-logger = logging.getLogger(__name__)
+from whenwhat_core.errors import InputError
 
 RECALL_THRESHOLDS = (0.1, 0.3, 0.5, 0.7)
 MAP_THRESHOLDS = np.arange(50, 100, 5) / 100
@@ -63,8 +61,8 @@ def score(
     labelled = [sentence for sentence in sentences if sentence.spans]
     if not labelled:
         raise InputError("The annotations have no true spans to score against.")
-    if missing := [s.qid for s in labelled if str(s.qid) not in windows]:
-        logger.warning("Sentences with no prediction count as misses: qid %s", first_few(missing))
+    missing = (f"qid {s.qid}" for s in labelled if str(s.qid) not in windows)
+    audit.note("sentences with no prediction, which count as misses", missing)
     ranked = [windows.get(str(sentence.qid), []) for sentence in labelled]
     predicted = stack(ranked, MAP_WINDOWS, 3)
     truths = np.array([len(sentence.spans) for sentence in labelled])

@@ -12,15 +12,17 @@ import numpy as np
 from hlgt_jax.config import Config
 from hlgt_jax.examples import GroundingExamples
 from hlgt_jax.inputs import Sentences, Videos
+from hlgt_jax.predictions import submission
 from hlgt_jax.task import GroundingTask
 from hlgt_jax.words import TokenFeatures, VocabularyWords, Words
 from input_pipeline.annotations import Sentence, read_sentences
 from input_pipeline.config import DataConfig
 from input_pipeline.pipeline import Arrays, Pipeline
-from input_pipeline.store import Store
+from input_pipeline.store import ArrayStore
 from input_pipeline.text import RESERVED, Vocabulary, split_words
 from input_pipeline.text_features import encode_texts, open_text_store, text_recipe
 from whenwhat_core.errors import InputError, first_few
+from whenwhat_core.limits import check_sentence
 from whenwhat_core.task import Params
 
 logger = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ class GroundingPipeline(Pipeline):
     required_data = ("train", "features")
     demo_annotations = "{}.jsonl"
     input_settings = ("model.max_rows", "model.queries", "data.max_words")
+    submission = staticmethod(submission)
 
     @staticmethod
     def read(path: Path, data: DataConfig) -> list[Sentence]:
@@ -84,18 +87,23 @@ class GroundingPipeline(Pipeline):
     def typed_words(self, texts: Sequence[str], multiple: int) -> Words:
         """For sentences that come from a person, padded to a multiple of so many words."""
         for text in texts:
+            check_sentence(text, "The sentence")
             if not (words := split_words(text)):
                 raise InputError(f"The sentence {text!r} has no words.")
             if TEXT not in self.recipes and (
                 unknown := [w for w in words if w not in self.vocabulary]
             ):
                 logger.warning("The run does not know these words: %s", first_few(unknown))
+        result: Words
         if recipe := self.recipes.get(TEXT):
             rows, lengths = zip(*encode_texts(texts, recipe), strict=True)
-            return TokenFeatures(
-                Store(np.concatenate(rows), lengths, lengths), self.config, multiple
-            )
-        return VocabularyWords(texts, self.vocabulary, self.config, multiple)
+            store = ArrayStore(np.concatenate(rows), lengths, lengths)
+            result = TokenFeatures(store, self.config, multiple)
+        else:
+            result = VocabularyWords(texts, self.vocabulary, self.config, multiple)
+        if result.cut.any():
+            logger.warning("A sentence is cut to %d words.", self.config.data.max_words)
+        return result
 
     def serving(self, params: Params) -> tuple[Callable[[Arrays], Arrays], Arrays]:
         task, recipe, vectors = self.task, self.recipes["features"], self.vocabulary.vectors

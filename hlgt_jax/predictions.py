@@ -15,3 +15,8 @@ class Prediction(msgspec.Struct, kw_only=True):
     vid: str | int | None = None
     query: str | None = None
     pred_relevant_windows: list[Window]
+
+
+def submission(split: str, predictions: list[Prediction]) -> tuple[str, bytes]:
+    """A file of QVHighlights' submission."""
+    return f"hl_{split}_submission.jsonl", msgspec.json.Encoder().encode_lines(predictions)

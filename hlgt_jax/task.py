@@ -34,6 +34,7 @@ class GroundingTask:
 
     # Three thresholds are steadier than one, and suit both short and long moments.
     headline: ClassVar[tuple[str, ...]] = ("R1@0.3", "R1@0.5", "R1@0.7")
+    memory_settings: ClassVar[tuple[str, ...]] = ("pack.sentences", "model.max_rows", "model.width")
 
     @property
     def model(self) -> HLGT:

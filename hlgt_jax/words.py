@@ -1,6 +1,5 @@
 """Sentences as the model reads them: ids, word vectors, or a text encoder's token features."""
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,16 +9,13 @@ from hlgt_jax.inputs import round_up
 from input_pipeline.store import Store
 from input_pipeline.text import PADDING, Vocabulary, split_words
 
-logger = logging.getLogger(__name__)
-
 
 class Words:
     """A list of sentences. `lengths` counts their words or tokens."""
 
     def __init__(self, lengths: Sequence[int] | np.ndarray, config: Config, multiple: int) -> None:
         most = config.data.max_words
-        if cut := np.greater(lengths, most).sum():
-            logger.warning("%d sentences are cut to data.max_words=%d words.", cut, most)
+        self.cut, self.wordless = np.greater(lengths, most), np.equal(lengths, 0)
         self.lengths = np.clip(lengths, 1, most).astype(np.int32)
         self.length = round_up(self.lengths.max(), multiple or config.model.phrase_stride)
 

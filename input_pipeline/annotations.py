@@ -1,27 +1,38 @@
 """Readers for the files that say when a sentence happens. The form is told from the content."""
 
-import csv
-import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
+from msgspec.structs import replace
 
+from input_pipeline import audit
+from input_pipeline.tables import DURATION_NAMES, EXCEL_CLOCK, VIDEO_NAMES, Row, Table
 from input_pipeline.video_ids import VideoIds
 from whenwhat_core.errors import InputError
-from whenwhat_core.files import numbered_lines, parse_json, read_text
+from whenwhat_core.files import checked, json_rows, numbered_lines, read_text
+from whenwhat_core.limits import VIDEO_SECONDS, check_seconds, check_sentence
 
 # The bounds also keep out NaN and infinity.
 Seconds = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
 Duration = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 Span = tuple[Seconds, Seconds]
+Clip = Annotated[int, msgspec.Meta(ge=0, le=VIDEO_SECONDS)]
 
+COLUMNS = {
+    "video": VIDEO_NAMES,
+    "sentence": ("sentence", "query", "description", "caption", "text"),
+    "start": ("start", "start time", "begin", "from"),
+    "end": ("end", "end time", "stop", "to"),
+    "duration": DURATION_NAMES,
+    "qid": ("qid",),
+}
 TACOS_FPS = 29.4
-_NUMBER = r"(-?\d+(?:\.\d*)?)"
+_NUMBER = r"(-?\d{1,9}(?:\.\d*)?)"
 _CHARADES_LINE = re.compile(rf"(\S+)\s+{_NUMBER}\s+{_NUMBER}\s*##(.*)")
-_TACOS_LINE = re.compile(r"(\S+\.avi)_(\d+)_(\d+):(.*)")
+_TACOS_LINE = re.compile(r"(\S+\.avi)_(\d{1,9})_(\d{1,9}):(.*)")
 
 
 class Sentence(msgspec.Struct, frozen=True):
@@ -30,6 +41,9 @@ class Sentence(msgspec.Struct, frozen=True):
     text: str
     spans: tuple[Span, ...]  # where it is true, in seconds; none if it is unlabelled
     duration: float | None  # of the video, if known
+    # QVHighlights' two-second clips that are relevant, each with every annotator's rating.
+    ratings: tuple[tuple[int, tuple[int, ...]], ...] = ()
+    whole_minutes: bool = False  # its file's times all end in :00; see `EXCEL_CLOCK`
 
 
 class _Line(msgspec.Struct):
@@ -40,6 +54,8 @@ class _Line(msgspec.Struct):
     qid: int | str | None = None
     duration: Duration | None = None
     relevant_windows: tuple[Span, ...] | None = None
+    relevant_clip_ids: tuple[Clip, ...] | None = None
+    saliency_scores: tuple[tuple[int, ...], ...] | None = None
 
 
 class _Video(msgspec.Struct):
@@ -56,79 +72,167 @@ class _Video(msgspec.Struct):
 def read_sentences(path: Path, duration_files: Sequence[Path] = ()) -> list[Sentence]:
     """Every sentence of the file, in order, with true spans clamped to the video."""
     text = read_text(path)
+    if not duration_files and _CHARADES_LINE.match(text.lstrip()):
+        duration_files = sorted(path.parent.glob("Charades_v1_*.csv"))
+    sentences = _parse(path, text)
+    with audit.about(path.name):
+        sentences = with_durations(sentences, read_durations(duration_files))
+        spans = [(s.qid, start, end) for s in sentences for start, end in s.spans]
+        audit.note(
+            "reversed or empty spans, which nothing can hit",
+            (f"qid {qid}" for qid, start, end in spans if end <= start),
+        )
+        if spans:
+            audit.note(
+                "sentences with no span, which are neither trained on nor scored",
+                (f"qid {s.qid}" for s in sentences if not s.spans),
+            )
+    return sentences
+
+
+def _parse(path: Path, text: str) -> list[Sentence]:
     lines = numbered_lines(text)
     if not lines:
         raise InputError(f"{path} is empty.")
     first = lines[0][1]
-    if first.startswith("{") and re.search(r'"(vid|query)"\s*:\s*[^\s{]', first):
-        sentences = list(_moment_detr(path, lines))
-    elif first.startswith("{"):
-        sentences = list(_keyed_by_video(path, text))
+    if is_json(text):
+        rows = json_rows(text, path)
+        videos = rows[0][1] if len(rows) == 1 else None
+        if isinstance(videos, dict) and all(isinstance(each, dict) for each in videos.values()):
+            sentences = list(_keyed_by_video(path, videos))
+        else:
+            sentences = _with_own_qids(path, list(_moment_detr(path, rows)))
     elif _TACOS_LINE.match(first):
         sentences = list(_tacos_original(path, lines))
-    elif "##" in first:
+    elif _CHARADES_LINE.match(first):
         sentences = list(_charades(path, lines))
-        duration_files = duration_files or sorted(path.parent.glob("Charades_v1_*.csv"))
     else:
-        raise InputError(
-            f"{path}, line {lines[0][0]}: not a known form of annotations. Write one JSON object a "
-            'line, such as {"vid": "a", "query": "a door opens", "relevant_windows": [[2, 7.5]]}.'
-        )
+        sentences = _with_own_qids(path, list(_spreadsheet(path, text)))
     if not sentences:
         raise InputError(f"{path} holds no sentences.")
-    return with_durations(sentences, read_durations(duration_files))
+    durations: dict[str, float] = {}
+    for s in sentences:
+        check_sentence(s.text, f"{path}: the sentence of qid {s.qid}")
+        if s.duration:
+            check_seconds(s.duration, f"{path}: the video {s.video}")
+            if abs(durations.setdefault(s.video, s.duration) - s.duration) > 1:
+                raise InputError(
+                    f"{path} gives the video {s.video} two durations, {durations[s.video]:g} and "
+                    f"{s.duration:g} s. A duration is the whole video's, not a span's."
+                )
+    return sentences
+
+
+def is_json(text: str) -> bool:
+    return bool(re.match(r"\s*(\{|\[\s*[{\]])", text))
 
 
 def with_durations(sentences: list[Sentence], durations: Mapping[str, float]) -> list[Sentence]:
     """Fills in the durations that are missing, and clamps true spans to their video."""
     ids = VideoIds(durations)
     own = {sentence.video: sentence.duration for sentence in sentences if sentence.duration}
-    result = []
+    result, clamped = [], []
     for sentence in sentences:
         duration = sentence.duration or own.get(sentence.video)
         if duration is None and (name := ids.find(sentence.video)):
             duration = durations[name]
         last = duration or float("inf")
+        if sentence.whole_minutes and any(end >= last + 60 for _, end in sentence.spans):
+            raise InputError(
+                f"qid {sentence.qid} ends at {sentence.spans[0][1]:g} s, but {sentence.video} "
+                f"lasts only {last:g} s. {EXCEL_CLOCK}"
+            )
         spans = tuple((max(start, 0.0), min(end, last)) for start, end in sentence.spans)
-        result.append(Sentence(sentence.qid, sentence.video, sentence.text, spans, duration))
+        if spans != sentence.spans:
+            clamped.append(f"qid {sentence.qid}")
+        result.append(replace(sentence, spans=spans, duration=duration))
+    audit.note("spans that overrun their video, clamped to it", clamped)
     return result
 
 
 def read_durations(paths: Sequence[Path]) -> dict[str, float]:
-    """From the CSV files of Charades or Kinetics-GEBC, or from annotations that have durations."""
+    """From tables such as those of Charades and Kinetics-GEBC, or from annotations."""
     durations: dict[str, float] = {}
     for path in paths:
-        if path.suffix.lower() != ".csv":
-            durations |= {s.video: s.duration for s in read_sentences(path) if s.duration}
+        text = read_text(path)
+        if is_json(text):
+            durations |= {s.video: s.duration for s in _parse(path, text) if s.duration}
             continue
-        rows = csv.DictReader(io.StringIO(read_text(path)), restval="")
-        headers = (("id", "length"), ("filename", "video-duration"), ("video", "duration"))
-        columns = [pair for pair in headers if set(pair) <= set(rows.fieldnames or ())]
-        if not columns:
+        names = ("video", "duration")
+        columns = {name: COLUMNS[name] for name in names}
+        table = Table(path, text, columns, required=names, times=["duration"])
+        if not table.columns:
             raise InputError(f"{path}: a file of durations needs the columns video and duration.")
-        video, seconds = columns[0]
-        for row in rows:
-            durations[row[video]] = parse_json(
-                row[seconds], Duration, f"{path}, line {rows.line_num}"
-            )
+        check_clock(path, table)
+        for row in table.rows:
+            if duration := duration_in(table, row):
+                durations[table.text(row, "video")] = duration
     return durations
 
 
-def _moment_detr(path: Path, lines: list[tuple[int, str]]) -> Iterator[Sentence]:
-    seen: dict[str, int] = {}
-    for index, (number, line) in enumerate(lines):
-        row = parse_json(line, _Line, f"{path}, line {number}")
-        qid = index if row.qid is None else row.qid
-        if seen.setdefault(str(qid), number) != number:
-            raise InputError(f"{path}, line {number}: qid {qid} is also on line {seen[str(qid)]}.")
-        spans = row.relevant_windows or ()
-        yield Sentence(qid, str(row.vid), row.query.strip(), spans, row.duration)
+def duration_in(table: Table, row: Row) -> float | None:
+    if (duration := table.seconds(row, "duration")) is None:
+        return None
+    if duration <= 0:
+        raise InputError(f"{table.place(row)}: the duration must be above 0.")
+    check_seconds(duration, f"{table.place(row)}: the video")
+    return duration
 
 
-def _keyed_by_video(path: Path, text: str) -> Iterator[Sentence]:
+def check_clock(path: Path, table: Table, *times: str) -> None:
+    """Where durations were turned into hours too, nothing else would give the mistake away."""
+    if table.whole_minutes("duration") and table.whole_minutes("duration", *times):
+        raise InputError(f"{path}: every time ends in :00. {EXCEL_CLOCK}")
+
+
+def _spreadsheet(path: Path, text: str) -> Iterator[tuple[str, Sentence]]:
+    times = ("start", "end", "duration")
+    table = Table(path, text, COLUMNS, required=("video", "sentence"), times=times)
+    if not table.columns:
+        raise InputError(
+            f"{path}, line 1: not a known form of annotations. A table needs a header with the "
+            "columns video, start, end and sentence."
+        )
+    if ("start" in table.columns) != ("end" in table.columns):
+        raise InputError(f"{path}: the header needs both start and end, or neither.")
+    check_clock(path, table, "start", "end")
+    whole_minutes = table.whole_minutes("start", "end")
+    for index, row in enumerate(table.rows):
+        video, sentence = table.text(row, "video"), table.text(row, "sentence")
+        start, end = table.seconds(row, "start"), table.seconds(row, "end")
+        if (start is None) != (end is None):
+            raise InputError(f"{table.place(row)}: give both start and end, or neither.")
+        spans = () if start is None or end is None else ((start, end),)
+        qid = row.cells.get("qid") or index
+        yield (
+            f"line {row.line}",
+            Sentence(qid, video, sentence, spans, duration_in(table, row), (), whole_minutes),
+        )
+
+
+def _moment_detr(path: Path, rows: list[tuple[str, Any]]) -> Iterator[tuple[str, Sentence]]:
+    for index, (place, value) in enumerate(rows):
+        row = checked(value, _Line, f"{path}, {place}")
+        qid, spans = index if row.qid is None else row.qid, row.relevant_windows or ()
+        clips, scores = row.relevant_clip_ids or (), row.saliency_scores or ()
+        if scores and len(clips) != len(scores):
+            raise InputError(f"{path}, {place}: {len(clips)} clips but {len(scores)} ratings.")
+        ratings = tuple(zip(clips, scores, strict=False))
+        yield place, Sentence(qid, str(row.vid), row.query.strip(), spans, row.duration, ratings)
+
+
+def _with_own_qids(path: Path, placed: list[tuple[str, Sentence]]) -> list[Sentence]:
+    seen: dict[str, str] = {}
+    for place, sentence in placed:
+        if (other := seen.setdefault(str(sentence.qid), place)) != place:
+            raise InputError(f"{path}, {place}: qid {sentence.qid} is also on {other}.")
+    return [sentence for _, sentence in placed]
+
+
+def _keyed_by_video(path: Path, videos: dict[str, Any]) -> Iterator[Sentence]:
     qid = 0
-    for name, raw in parse_json(text, dict[str, msgspec.Raw], path).items():
-        video = parse_json(raw, _Video, f"{path}, video {name}")
+    for name, value in videos.items():
+        video = checked(value, _Video, f"{path}, video {name}")
         duration = video.duration or video.video_duration
         per_second = 1.0
         if duration is None and video.fps and video.num_frames:  # only TACoS counts in frames

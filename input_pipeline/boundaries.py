@@ -4,15 +4,37 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from input_pipeline.annotations import Duration, Seconds, Span, read_durations
+from input_pipeline import audit
+from input_pipeline.annotations import (
+    Duration,
+    Seconds,
+    Span,
+    check_clock,
+    duration_in,
+    is_json,
+    read_durations,
+)
+from input_pipeline.tables import DURATION_NAMES, EXCEL_CLOCK, VIDEO_NAMES, Table
 from input_pipeline.video_ids import VideoIds
 from whenwhat_core.errors import InputError
-from whenwhat_core.files import parse_json, read_json
+from whenwhat_core.files import checked, one_json_value, read_json, read_text
+from whenwhat_core.limits import check_seconds, check_sentence
 
 FIELDS = ("subject", "status_before", "status_after")
+COLUMNS = {
+    "video": VIDEO_NAMES,
+    "time": ("time", "timestamp", "at"),
+    "subject": ("subject",),
+    "before": ("before", "status before"),
+    "after": ("after", "status after"),
+    "label": ("label", "type"),
+    "duration": DURATION_NAMES,
+    "id": ("boundary id",),
+}
 _PER_FIELD_NAME = re.compile(r"(.*)(?:subject|before|after)(.*)")
 
 
@@ -25,6 +47,7 @@ class Boundary(msgspec.Struct, frozen=True):
     label: str | None
     captions: tuple[str, str, str] | None  # by `FIELDS`
     duration: float | None  # of the video, if known
+    whole_minutes: bool = False  # its file's times all end in :00; see `EXCEL_CLOCK`
 
 
 class _Record(msgspec.Struct):
@@ -51,11 +74,11 @@ class _Field(msgspec.Struct):
 
 def read_boundaries(path: Path, duration_files: Sequence[Path] = ()) -> list[Boundary]:
     """Every boundary of the file, in order. Any of three per-field files stands for all three."""
-    videos = read_json(path, dict[str, msgspec.Raw])
-    if not videos:
-        raise InputError(f"{path} holds no boundaries.")
-    durations = read_durations(duration_files)
-    if bytes(next(iter(videos.values()))).startswith(b"["):
+    text, durations = read_text(path), read_durations(duration_files)
+    videos = checked(one_json_value(text, path), dict[str, Any], path) if is_json(text) else None
+    if videos is None:
+        boundaries = list(_spreadsheet(path, text, durations))
+    elif isinstance(next(iter(videos.values()), []), list):
         boundaries = list(_challenge(path, videos, durations))
     else:
         boundaries = list(_per_field(path))
@@ -64,15 +87,66 @@ def read_boundaries(path: Path, duration_files: Sequence[Path] = ()) -> list[Bou
     name, count = Counter(boundary.id for boundary in boundaries).most_common(1)[0]
     if count > 1:
         raise InputError(f"{path} has the boundary {name} {count} times.")
+    for boundary in boundaries:
+        check_seconds(boundary.duration or 0, f"{path}: the video {boundary.video}")
+        for caption in (*(boundary.captions or ()), boundary.label or ""):
+            check_sentence(caption, f"{path}: a caption of {boundary.id}")
+    if any(boundary.captions for boundary in boundaries):
+        with audit.about(path.name):
+            audit.note(
+                "boundaries with no captions, which are neither trained on nor scored",
+                (boundary.id for boundary in boundaries if not boundary.captions),
+            )
     return boundaries
 
 
+def _spreadsheet(path: Path, text: str, durations: dict[str, float]) -> Iterator[Boundary]:
+    """A row for each boundary. The previous and the next one are its neighbours in time."""
+    table = Table(path, text, COLUMNS, required=("video", "time"), times=("time", "duration"))
+    if not table.columns:
+        raise InputError(
+            f"{path}, line 1: not a known form of boundaries. A table needs a header with the "
+            "columns video, time, subject, before and after."
+        )
+    check_clock(path, table, "time")
+    ids, whole_minutes = VideoIds(durations), table.whole_minutes("time")
+    times: dict[str, list[float]] = {}
+    own: dict[str, float | None] = {}
+    for row in table.rows:
+        video, _ = table.text(row, "video"), table.text(row, "time")
+        times.setdefault(video, []).append(table.seconds(row, "time") or 0.0)
+        own[video] = duration_in(table, row) or own.get(video)
+    counts: Counter[str] = Counter()
+    for row in table.rows:
+        video = row.cells["video"]
+        time = times[video][counts[video]]
+        duration = own[video] or durations.get(ids.find(video) or "")
+        if not 0 <= time <= (duration or 1e9) + 1:
+            cause = EXCEL_CLOCK if whole_minutes else ""
+            raise InputError(f"{table.place(row)}: {time:g} s is outside the video. {cause}")
+        subject, before, after = texts = [row.cells.get(n) for n in ("subject", "before", "after")]
+        if any(texts) and not (subject and before and after):
+            raise InputError(f"{table.place(row)}: give subject, before and after, or none.")
+        yield Boundary(
+            row.cells.get("id") or f"{video}_{counts[video]}",
+            video,
+            time,
+            max((other for other in times[video] if other < time), default=0.0),
+            min((t for t in times[video] if t > time), default=max(duration or 1e9, time)),
+            row.cells.get("label") or None,
+            (subject, before, after) if subject and before and after else None,
+            duration,
+            whole_minutes,
+        )
+        counts[video] += 1
+
+
 def _challenge(
-    path: Path, videos: dict[str, msgspec.Raw], durations: dict[str, float]
+    path: Path, videos: dict[str, Any], durations: dict[str, float]
 ) -> Iterator[Boundary]:
     ids = VideoIds(durations)
-    for video, raw in videos.items():
-        records = parse_json(raw, list[_Record], f"{path}, video {video}")
+    for video, value in videos.items():
+        records = checked(value, list[_Record], f"{path}, video {video}")
         # The last boundary's `next_timestamp` is the video's last frame.
         last = max(records, key=lambda record: record.timestamp, default=_Record(0))
         duration = last.duration or durations.get(ids.find(video) or "") or last.next_timestamp

@@ -1,12 +1,12 @@
 """The settings that say where a run's data is and how to read it."""
 
 import dataclasses
-import os
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from whenwhat_core.config import Count, Fraction, Size, Weight
 from whenwhat_core.hub import canonical, is_hub_name
+from whenwhat_core.paths import absolute, as_path, in_bucket
 
 SPLITS = ("train", "val", "test")
 
@@ -45,6 +45,11 @@ class DataConfig:
     word_vectors: str = ""
     # A longer sentence is cut to this many words, with a warning.
     max_words: Size = 64
+    # What batches are read from: a memory-mapped file on this machine, or TFDS records in
+    # `tfds_dir`, which may be in a bucket. Both are prepared when first needed, in the cache folder
+    # unless `tfds_dir` is set.
+    source: Literal["store", "tfds"] = "store"
+    tfds_dir: str = ""
     # Generates this many training videos of the demo world in the run folder, and uses those.
     demo_videos: Count = 0
     # Shown when files are missing: where they are published.
@@ -62,22 +67,25 @@ class DataConfig:
             if field.type == Paths:
                 paths[field.name] = as_paths(value)
             elif field.name in SPLITS or (field.name == "word_vectors" and not is_hub_name(value)):
-                paths[field.name] = [Path(value).expanduser()] if value else []
+                paths[field.name] = [as_path(value)] if value else []
         return paths
 
     def absolute(self) -> Self:
         """With paths that hold from any working folder."""
         changes: dict[str, Any] = {}
         for name, paths in self.paths().items():
-            texts = tuple(os.path.abspath(path) for path in paths)  # noqa: PTH100 (keeps links)
+            texts = tuple(map(absolute, paths))
             changes[name] = texts if len(texts) > 1 else "".join(texts)
         for name, value in vars(self).items():
             if name.endswith(("backbone", "text_features")):
                 changes[name] = canonical(value)
+        if self.tfds_dir:
+            changes["tfds_dir"] = absolute(as_path(self.tfds_dir))
         return dataclasses.replace(self, **changes)
 
 
 def as_paths(paths: Paths) -> list[Path]:
     if isinstance(paths, str):
-        paths = (paths,) if paths and Path(paths).exists() else tuple(paths.split(","))
-    return [Path(path.strip()).expanduser() for path in paths if path.strip()]
+        whole = paths and not in_bucket(paths) and Path(paths).exists()
+        paths = (paths,) if whole else tuple(paths.split(","))
+    return [as_path(path.strip()) for path in paths if path.strip()]

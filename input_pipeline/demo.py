@@ -12,6 +12,7 @@ from input_pipeline.recipe import RECIPE_FILE, Extraction
 from whenwhat_core.errors import InputError
 from whenwhat_core.files import read_json, write_json, write_json_lines
 from whenwhat_core.hub import DEMO_BACKBONE
+from whenwhat_core.paths import in_bucket
 
 logger = logging.getLogger(__name__)
 
@@ -31,10 +32,12 @@ def write_demo(folder: Path, videos: int, *, all_clips: bool = False) -> None:
     Each split has SPLIT.jsonl and SPLIT_boundaries.json, and each clip features/SPLIT-N.npy.
     videos/ has the first test clip to watch or, with `all_clips`, every clip at a small size.
     """
+    if in_bucket(folder):
+        raise InputError("The demo world is written into the run's folder, which must be local.")
     stamp = folder / "generated.json"
     if stamp.exists() and read_json(stamp, _Stamp) == _Stamp(videos, all_clips, complete=True):
         return
-    if not stamp.exists() and any(folder.glob("*")):
+    if not stamp.exists() and any(folder.glob("[!.]*")):
         raise InputError(f"The demo would write into {folder}. Choose another --workdir.")
     from input_pipeline.video import write_video
 

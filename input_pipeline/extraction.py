@@ -19,10 +19,11 @@ from input_pipeline.video_ids import VideoIds
 from whenwhat_core.backbones.base import Backbone
 from whenwhat_core.backbones.catalogue import load_backbone
 from whenwhat_core.errors import InputError, first_few
-from whenwhat_core.files import cache_folder, digest, write_json
+from whenwhat_core.files import digest, write_json
 from whenwhat_core.hub import DEMO_BACKBONE
 from whenwhat_core.layers import compute_dtype
 from whenwhat_core.mesh import Replicas, one_ahead
+from whenwhat_core.paths import cache_folder
 from whenwhat_core.task import Params
 
 logger = logging.getLogger(__name__)
@@ -51,7 +52,7 @@ class Extractor:
             self._backbone, params = load_backbone(name)
         module = self._backbone.module(compute_dtype("auto"))
         mapped = self._replicas.map(module.apply, updates_state=False)
-        self._run = functools.partial(mapped, jax.device_put(params, self._replicas.replicated))
+        self._run = functools.partial(mapped, self._replicas.place(params))
 
     def _inputs(self, videos: Sequence[Path], step: float) -> Iterator[Piece]:
         for video in videos:

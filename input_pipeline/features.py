@@ -1,14 +1,19 @@
 """Reading features in the layouts in which they are published."""
 
+import io
 import zipfile
+import zlib
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
+from input_pipeline import audit
 from input_pipeline.video_ids import VideoIds
 from whenwhat_core.errors import InputError, first_few
+from whenwhat_core.limits import check_features
+from whenwhat_core.paths import in_bucket, version_of
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 # Where a file or group holds several arrays, the features are under one of these names.
@@ -26,6 +31,7 @@ def as_rows(array: Any, place: object, *, regions: bool = False) -> np.ndarray:
     if array.ndim != rank or 0 in (array.shape[0], array.shape[-1]):
         form = "time by regions by width" if regions else "time by width"
         raise InputError(f"{place}: features must be {form}, but have the shape {shape}.")
+    check_features(len(array), array.nbytes, place)
     return array
 
 
@@ -40,10 +46,14 @@ def _the_features(arrays: Any, place: object) -> Any:
 def read_array_file(path: Path) -> np.ndarray:
     """One video's features, from a .npy or .npz file."""
     with path.open("rb") as file:
+        check_features(0, file.seek(0, io.SEEK_END), path)
+        file.seek(0)
         try:
             loaded = np.load(file, allow_pickle=False)
+            if not isinstance(loaded, np.ndarray):
+                check_features(0, sum(entry.file_size for entry in loaded.zip.filelist), path)
             array = loaded if isinstance(loaded, np.ndarray) else _the_features(loaded, path)
-        except (ValueError, EOFError, zipfile.BadZipFile):
+        except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
             raise InputError(
                 f"{path} is not a .npy or .npz array of numbers: it is cut short, of another kind, "
                 "or pickled. Save it again with numpy.save."
@@ -67,12 +77,13 @@ class FeatureSource:
         else:
             import h5py
 
-            if not h5py.is_hdf5(path):
-                raise InputError(f"{path} is not an HDF5 file or a folder of .npy or .npz files.")
             try:
-                self._entries = h5py.File(path, "r", locking=False)
+                opened = path.open("rb") if in_bucket(path) else path
+                self._entries = h5py.File(opened, "r", locking=False)
             except OSError as error:
-                raise InputError(f"{path} is damaged or incomplete: {error}") from None
+                raise InputError(
+                    f"{path} is not a whole HDF5 file, nor a folder of .npy or .npz files: {error}"
+                ) from None
         self.names: list[str] = sorted(self._entries)
         if not self.names:
             raise InputError(f"{path} holds no features: it should have an array for each video.")
@@ -83,6 +94,8 @@ class FeatureSource:
 
     def require(self, videos: Sequence[str]) -> None:
         if missing := [video for video in videos if video not in self]:
+            if missing[5:]:
+                audit.note("videos with no features", missing)
             raise InputError(
                 f"{self.path} has no features for {len(missing):,} of {len(videos):,} videos: "
                 f"{first_few(missing)}. Its ids look like {first_few(self.names[:2])}. Add those "
@@ -92,19 +105,21 @@ class FeatureSource:
     def place(self, video: str) -> str:
         """Where the video's features are, for a message."""
         entry = self._entries[self._ids.find(video)]
-        return str(entry) if isinstance(entry, Path) else f"{self.path}, video {video}"
+        return str(entry) if isinstance(entry, PurePath) else f"{self.path}, video {video}"
 
-    def read(self, video: str) -> np.ndarray:
-        entry = self._entries[self._ids.find(video)]
-        if isinstance(entry, Path):
-            return read_array_file(entry)
-        return np.asarray(
-            entry if hasattr(entry, "shape") else _the_features(entry, self.place(video))
-        )
-
-    def fingerprint(self, videos: Sequence[str]) -> list[tuple[int, ...]]:
-        """Changes whenever a file behind those videos does."""
-        files = [self.path]
+    def read(self, video: str, *, regions: bool = False) -> np.ndarray:
+        entry, place = self._entries[self._ids.find(video)], self.place(video)
         if isinstance(self._entries, dict):
-            files = [self._entries[self._ids.find(video)] for video in videos]
-        return [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(Path.stat, files)]
+            return as_rows(read_array_file(entry), place, regions=regions)
+        dataset = entry if hasattr(entry, "shape") else _the_features(entry, place)
+        check_features(0, getattr(dataset, "nbytes", 0), place)
+        try:
+            return as_rows(dataset, place, regions=regions)
+        except OSError as error:
+            raise InputError(f"{place} is damaged: {error}") from None
+
+    def fingerprint(self, videos: Sequence[str]) -> list[str]:
+        """Changes whenever a file behind those videos does."""
+        if isinstance(self._entries, dict):
+            return [version_of(self._entries[self._ids.find(video)]) for video in videos]
+        return [version_of(self.path)]

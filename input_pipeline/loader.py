@@ -30,15 +30,19 @@ class Loader:
         parts: int = 1,
     ) -> None:
         self._examples, self._replicas, self._seed = examples, replicas, seed
-        self.per_step = min(math.ceil(batch_size / examples.capacity), len(examples))
-        self.steps_per_epoch = math.ceil(len(examples) / self.per_step)
+        sizes = [len(group) for group in examples.arrange(None)]
+        self.per_step = min(math.ceil(batch_size / examples.capacity), max(sizes))
+        self._steps = [math.ceil(size / self.per_step) for size in sizes]
+        self.steps_per_epoch = sum(self._steps)
         self.padded_size = replicas.padded_size(self.per_step, parts)
         self._epoch = functools.lru_cache(maxsize=2)(self._arrange)
 
     def _arrange(self, epoch: int) -> list[np.ndarray]:
         rng = None if self._seed is None else np.random.default_rng([self._seed, epoch])
+        groups = zip(self._examples.arrange(rng), self._steps, strict=True)
         # Even steps, rather than a last one whose gradient rests on a few examples.
-        return np.array_split(self._examples.arrange(rng), self.steps_per_epoch)
+        steps = [rows for group, count in groups for rows in np.array_split(group, count)]
+        return steps if rng is None else [steps[place] for place in rng.permutation(len(steps))]
 
     def rows(self, step: int) -> np.ndarray:
         """The rows of a step's examples, padded to divide among the devices."""
@@ -47,14 +51,18 @@ class Loader:
         padding = np.full((self.padded_size - len(rows), *rows.shape[1:]), -1)
         return np.concatenate([rows, padding])
 
+    def names(self, step: int, chosen: np.ndarray) -> list[str]:
+        return self._examples.names(self.rows(step)[chosen])
+
     def example(self) -> Any:
-        """An example with the shapes of all others."""
-        return jax.tree.map(lambda x: x[0], self._examples.load(self.rows(0)[:1]))
+        """One example, for its shapes."""
+        return jax.tree.map(lambda x: x[0], self._examples.load(self.rows(0), slice(1)))
 
     def batches(self, start: int, stop: int) -> Iterable[Any]:
+        share = self._replicas.share(self.padded_size)
         return (
             grain.MapDataset.range(start, stop)
-            .map(lambda step: self._replicas.put(self._examples.load(self.rows(step))))
+            .map(lambda step: self._replicas.put(self._examples.load(self.rows(step), share)))
             .to_iter_dataset(grain.ReadOptions(num_threads=2, prefetch_buffer_size=4))
         )
 

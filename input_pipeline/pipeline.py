@@ -2,7 +2,9 @@
 
 import abc
 import dataclasses
+import io
 import operator
+import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
@@ -19,6 +21,7 @@ from input_pipeline.text import Vocabulary
 from input_pipeline.video_set import VideoSet
 from whenwhat_core.config import freeze
 from whenwhat_core.errors import InputError
+from whenwhat_core.files import replace_file
 from whenwhat_core.run import Manifest, Run
 from whenwhat_core.task import Examples, Params, Scores, Task
 
@@ -77,6 +80,18 @@ class Pipeline(abc.ABC):
     def serving(self, params: Params) -> tuple[Callable[[Arrays], Arrays], Arrays]:
         """Prediction for one input of plain named arrays, with an input of the right shapes."""
 
+    @staticmethod
+    @abc.abstractmethod
+    def submission(split: str, predictions: list[Any]) -> tuple[str, bytes]:
+        """The name and content of a split's file in the benchmark's submission."""
+
+    def write_submission(self, path: Path, splits: Mapping[str, list[Any]]) -> None:
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+            for split, predictions in splits.items():
+                archive.writestr(*self.submission(split, predictions))
+        replace_file(path, content.getvalue())
+
     def pretrained(self) -> dict[str, Params]:
         """Groups of weights that training starts from, beside those that `Task.init` makes."""
         return {}
@@ -107,11 +122,17 @@ class Pipeline(abc.ABC):
         recipes = {name: fit_recipe(name, data, videos) for name in data.feature_kinds()}
         return cls(config, recipes, *cls.fit_text(config, splits))
 
+    def after(self, earlier: Self) -> Self:
+        """Fit to start from the weights of an earlier run."""
+        ours, theirs = ({n: r.streams for n, r in each.recipes.items()} for each in (self, earlier))
+        if ours != theirs:
+            raise InputError(f"train.init_from took other features: {theirs}, not {ours}.")
+        return dataclasses.replace(self, vocabulary=self.vocabulary.after(earlier.vocabulary))
+
     def video_set(
         self, name: str, records: list[Any], data: DataConfig, max_rows: int | None = None
     ) -> VideoSet:
-        durations = {record.video: record.duration for record in records}
-        return open_videos(data.paths()[name], self.recipes[name], durations, max_rows)
+        return open_videos(name, data, self.recipes[name], records, max_rows)
 
     def save(self, run: Run, data_digest: str) -> None:
         config, recipes = msgspec.to_builtins((self.config, self.recipes))

@@ -1,8 +1,9 @@
 """The feature recipe: what a run's input must be, and the one function that prepares it."""
 
 import dataclasses
+import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from input_pipeline.config import FeatureKind
 from input_pipeline.features import FeatureSource, as_rows
 from whenwhat_core.errors import InputError
 from whenwhat_core.files import read_json
+from whenwhat_core.limits import check_seconds
 
 if TYPE_CHECKING:
     from whenwhat_core.backbones.base import Backbone
@@ -41,7 +43,7 @@ class Extraction:
     @staticmethod
     def beside(folder: Path) -> "Extraction | None":
         path = folder / RECIPE_FILE
-        return read_json(path, Extraction) if path.is_file() else None
+        return read_json(path, Extraction) if path.exists() else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,10 +75,7 @@ class Recipe:
             extraction = Extraction.beside(source.path)
             step = step or (extraction.step if extraction else 0.0)
             # By vote, so that an odd first file is the one that is blamed.
-            widths = Counter(
-                as_rows(source.read(video), source.place(video), regions=kind.regions > 0).shape[-1]
-                for video in videos[:3]
-            )
+            widths = Counter(itertools.islice(_widths(source, videos, kind.regions > 0), 3))
             backbone = extraction.backbone if extraction else ""
             streams.append(Stream(source.path.name, widths.most_common(1)[0][0], backbone))
         recipe = Recipe(tuple(streams), step, normalize, kind.regions)
@@ -166,15 +165,15 @@ class Recipe:
 
     def extent(self, rows: int, duration: float | None, video: object) -> float:
         """The seconds that a video's rows cover: the one rule by which rows become time."""
-        if not self.step:
-            if duration is None:
-                raise InputError(
-                    f"Nothing says how long {video} is, so its rows cannot become seconds. In "
-                    "training, set data.step (seconds a row) or data.durations; afterwards, give "
-                    "the duration in the annotations or with --duration."
-                )
-            return duration
-        return rows * self.step
+        if not self.step and duration is None:
+            raise InputError(
+                f"Nothing says how long {video} is, so its rows cannot become seconds. In "
+                "training, set data.step (seconds a row) or data.durations; afterwards, give "
+                "the duration in the annotations or with --duration."
+            )
+        seconds = rows * self.step or duration or 0.0
+        check_seconds(seconds, video)
+        return seconds
 
     def contradicts(self, rows: int, duration: float | None) -> bool:
         """Whether that many rows at the recipe's step cannot be a video of that duration."""
@@ -182,6 +181,18 @@ class Recipe:
             return False
         slack = max(ROW_SLACK * self.step, DURATION_SLACK * duration)
         return abs(rows * self.step - duration) > slack
+
+
+def _widths(source: FeatureSource, videos: Sequence[str], regions: bool) -> Iterator[int]:
+    """Of the videos that can be read. The others are named when the store is prepared."""
+    errors = []
+    for video in videos:
+        try:
+            yield source.read(video, regions=regions).shape[-1]
+        except InputError as error:
+            errors.append(error)
+    if len(errors) == len(videos):
+        raise errors[0]
 
 
 def unit_rows(array: Any) -> Any:

@@ -13,6 +13,7 @@ from input_pipeline.features import ARRAY_SUFFIXES, FeatureSource, read_array_fi
 from input_pipeline.recipe import Recipe
 from input_pipeline.video_ids import VIDEO_SUFFIXES
 from whenwhat_core.errors import InputError
+from whenwhat_core.paths import as_path
 
 _Stream = np.ndarray | str | os.PathLike[str]
 Features = _Stream | Sequence[_Stream]
@@ -39,9 +40,9 @@ def read_video(
         raise InputError("The run has a fine-tuned backbone of its own. Give it the video file.")
     recipe.check_count(len(streams))
     if all(isinstance(stream, str | os.PathLike) for stream in streams):
-        paths = [Path(stream) for stream in streams]
+        paths = [as_path(stream) for stream in streams]
         recipe.check_sources([p.parent if p.suffix in ARRAY_SUFFIXES else p for p in paths])
-    arrays, places = zip(*(_read(stream, video_id) for stream in streams), strict=True)
+    arrays, places = zip(*(_read(each, video_id, recipe) for each in streams), strict=True)
     rows, count = recipe.prepare(arrays, places, max_rows)
     if recipe.contradicts(count, duration):
         raise InputError(
@@ -54,7 +55,7 @@ def read_video(
 def video_file(features: Features | None) -> Path | None:
     """The path, if it names a video rather than features."""
     if isinstance(features, str | os.PathLike) and Path(features).suffix.lower() in VIDEO_SUFFIXES:
-        return Path(features).expanduser()
+        return as_path(os.fspath(features))
     return None
 
 
@@ -75,10 +76,10 @@ def _from_video_file(path: Path, recipe: Recipe, max_rows: int | None) -> tuple[
     return rows, recipe.extent(count, None, path)
 
 
-def _read(stream: Any, video_id: str | None) -> tuple[np.ndarray, str]:
+def _read(stream: Any, video_id: str | None, recipe: Recipe) -> tuple[np.ndarray, str]:
     if not isinstance(stream, str | os.PathLike):
         return np.asarray(stream), "the array"
-    path = Path(stream)
+    path = as_path(os.fspath(stream))
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     if path.suffix in ARRAY_SUFFIXES:
@@ -88,4 +89,4 @@ def _read(stream: Any, video_id: str | None) -> tuple[np.ndarray, str]:
         raise InputError(f"{path} holds {len(source.names):,} videos. Name one with --id.")
     video = video_id or source.names[0]
     source.require([video])
-    return source.read(video), source.place(video)
+    return source.read(video, regions=recipe.regions > 0), source.place(video)

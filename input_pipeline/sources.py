@@ -1,27 +1,31 @@
 """From what `config.data` names to prepared videos, be that features or video files."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from input_pipeline.config import DataConfig
 from input_pipeline.features import ARRAY_SUFFIXES, FeatureSource
 from input_pipeline.recipe import Extraction, Recipe, Stream
-from input_pipeline.store import open_store
+from input_pipeline.store import feature_contents, mapped_store
 from input_pipeline.video_ids import VIDEO_SUFFIXES
 from input_pipeline.video_set import VideoSet
 from whenwhat_core.errors import InputError
 from whenwhat_core.hub import canonical
+from whenwhat_core.paths import as_path, cache_folder, in_bucket
 
 # Seconds a row, where features are extracted for a run that sets no step.
 DEFAULT_STEP = 1.0
 
 
 def holds_videos(path: Path) -> bool:
-    """Whether it is a folder of videos. One that also has features counts as features."""
-    if not path.is_dir() or any(file.suffix in ARRAY_SUFFIXES for file in path.iterdir()):
+    """Whether it is a local folder of videos. One that also has features counts as features."""
+    if in_bucket(path) or not path.is_dir():
+        return False
+    if any(file.suffix in ARRAY_SUFFIXES for file in path.iterdir()):
         return False
     return any(file.suffix.lower() in VIDEO_SUFFIXES for file in path.rglob("*"))
 
@@ -69,12 +73,10 @@ def _pixel_recipe(name: str, paths: Sequence[Path], backbone: str, step: float) 
 
 
 def open_videos(
-    paths: Sequence[Path],
-    recipe: Recipe,
-    durations: Mapping[str, float | None],
-    max_rows: int | None,
+    name: str, data: DataConfig, recipe: Recipe, records: Sequence[Any], max_rows: int | None
 ) -> VideoSet:
-    """The videos that `durations` names, refused unless they fit the recipe."""
+    """The records' videos in the features that the setting names, if those fit the recipe."""
+    paths, durations = data.paths()[name], {record.video: record.duration for record in records}
     recipe.check_sources(paths)
     ids = sorted(durations)
     for video in ids:  # before the features are read, which may take minutes
@@ -89,4 +91,10 @@ def open_videos(
         _source(path, ids, stream.backbone, recipe.step)
         for path, stream in zip(paths, recipe.streams, strict=True)
     ]
-    return VideoSet(durations, open_store(sources, ids, recipe, max_rows), recipe)
+    contents = feature_contents(sources, ids, recipe, max_rows)
+    if data.source == "store":
+        return VideoSet(durations, mapped_store(contents), recipe)
+    from input_pipeline.tfds import TfdsStore
+
+    folder = as_path(data.tfds_dir or cache_folder() / "tfds")
+    return VideoSet(durations, TfdsStore(contents, records, folder), recipe)

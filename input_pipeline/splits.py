@@ -1,16 +1,15 @@
 """Reading a config's splits, and holding out training videos where there is no val file."""
 
-import logging
+import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from input_pipeline import audit
 from input_pipeline.config import SPLITS, DataConfig
 from input_pipeline.video_ids import bare
-from whenwhat_core.errors import InputError, first_few
+from whenwhat_core.errors import InputError
 from whenwhat_core.files import digest
-
-logger = logging.getLogger(__name__)
 
 
 class Record(Protocol):
@@ -42,7 +41,7 @@ def read_split(split: str, data: DataConfig, read: Callable[[Path], list[R]]) ->
     """A split's records; none if it has no file."""
     if split == "test" or data.val:
         return [record for path in data.paths()[split] for record in read(path)]
-    records = read(Path(data.train))
+    records = read(data.paths()["train"][0])
     videos = videos_of(records)
     if len(videos) < 2:
         raise InputError(f"{data.train} has one video, so none can be held out. Set data.val.")
@@ -53,13 +52,18 @@ def read_split(split: str, data: DataConfig, read: Callable[[Path], list[R]]) ->
 
 
 def read_splits(data: DataConfig, read: Callable[[Path], list[R]]) -> dict[str, list[R]]:
-    """The splits that have records, with their sizes logged."""
+    """The splits that have records."""
     splits = {split: records for split in SPLITS if (records := read_split(split, data, read))}
-    training = {bare(video) for video in videos_of(splits["train"])}
-    for split, records in splits.items():
-        videos = videos_of(records)
-        origin = ", held out from train" if split == "val" and not data.val else ""
-        logger.info(f"{split}: {len(records):,} annotations of {len(videos):,} videos{origin}")
-        if split != "train" and (shared := [v for v in videos if bare(v) in training]):
-            logger.warning("%s has videos that train has too: %s", split, first_few(shared))
+    for first, second in itertools.combinations(splits, 2):
+        seen = {bare(video) for video in videos_of(splits[first])}
+        shared = [video for video in videos_of(splits[second]) if bare(video) in seen]
+        audit.note(f"videos that are in both {first} and {second}", shared)
     return splits
+
+
+def describe(splits: dict[str, list[R]], data: DataConfig) -> list[str]:
+    return [
+        f"{split}: {len(records):,} annotations of {len(videos_of(records)):,} videos"
+        + (", held out from train" if split == "val" and not data.val else "")
+        for split, records in splits.items()
+    ]

@@ -10,9 +10,12 @@ from pathlib import Path
 import numpy as np
 import regex
 
+from input_pipeline import audit
+from input_pipeline.features import read_array_file
 from whenwhat_core.errors import InputError, first_few
-from whenwhat_core.files import read_json, replace_file, write_json
+from whenwhat_core.files import as_text, read_json, replace_file, write_json
 from whenwhat_core.hub import fetch, is_hub_name
+from whenwhat_core.paths import as_path, in_bucket
 
 logger = logging.getLogger(__name__)
 
@@ -37,8 +40,11 @@ _SPACE_WITHIN_SCRIPT = regex.compile(rf"(?<=[{_UNSPACED}]) (?=[{_UNSPACED}])")
 
 def split_words(text: str, *, compounds: bool = False) -> list[str]:
     """Lower-case words in any script, without punctuation."""
-    text = unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'")
-    return (_COMPOUND if compounds else _WORD).findall(text)
+    return (_COMPOUND if compounds else _WORD).findall(_folded(text))
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'")
 
 
 def join_words(words: Iterable[str]) -> str:
@@ -50,7 +56,7 @@ def _text_file(path: Path) -> Path | zipfile.Path:
     if path.suffix != ".zip":
         return path
     try:
-        archive = zipfile.ZipFile(path)
+        archive = zipfile.ZipFile(path.open("rb") if in_bucket(path) else path)
         return zipfile.Path(
             archive, max(archive.infolist(), key=lambda file: file.file_size).filename
         )
@@ -63,12 +69,13 @@ def read_word_vectors(
 ) -> dict[str, np.ndarray]:
     """The vectors of the wanted words and of the first `spare` lines of a GloVe text file."""
     vectors: dict[str, np.ndarray] = {}
+    stand_ins: dict[str, np.ndarray] = {}
     width = 0
     # A few entries of the published files are not UTF-8; they match no word either way.
-    with _text_file(path).open(encoding="utf-8-sig", errors="replace") as file:
+    with as_text(_text_file(path).open("rb"), errors="replace") as file:
         for number, line in enumerate(file, start=1):
             head = line.split(None, 1)
-            if not head or (width and number > spare and head[0] not in wanted):
+            if not head or (width and number > spare and _folded(head[0]) not in wanted):
                 continue
             fields = line.split()
             if not width and len(fields) == 2 and all(map(str.isdigit, fields)):
@@ -87,7 +94,9 @@ def read_word_vectors(
                     f"{path}, line {number}: expected a word and {width or 'its'} numbers with "
                     "spaces between them, as in a GloVe text file."
                 ) from None
-            vectors.setdefault(word, vector)
+            # Sentences are folded, so "Paris" serves for "paris" if the file has no "paris".
+            (vectors if word == _folded(word) else stand_ins).setdefault(_folded(word), vector)
+    vectors |= {word: vector for word, vector in stand_ins.items() if word not in vectors}
     if not vectors:
         raise InputError(f"{path} holds no word vectors.")
     return vectors
@@ -96,14 +105,13 @@ def read_word_vectors(
 def _vectors_for(
     training: Set[str], others: Set[str], name: str, spare: int
 ) -> dict[str, np.ndarray]:
-    path = fetch(name, [HUB_FILE]) / HUB_FILE if is_hub_name(name) else Path(name)
+    path = fetch(name, [HUB_FILE]) / HUB_FILE if is_hub_name(name) else as_path(name)
     vectors = read_word_vectors(path, training | others, spare)
     missing = sorted(training - vectors.keys())
     if len(missing) == len(training):
         raise InputError(f"{path} has none of the training words: {first_few(missing)}")
-    if missing:
-        counts = f"{len(missing):,} of {len(training):,}"
-        logger.info("%s training words have no vector: %s", counts, first_few(missing))
+    audit.note(f"of {len(training):,} training words, those with no vector", missing)
+    audit.note("val and test words with no vector", sorted(others - training - vectors.keys()))
     return vectors
 
 
@@ -145,6 +153,21 @@ class Vocabulary:
     def matches(self, other: "Vocabulary") -> bool:
         return self.words == other.words and np.array_equal(self.vectors, other.vectors)  # type: ignore[arg-type]
 
+    def after(self, earlier: "Vocabulary") -> "Vocabulary":
+        """The words of an earlier run under their ids there, and then the new ones."""
+        new = [index for index, word in enumerate(self.words) if word not in earlier]
+        words = earlier.words + [self.words[index] for index in new]
+        if self.vectors is None and earlier.vectors is None:
+            return Vocabulary(words)
+        if self.vectors is not None and earlier.vectors is not None:
+            shared = [word for word in self.words if word in earlier]
+            ours, theirs = (
+                each.inputs(each.ids([shared], len(shared))) for each in (self, earlier)
+            )
+            if np.array_equal(ours, theirs):
+                return Vocabulary(words, np.concatenate([earlier.vectors, self.vectors[new]]))
+        raise InputError("train.init_from had other word vectors. Use its data.word_vectors.")
+
     def __len__(self) -> int:
         return len(self.words)
 
@@ -172,5 +195,5 @@ class Vocabulary:
 
     @staticmethod
     def load(folder: Path, *, with_vectors: bool) -> "Vocabulary":
-        vectors = np.load(folder / "word_vectors.npy") if with_vectors else None
+        vectors = read_array_file(folder / "word_vectors.npy") if with_vectors else None
         return Vocabulary(read_json(folder / "vocabulary.json", list[str]), vectors)

@@ -2,19 +2,19 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import jax
 import numpy as np
 
 from input_pipeline.annotations import Sentence
-from input_pipeline.features import ARRAY_SUFFIXES, FeatureSource, as_rows
+from input_pipeline.features import ARRAY_SUFFIXES, FeatureSource
 from input_pipeline.recipe import Recipe, Stream
-from input_pipeline.store import Store, cached_store, open_store
+from input_pipeline.store import ArrayStore, Contents, feature_contents, mapped_store
 from whenwhat_core.backbones.catalogue import load_text_tower
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.files import digest
 from whenwhat_core.hub import canonical
+from whenwhat_core.paths import as_path
 
 # Texts are encoded this many at a time, padded to a multiple of this many tokens.
 _BATCH = 16
@@ -64,7 +64,7 @@ def _file_name(sentence: Sentence) -> str:
 
 def text_recipe(setting: str, sentences: Sequence[Sentence]) -> Recipe:
     """`setting` is a folder of qid<qid>.npz files, or else names a CLIP model."""
-    folder = Path(setting)
+    folder = as_path(setting)
     if not any(file.suffix in ARRAY_SUFFIXES for file in folder.glob("qid*")):
         return Recipe((Stream("text", clip_encoder(setting).width, canonical(setting)),), 0, True)
     texts: dict[str, str] = {}
@@ -75,7 +75,7 @@ def text_recipe(setting: str, sentences: Sequence[Sentence]) -> Recipe:
         )
     source, first = FeatureSource(folder), _file_name(sentences[0])
     source.require([first])
-    width = as_rows(source.read(first), source.place(first)).shape[1]
+    width = source.read(first).shape[1]
     return Recipe((Stream("text", width),), 0, True)
 
 
@@ -89,13 +89,14 @@ def encode_texts(texts: Sequence[str], recipe: Recipe) -> Iterator[tuple[np.ndar
     return (recipe.prepare([rows], [backbone], None) for rows in features)
 
 
-def open_text_store(sentences: Sequence[Sentence], setting: str, recipe: Recipe) -> Store:
+def open_text_store(sentences: Sequence[Sentence], setting: str, recipe: Recipe) -> ArrayStore:
     """The sentences' prepared token features, in order."""
     if not recipe.streams[0].backbone:
-        return open_store(
-            [FeatureSource(Path(setting))], [*map(_file_name, sentences)], recipe, None
-        )
+        source, names = FeatureSource(as_path(setting)), [*map(_file_name, sentences)]
+        return mapped_store(feature_contents([source], names, recipe, None))
     texts = [sentence.text for sentence in sentences]
-    return cached_store(
-        digest(texts, recipe), "", recipe, len(texts), lambda: encode_texts(texts, recipe)
+    return mapped_store(
+        Contents(
+            digest(texts, recipe), "", recipe, len(texts), lambda _: encode_texts(texts, recipe)
+        )
     )

@@ -13,6 +13,7 @@ import numpy as np
 
 from input_pipeline.video_ids import VIDEO_SUFFIXES
 from whenwhat_core.errors import InputError
+from whenwhat_core.limits import check_seconds
 
 # Containers round their timestamps, some to a millisecond.
 ROUNDING = 1e-3
@@ -63,10 +64,14 @@ def _stated_duration(stream: Any) -> float | None:
     return float(stream.duration * stream.time_base) if stream.duration else None
 
 
+def _seconds(stream: Any) -> float:
+    return _stated_duration(stream) or (stream.container.duration or 1) / av.time_base
+
+
 def duration_of(path: Path) -> float:
     """In seconds, from the header, without decoding."""
     with _video_stream(path) as stream:
-        return _stated_duration(stream) or (stream.container.duration or 1) / av.time_base
+        return _seconds(stream)
 
 
 def _shown_frames(path: Path, stream: Any) -> Iterator[tuple[Any, float]]:
@@ -105,6 +110,7 @@ def frames_of_rows(
     Only the frames of one row are ever held.
     """
     with _video_stream(path) as stream:
+        check_seconds(_seconds(stream), path)
         frames = _shown_frames(path, stream)
         frame, until = next(frames)
         picture = None

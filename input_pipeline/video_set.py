@@ -1,32 +1,27 @@
 """A split's videos for one kind of feature: their prepared rows, and the seconds those cover."""
 
 import copy
-import logging
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
+from input_pipeline import audit
 from input_pipeline.recipe import Recipe
 from input_pipeline.store import Store
-from whenwhat_core.errors import InputError, first_few
-
-if TYPE_CHECKING:
-    from input_pipeline.pixels import PixelStore
-
-logger = logging.getLogger(__name__)
+from whenwhat_core.errors import InputError
 
 
 class VideoSet:
     """Videos are numbered in the order of their sorted ids."""
 
-    def __init__(
-        self, durations: Mapping[str, float | None], store: "Store | PixelStore", recipe: Recipe
-    ) -> None:
+    def __init__(self, durations: Mapping[str, float | None], store: Store, recipe: Recipe) -> None:
         self.ids, self.recipe, self._store = sorted(durations), recipe, store
         rows = dict(zip(self.ids, self._store.source_rows.tolist(), strict=True))
         _check_step(recipe, rows, durations)
         self.extents = np.array([recipe.extent(rows[v], durations[v], v) for v in self.ids])
+        if not recipe.step:
+            _check_rates(self.ids, store.source_rows, self.extents)
         self.lengths = self._store.lengths
         self._shown = np.arange(len(self.ids))
 
@@ -58,4 +53,14 @@ def _check_step(
     )
     if 2 * len(odd) > known:
         raise InputError(f"{message} Correct data.step, or give features with the run's step.")
-    logger.warning("%s Check the features of %s.", message, first_few(odd))
+    audit.note(f"videos whose rows, at {recipe.step:g} s each, miss their duration", odd)
+
+
+def _check_rates(ids: list[str], rows: np.ndarray, seconds: np.ndarray) -> None:
+    """With no step, rows follow the duration unless every video has the same number."""
+    expected = np.median(rows / seconds) * seconds
+    odd = (np.maximum(rows, expected) > 3 * np.minimum(rows, expected) + 3) & (np.ptp(rows) > 0)
+    audit.note(
+        "videos with over three times more, or fewer, rows a second than is usual here",
+        np.array(ids)[odd],
+    )

@@ -7,7 +7,8 @@ import zipfile
 
 import numpy as np
 import pytest
-from test_training import lines, run_exported
+from small_runs import lines
+from test_training import run_exported
 
 import whenwhat
 from input_pipeline.boundaries import FIELDS, read_boundaries

@@ -6,7 +6,7 @@ from input_pipeline.config import FeatureKind
 from input_pipeline.features import FeatureSource
 from input_pipeline.recipe import Recipe, Stream, average_rows
 from input_pipeline.single_video import read_video
-from input_pipeline.store import open_store
+from input_pipeline.store import feature_contents, mapped_store
 from whenwhat_core.errors import InputError
 
 RNG = np.random.default_rng(0)
@@ -36,7 +36,7 @@ def save(path, layout="npy", videos=VIDEOS):
 def store_of(*paths, videos=tuple(VIDEOS), max_rows=16, normalize=False):
     sources = [FeatureSource(path) for path in paths]
     recipe = Recipe.of(sources, videos, FeatureKind(0), normalize)
-    return open_store(sources, videos, recipe, max_rows)
+    return mapped_store(feature_contents(sources, videos, recipe, max_rows))
 
 
 @pytest.mark.parametrize("layout", ["npy", "npy axes", "npz", "hdf5", "hdf5 groups"])

@@ -30,15 +30,12 @@ def trained(devices, parallelism="shard_map", accumulation=1):
     packs[1].truth[1] = 0
     packs += [jax.tree.map(np.zeros_like, packs[0])] * (replicas.padded_size(3, accumulation) - 3)
     batch = replicas.put(jax.tree.map(lambda *x: np.stack(x), *packs))
-    trainer = PlainDescent(task, TrainConfig(accumulation=accumulation), 0, 10)
-    state = jax.eval_shape(trainer.init, packs[0], {})._replace(
-        step=np.int32(0), params=params, average=params
-    )
-    state = first = jax.device_put(state, replicas.replicated)
+    trainer = PlainDescent(task, TrainConfig(accumulation=accumulation, clip_norm=1e9), 0, 10)
+    state = first = replicas.place(trainer.init(params))
     step = replicas.map(chex.assert_max_traces(trainer.step, n=1), updates_state=True)
     chex.clear_trace_counter()
     for _ in range(2):
-        state, loss = step(state, batch)
+        state, (loss, *_) = step(state, batch)
     assert first.step.is_deleted() and loss.items == 5
     return jax.device_get((state, loss))
 
@@ -61,9 +58,9 @@ class Line:
 def test_one_update_by_hand():
     config = TrainConfig(epochs=1, learning_rate=0.1, warmup=0.1, weight_decay=0.5, clip_norm=2)
     trainer, replicas = Trainer(Line(), config, 0, 10), Replicas()
-    state = jax.jit(trainer.init, out_shardings=replicas.replicated)(0.0, {})
+    state = replicas.place(trainer.init(trainer.first_params(0.0, {})))
     batch = replicas.put(np.float32([2, 4, 6, 8]))
-    state, loss = replicas.map(trainer.step, updates_state=True)(state, batch)
+    state, (loss, *_) = replicas.map(trainer.step, updates_state=True)(state, batch)
     assert (loss.sums["loss"], loss.items) == (20, 4)
     assert optax.tree.get(state.optimizer, "mu")["w"] == pytest.approx(0.1 * 2)  # clipped from 5
     assert state.params["w"] == pytest.approx(1 - 0.05 * (1 + 0.5))
@@ -71,3 +68,36 @@ def test_one_update_by_hand():
     assert [trainer.learning_rate(step) for step in (0, 1, 9)] == pytest.approx(
         [0.05, 0.1, 0.1 / 9]
     )
+
+
+def test_a_step_that_is_not_finite_changes_nothing_but_the_counts():
+    trainer, replicas = Trainer(Line(), TrainConfig(), 0, 10), Replicas()
+    before, step = (
+        trainer.init(trainer.first_params(0.0, {})),
+        replicas.map(trainer.step, updates_state=True),
+    )
+    after, outcome = step(replicas.place(before), replicas.put(np.float32([2, 4, np.nan, 8])))
+    chex.assert_trees_all_equal(jax.device_get(after), before._replace(step=1, skipped=1))
+    assert outcome.skipped and outcome.spoilt.tolist() == [False, False, True, False]
+
+
+def test_slicing_the_optimiser_changes_only_where_its_state_lies():
+    class Bowl:
+        def loss(self, params, example, key):
+            return Loss({"loss": sum(((w - example) ** 2).sum() for w in params.values())}, 1)
+
+    shapes = {"rows": (8, 3), "columns": (3, 4), "odd": (3, 3), "bias": (4,)}
+    params = {name: np.random.default_rng(0).random(shape, "f") for name, shape in shapes.items()}
+    replicas, states = Replicas(), []
+    for sliced in (False, True):
+        trainer = Trainer(Bowl(), TrainConfig(shard_optimizer=sliced, learning_rate=0.1), 0, 1)
+        layout = trainer.layout(trainer.init(params), replicas.count)
+        state = replicas.place(trainer.init(params), layout)
+        step = replicas.map(trainer.step, updates_state=True, layout=layout)
+        for _ in range(3):
+            state, _ = step(state, replicas.put(np.float32([0, 0.2, 0.5, 1])))
+        states.append(state)
+    chex.assert_trees_all_close(*jax.device_get(states), rtol=1e-6)
+    moments = optax.tree.get(state.optimizer, "mu")
+    own = {name: moment.addressable_shards[0].data.shape for name, moment in moments.items()}
+    assert own == {"rows": (2, 3), "columns": (3, 1), "odd": (3, 3), "bias": (1,)}

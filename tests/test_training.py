@@ -10,6 +10,7 @@ import chex
 import jax
 import numpy as np
 import pytest
+from small_runs import SMALL, command, lines, snapshot, weights
 
 import whenwhat
 from hlgt_jax.metrics import iou
@@ -17,32 +18,10 @@ from hlgt_jax.pipeline import GroundingPipeline
 from hlgt_jax.task import GroundingTask
 from input_pipeline.loader import Loader
 from whenwhat import settings
-from whenwhat_core.checkpoints import load_best
+from whenwhat_core.checkpoints import saved_steps
 from whenwhat_core.mesh import Replicas
 from whenwhat_core.progress import Progress
-from whenwhat_core.run import Run, saved_steps
-
-SMALL = {
-    "data.demo_videos": 60,
-    "model.width": 16,
-    "model.heads": 2,
-    "model.max_rows": 24,
-    "model.local_level": False,
-    "model.global_level": False,
-    "model.decoder_layers": 0,
-    "model.dropout": 0.1,
-    "model.feature_dropout": 0.1,
-    "loss.cycle": "none",
-    "train.epochs": 6,
-    "train.learning_rate": 0.02,
-    "train.checkpoint_every": 25,
-}
-
-
-def command(folder, **changes):
-    values = SMALL | {name.replace("__", "."): value for name, value in changes.items()}
-    flags = [f"--config.{name}={value}" for name, value in values.items()]
-    return ["train", "--config=demo", f"--workdir={folder}", *flags]
+from whenwhat_core.run import Run
 
 
 @pytest.fixture(scope="module")
@@ -52,10 +31,6 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
     whenwhat.train(config, folder)
     return folder
-
-
-def lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 def run_exported(artefact, **inputs):
@@ -71,22 +46,13 @@ assert not {"whenwhat", "whenwhat_core", "flax"} & set(sys.modules)
     return np.load(artefact.with_name("outputs.npz"))
 
 
-def weights(folder):
-    return jax.device_get(load_best(Run(folder), Replicas().replicated))
-
-
-def snapshot(folder):
-    files = [path for path in folder.rglob("*") if path.is_file() and path.name != ".lock"]
-    return {path: path.stat().st_mtime_ns for path in files}
-
-
 def test_a_run_learns_from_the_video_and_holds_its_results(run):
     metrics = json.loads((run / "metrics.json").read_text())
     assert metrics["test"]["R1@0.5"] > metrics["test_wrong_video"]["R1@0.5"] + 30
     scored = [line for line in lines(run / "history.jsonl") if "val/mAP" in line]
     assert [line["epoch"] for line in scored] == [1, 2, 3, 4, 5, 6]
     best = max(scored, key=lambda line: sum(line[f"val/{n}"] for n in GroundingTask.headline))
-    assert saved_steps(Run(run).best) == [best["step"]]
+    assert saved_steps(Run(run).best)[-1] == best["step"]
     assert metrics["val"]["mAP"] == best["val/mAP"]
     assert next((run / "tensorboard").iterdir()).stat().st_size > 1000
 
@@ -152,6 +118,7 @@ def test_an_interrupted_run_resumes_exactly(run, tmp_path, cli, monkeypatch):
 def test_a_finished_run_is_left_alone(run, cli):
     before = snapshot(run)
     assert "R1@0.5" in cli(*command(run))
+    assert "R1@0.5" in cli(*command(run, train__parallelism="pmap"))
     assert "seed: 0 -> 1" in cli(*command(run, seed=1), fails=True)
     with Run(run).claim():
         assert "Another process" in cli(*command(run), fails=True)
@@ -169,7 +136,7 @@ def test_training_stops_when_val_stops_improving(tmp_path, cli, monkeypatch):
     )
     cli(*command(tmp_path, train__patience=2))
     scored = [line for line in lines(tmp_path / "history.jsonl") if "val/R1@0.5" in line]
-    assert len(scored) == 4 and saved_steps(Run(tmp_path).best) == [scored[1]["step"]]
+    assert len(scored) == 4 and saved_steps(Run(tmp_path).best)[-1] == scored[1]["step"]
 
 
 def test_a_batch_depends_only_on_the_seed_and_the_step(run):

@@ -1,14 +1,19 @@
 """The command line. Results go to standard output; progress and errors to standard error."""
 
 import argparse
+import contextlib
 import logging
+import os
+import signal
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from whenwhat import commands
 from whenwhat_core.allocator import keep_freed_memory
-from whenwhat_core.errors import InputError
+from whenwhat_core.errors import InputError, Interrupted
+from whenwhat_core.paths import as_path
 
 PACKAGES = ("whenwhat", "hlgt_jax", "gebc_jax", "input_pipeline", "whenwhat_core")
 Add = Callable[..., object]  # a parser's add_argument
@@ -31,8 +36,12 @@ def build_parser() -> argparse.ArgumentParser:
     add = command(
         commands.train, "Train a model, or resume. Change a setting with --config.NAME=X."
     )
-    add("--config", required=True, help="a file or a shipped name, such as demo or tacos:paper")
-    add("--workdir", type=Path, help="the run's folder (default: runs/CONFIG)")
+    _add_config(add)
+    _add_hosts(add)
+
+    add = command(commands.check, "Audit a config's data, and list all that is wrong with it.")
+    _add_config(add)
+    add("--json", action="store_true", help="print one JSON object")
 
     add = command(commands.evaluate, "Score runs on a split, and again with the wrong videos.")
     _add_runs_and_data(add)
@@ -42,13 +51,13 @@ def build_parser() -> argparse.ArgumentParser:
 
     add = command(commands.predict, "Write predictions for a file, labelled or not.")
     _add_runs_and_data(add)
-    add("--annotations", type=Path, required=True, metavar="FILE")
-    add("--out", type=Path, required=True, metavar="FILE")
+    add("--annotations", type=as_path, required=True, metavar="FILE")
+    add("--out", type=as_path, required=True, metavar="FILE")
     add("--submission", action="store_true", help="write the challenge's form, with FILE as test")
 
     add = command(commands.score, "Score anyone's predictions, of spans or of captions.")
-    add("annotations", type=Path, metavar="ANNOTATIONS")
-    add("predictions", type=Path, metavar="PREDICTIONS")
+    add("annotations", type=as_path, metavar="ANNOTATIONS")
+    add("predictions", type=as_path, metavar="PREDICTIONS")
     add("--durations", default="", metavar="FILES", help="if the annotations have none")
     _add_scoring(add)
 
@@ -92,7 +101,20 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_config(add: Add) -> None:
+    add("--config", required=True, help="a file or a shipped name, such as demo or tacos:paper")
+    add("--workdir", help="the run's folder (default: runs/CONFIG)")
+
+
+def _add_hosts(add: Add) -> None:
+    add("--distributed", action="store_true", help="many hosts, found by Slurm or Cloud TPU")
+    add("--coordinator", metavar="HOST:PORT", help="many hosts: where process 0 listens")
+    add("--processes", type=int, metavar="N", help="with --coordinator: how many there are")
+    add("--process-id", type=int, metavar="I", help="with --coordinator: this one, from 0")
+
+
 def _add_runs_and_data(add: Add) -> None:
+    _add_hosts(add)
     add("runs", nargs="+", metavar="RUN")
     for name in commands.DATA_FLAGS:
         add(f"--{name}", metavar="PATHS", help=f"default: the run's data.{name}")
@@ -133,22 +155,56 @@ class _AboveProgressBar(logging.Handler):
         tqdm.write(prefix + record.getMessage(), file=sys.stderr)
 
 
+def _run_on_many_hosts(args: argparse.Namespace) -> None:
+    from whenwhat_core import hosts
+
+    hosts.connect(args.coordinator, args.processes, args.process_id)
+    with contextlib.ExitStack() as stack:
+        if not hosts.is_leader():
+            nowhere = stack.enter_context(Path(os.devnull).open("w"))
+            stack.enter_context(contextlib.redirect_stdout(nowhere))
+            stack.enter_context(contextlib.redirect_stderr(nowhere))
+        try:
+            args.function(args)
+        except Interrupted:
+            raise
+        except BaseException as error:
+            stack.close()
+            status = _report(error)
+            sys.stderr.flush()
+            os._exit(status)  # an orderly exit would wait for hosts that are waiting for this one
+
+
+def _report(error: BaseException) -> int:
+    """Says what went wrong, and returns the exit status."""
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + getattr(error, "signal", signal.SIGINT)
+    if isinstance(error, OSError) and error.filename:
+        print(f"error: {error.filename}: {error.strerror}", file=sys.stderr)
+    elif isinstance(error, InputError | OSError):
+        print(f"error: {error}", file=sys.stderr)
+    elif "gloo" in str(error).lower():
+        print(
+            f"error: Another host has failed. Start all again to resume. {error}", file=sys.stderr
+        )
+    else:
+        traceback.print_exception(error)
+    return 1
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    args = parse(arguments)
     keep_freed_memory()
     for package in PACKAGES:
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [_AboveProgressBar()], False
         logger.setLevel(logging.INFO)
     try:
-        args.function(args)
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-    except OSError as error:
-        cause = f"{error.filename}: {error.strerror}" if error.filename else error
-        print(f"error: {cause}", file=sys.stderr)
-    except KeyboardInterrupt:
-        return 130
-    else:
-        return 0
-    return 1
+        args = parse(arguments)
+        many = ("distributed", "coordinator", "processes")
+        if any(getattr(args, name, None) for name in many):
+            _run_on_many_hosts(args)
+        else:
+            args.function(args)
+    except (InputError, OSError, KeyboardInterrupt) as error:
+        return _report(error)
+    return 0

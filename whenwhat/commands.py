@@ -7,10 +7,13 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from whenwhat.report import table
+from whenwhat.report import listing, table
 from whenwhat_core.errors import InputError
+from whenwhat_core.paths import as_path
 
 if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
     from whenwhat.evaluation import Ensemble
 
 logger = logging.getLogger(__name__)
@@ -19,12 +22,34 @@ logger = logging.getLogger(__name__)
 DATA_FLAGS = ("features", "motion", "regions", "durations")
 
 
-def train(args: Namespace) -> None:
+def _config(args: Namespace) -> tuple["ConfigDict", Path]:
     from whenwhat import settings
 
     config = settings.load_config(args.config)
     settings.override(config, args.overrides)
-    workdir = args.workdir or settings.default_workdir(args.config)
+    return config, as_path(args.workdir or settings.default_workdir(args.config))
+
+
+def check(args: Namespace) -> None:
+    from input_pipeline import audit
+    from whenwhat.checking import check_data, resolve
+    from whenwhat_core.run import Run
+
+    config, workdir = _config(args)
+    counts: list[str] = []
+    with audit.collect(quietly=True) as findings:
+        try:
+            check_data(*resolve(config), Run(workdir), begun=False, counts=counts)
+        finally:
+            if args.json:
+                print(json.dumps({"counts": counts, "findings": findings}, ensure_ascii=False))
+            elif counts:
+                print("\n".join([*counts, *listing(findings)]))
+    logger.info("The data can be trained on.")
+
+
+def train(args: Namespace) -> None:
+    config, workdir = _config(args)
 
     from whenwhat import training
 
@@ -85,15 +110,18 @@ def evaluate(args: Namespace) -> None:
 
 
 def predict(args: Namespace) -> None:
-    from gebc_jax.predictions import write_submission
+    from whenwhat_core import hosts
     from whenwhat_core.files import write_json_lines
 
-    if args.out.exists() and args.out.samefile(args.annotations):
+    if args.out.resolve() == args.annotations.resolve():
         raise InputError(f"--out would overwrite the annotations, {args.annotations}.")
     ensemble, paths = _ensemble(args.runs, args), _given(args, *DATA_FLAGS)
     predictions = ensemble.predict(args.annotations, paths)
-    if args.submission and ensemble.pipeline.task_name == "captioning":
-        write_submission(args.out, {"val": ensemble.predict(None, paths), "test": predictions})
+    val = ensemble.predict(None, paths) if args.submission else []
+    if not hosts.is_leader():
+        return
+    if args.submission:
+        ensemble.pipeline.write_submission(args.out, {"val": val, "test": predictions})
     else:
         write_json_lines(args.out, predictions)
     logger.info("Wrote %s predictions to %s.", f"{len(predictions):,}", args.out)
@@ -101,16 +129,22 @@ def predict(args: Namespace) -> None:
 
 def score(args: Namespace) -> None:
     from input_pipeline.config import as_paths
-    from whenwhat_core.files import read_json_lines, read_text
+    from whenwhat_core.files import checked, json_rows, read_text
+
+    if not (rows := json_rows(read_text(args.predictions), args.predictions)):
+        raise InputError(f"{args.predictions} holds no predictions.")
+
+    def predictions(form: type[Any]) -> list[Any]:
+        return [checked(row, form, f"{args.predictions}, {place}") for place, row in rows]
 
     durations = as_paths(args.durations)
-    if '"boundary_id"' in read_text(args.predictions).lstrip().partition("\n")[0]:
+    if isinstance(rows[0][1], dict) and "boundary_id" in rows[0][1]:
         from gebc_jax import metrics as caption_metrics
         from input_pipeline.boundaries import read_boundaries
 
         scores = caption_metrics.score(
             read_boundaries(args.annotations),
-            read_json_lines(args.predictions, caption_metrics.Prediction),
+            predictions(caption_metrics.Prediction),
             **_scoring(args, "captioning"),
         )
     else:
@@ -119,7 +153,7 @@ def score(args: Namespace) -> None:
 
         scores = metrics.score(
             read_sentences(args.annotations, durations),
-            read_json_lines(args.predictions, metrics.Prediction),
+            predictions(metrics.Prediction),
             **_scoring(args, "grounding"),
         )
     print(json.dumps(scores) if args.json else table([{"score": scores}], strict=args.strict))

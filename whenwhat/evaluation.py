@@ -11,11 +11,12 @@ from input_pipeline.loader import Loader
 from input_pipeline.pipeline import Pipeline, Split
 from input_pipeline.splits import read_split
 from whenwhat.pipelines import pipeline_for
-from whenwhat_core.checkpoints import load_best
+from whenwhat_core import hosts
 from whenwhat_core.errors import InputError
-from whenwhat_core.mesh import Replicas, use_compilation_cache
+from whenwhat_core.mesh import Replicas, explaining_memory, use_compilation_cache
 from whenwhat_core.run import Run
 from whenwhat_core.task import Params, Scores
+from whenwhat_core.weights import load_weights
 
 WRONG_VIDEO = "_wrong_video"
 
@@ -28,15 +29,17 @@ class Predictor:
         self._replicas = Replicas(train.parallelism)
         self._batch_size = max(train.batch_size // train.accumulation, 1)
         tasks = [pipeline.task for pipeline in pipelines]
+        self._memory_settings = tasks[0].memory_settings
         predict = functools.partial(tasks[0].predict, tasks)
         self._predict = self._replicas.map(predict, updates_state=False)
 
-    def best_weights(self, runs: Sequence[Run]) -> list[Params]:
-        return [load_best(run, self._replicas.replicated) for run in runs]
+    def place(self, weights: Params) -> Params:
+        return self._replicas.place(weights)
 
     def predict(self, weights: list[Params], split: Split) -> list[Any]:
         loader = Loader(split, self._replicas, self._batch_size)
-        return split.predictions(loader.outputs(functools.partial(self._predict, weights)))
+        with explaining_memory(self._memory_settings):
+            return split.predictions(loader.outputs(functools.partial(self._predict, weights)))
 
     def evaluate(
         self, weights: list[Params], name: str, split: Split, **scoring: Any
@@ -66,7 +69,7 @@ class Ensemble:
 
     @functools.cached_property
     def _weights(self) -> list[Params]:
-        return self._predictor.best_weights(self._runs)
+        return [self._predictor.place(load_weights(run)) for run in self._runs]
 
     def _data(self, paths: Mapping[str, str]) -> DataConfig:
         data = self.pipeline.locate_data(self.pipeline.config.data, self._runs[0])
@@ -84,7 +87,11 @@ class Ensemble:
         records = read_split(name, data, functools.partial(self.pipeline.read, data=data))
         if not records:
             raise InputError(f"{self._runs[0].folder} has no {name} split.")
-        return self.pipeline.examples(records, data)
+        return self._examples(records, data)
+
+    def _examples(self, records: list[Any], data: DataConfig) -> Split:
+        with hosts.leader_first():
+            return self.pipeline.examples(records, data)
 
     def evaluate(
         self, name: str | None, paths: Mapping[str, str], **scoring: Any
@@ -105,5 +112,5 @@ class Ensemble:
         if annotations is None:
             split = self._own_split("val", data)
         else:
-            split = self.pipeline.examples(self.pipeline.read(annotations, data), data)
+            split = self._examples(self.pipeline.read(annotations, data), data)
         return self._predictor.predict(self._weights, split)

@@ -6,9 +6,9 @@ from pathlib import Path
 import jax
 
 from whenwhat.pipelines import pipeline_for
-from whenwhat_core.checkpoints import load_best
 from whenwhat_core.files import replace_file, write_json
 from whenwhat_core.run import Run
+from whenwhat_core.weights import load_weights
 
 
 def export(run: Run, out: Path) -> Path:
@@ -16,7 +16,7 @@ def export(run: Run, out: Path) -> Path:
     kind = pipeline_for(run.read_manifest().config["task"])
     # One artefact serves every platform, and bfloat16 is slow on a CPU.
     pipeline = kind.load(run, {"train.precision": "float32"})
-    function, example = pipeline.serving(jax.device_get(load_best(run)))
+    function, example = pipeline.serving(load_weights(run))
     (batch,) = jax.export.symbolic_shape("batch")
     inputs = {name: jax.ShapeDtypeStruct((batch, *x.shape), x.dtype) for name, x in example.items()}
     exported = jax.export.export(jax.jit(jax.vmap(function)), platforms=("cpu", "cuda", "tpu"))(

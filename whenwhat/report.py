@@ -1,6 +1,7 @@
-"""Scores as a table for people to read."""
+"""Scores and findings, for people to read."""
 
 import statistics
+import textwrap
 from collections.abc import Mapping, Sequence
 
 Scores = Mapping[str, float]
@@ -28,3 +29,18 @@ def table(runs: Sequence[Mapping[str, Scores]], *, strict: bool = False) -> str:
     if len(runs) > 1:
         notes.append(f"mean ± standard deviation of {len(runs)} runs")
     return "\n".join([*lines, "; ".join(notes) + "."])
+
+
+def listing(findings: Mapping[str, Sequence[str]]) -> list[str]:
+    """Each finding with its count, and under it everything that it is true of."""
+    lines = []
+    for what, items in findings.items():
+        lines += ["", f"{what} ({len(items):,})"]
+        lines += textwrap.wrap(
+            ", ".join(items),
+            100,
+            initial_indent="  ",
+            subsequent_indent="  ",
+            break_on_hyphens=False,
+        )
+    return lines or ["Nothing needs repair."]

@@ -1,82 +1,77 @@
 """From a config to a finished run."""
 
-import dataclasses
-import functools
+import contextlib
+import io
 import logging
 from pathlib import Path
 from typing import Any
 
+import jax
 import msgspec
 from ml_collections import ConfigDict
 
+from input_pipeline import audit
 from input_pipeline.loader import Loader
 from input_pipeline.pipeline import Pipeline, Split
-from input_pipeline.splits import read_splits, require_files
+from input_pipeline.splits import require_files
+from whenwhat.checking import check_data, resolve
 from whenwhat.evaluation import Predictor
-from whenwhat.pipelines import pipeline_for
-from whenwhat.plots import learning_curves
-from whenwhat_core.config import freeze
+from whenwhat_core import hosts
+from whenwhat_core.checkpoints import has_checkpoints, load_best
 from whenwhat_core.errors import InputError
-from whenwhat_core.files import digest, read_json, write_json, write_json_lines
+from whenwhat_core.files import read_json, replace_file, write_json, write_json_lines
 from whenwhat_core.loop import fit
-from whenwhat_core.mesh import Replicas, use_compilation_cache
-from whenwhat_core.run import Run
+from whenwhat_core.mesh import Replicas, explaining_memory, use_compilation_cache
+from whenwhat_core.run import SCHEDULE, Run
 from whenwhat_core.step import Trainer
 from whenwhat_core.task import Params, Scores
+from whenwhat_core.weights import load_weights, overlay, save_weights
 
 logger = logging.getLogger(__name__)
 
 
 def train(settings: ConfigDict, workdir: str | Path) -> dict[str, Scores]:
     """Trains, or resumes, the run in `workdir`. Returns split -> score's name -> percent."""
-    kind = pipeline_for(settings.get("task"))
-    config: Any = freeze(settings.to_dict(), kind.config_form)
-    config = dataclasses.replace(config, data=config.data.absolute())
-    run = Run(workdir)
+    (kind, config), run = resolve(settings), Run(workdir)
+    leader = hosts.is_leader()
     if not (config.data.demo_videos or run.metrics_file.exists()):
         require_files(config.data, kind.required_data)
-    with run.claim():
-        changed = not run.has_weights or run.changes(msgspec.to_builtins(config))
-        if changed or not run.metrics_file.exists():
-            _train(*_prepare(kind, config, run), run)
-        else:
+    with run.claim() if leader else contextlib.nullcontext():
+        with hosts.leader_first(), audit.collect() as findings:
+            begun = not leader or run.weights_file.exists() or has_checkpoints(run)
+            finished = begun and _is_finished(run, config)
+            checked = None if finished else check_data(kind, config, run, begun=begun)
+            # Nothing is replaced before all the data has passed.
+            if checked and leader:
+                run.metrics_file.unlink(missing_ok=True)
+                checked.pipeline.save(run, checked.data_digest)
+                write_json(run.audit_file, findings)
+        if not checked:
             logger.info("%s is already finished.", run.folder)
-        return read_json(run.metrics_file, dict[str, Scores])
+            return read_json(run.metrics_file, dict[str, Scores])
+        with explaining_memory(checked.pipeline.task.memory_settings):
+            return _train(checked.pipeline, checked.splits, run)
 
 
-def _prepare(kind: type[Pipeline], config: Any, run: Run) -> tuple[Pipeline, dict[str, Split]]:
-    """Reads and checks all the data, so that nothing is compiled or replaced before that."""
-    data = kind.locate_data(config.data, run)
-    require_files(data, kind.required_data)
-    records = read_splits(data, functools.cache(functools.partial(kind.read, data=data)))
-    data_digest = digest(records["train"], records["val"])
-    if not run.has_weights:
-        pipeline = kind.fit(config, data, records)
-    elif data_digest == run.read_manifest().data_digest:
-        pipeline = dataclasses.replace(kind.load(run), config=config)
-    else:
+def _is_finished(run: Run, config: Any) -> bool:
+    """Of a run that has begun. Refuses settings that it cannot go on with."""
+    prolonged = SCHEDULE.intersection(run.changes(msgspec.to_builtins(config)))
+    if run.metrics_file.exists() and run.weights_file.exists() and not prolonged:
+        return True
+    if run.weights_file.exists() and not has_checkpoints(run):
         raise InputError(
-            f"The train or val annotations have changed since {run.folder} began. Choose another "
-            "--workdir."
+            f"{run.folder} has no checkpoints left to go on from. Start from its weights in "
+            f"another --workdir, with --config.train.init_from={run.folder}."
         )
-    splits = {
-        name: pipeline.examples(split, data, training=name == "train")
-        for name, split in records.items()
-    }
-    if not splits["val"].labelled:
-        raise InputError(f"{data.val or data.train} has no labels to choose a checkpoint by.")
-    run.metrics_file.unlink(missing_ok=True)  # its presence is what marks a run as finished
-    pipeline.save(run, data_digest)
-    return pipeline, splits
+    return False
 
 
-def _train(pipeline: Pipeline, splits: dict[str, Split], run: Run) -> None:
+def _train(pipeline: Pipeline, splits: dict[str, Split], run: Run) -> dict[str, Scores]:
     use_compilation_cache()
     config, seed = pipeline.config.train, pipeline.config.seed
     replicas = Replicas(config.parallelism)
-    loader = Loader(
-        splits.pop("train"), replicas, config.batch_size, seed=seed, parts=config.accumulation
-    )
+    training = splits.pop("train")
+    loader = Loader(training, replicas, config.batch_size, seed=seed, parts=config.accumulation)
     loader.report_waste()
     predictor = Predictor([pipeline])
 
@@ -84,13 +79,33 @@ def _train(pipeline: Pipeline, splits: dict[str, Split], run: Run) -> None:
         return splits["val"].score(predictor.predict([weights], splits["val"]))
 
     trainer = Trainer(pipeline.task, config, seed, loader.steps_per_epoch)
-    fit(trainer, replicas, loader, validate, run, pipeline.pretrained())
-    learning_curves(run.history_file, pipeline.task.headline).savefig(run.folder / "curves.png")
+    params = jax.device_get(jax.jit(trainer.first_params)(loader.example(), pipeline.pretrained()))
+    if config.init_from and not has_checkpoints(run):
+        earlier = Run(config.init_from)
+        known = len(type(pipeline).load(earlier).vocabulary)
+        params = overlay(params, load_weights(earlier), known, len(pipeline.vocabulary) - known)
+    fit(trainer, replicas, loader, validate, run, params)
+    hosts.wait_for_all()  # for the leader's last checkpoint
+    return _finish(pipeline, predictor, splits, run)
 
-    weights = predictor.best_weights([run])
+
+def _finish(
+    pipeline: Pipeline, predictor: Predictor, splits: dict[str, Split], run: Run
+) -> dict[str, Scores]:
+    from whenwhat.plots import learning_curves
+
+    weights = predictor.place(load_best(run))
     metrics: dict[str, Scores] = {}
     for name, split in splits.items():
-        predictions, scores = predictor.evaluate(weights, name, split)
-        write_json_lines(run.predictions / f"{name}.jsonl", predictions)
+        predictions, scores = predictor.evaluate([weights], name, split)
         metrics |= scores
-    write_json(run.metrics_file, metrics)
+        if hosts.is_leader():
+            write_json_lines(run.predictions / f"{name}.jsonl", predictions)
+    if hosts.is_leader():
+        picture = io.BytesIO()
+        learning_curves(run.history_file, pipeline.task.headline).savefig(picture, format="png")
+        replace_file(run.curves_file, picture.getvalue())
+        save_weights(run, weights)
+        write_json(run.metrics_file, metrics)  # last, since it marks the run as finished
+    hosts.wait_for_all()
+    return metrics

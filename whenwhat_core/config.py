@@ -42,8 +42,16 @@ class TrainConfig:
     # Steps between checkpoints to resume from.
     checkpoint_every: Size = 500
     parallelism: Literal["shard_map", "pmap"] = "shard_map"
+    # Gives each device only a slice of Adam's moments: less memory, the same result.
+    shard_optimizer: bool = False
+    # Another run, whose weights training starts from.
+    init_from: str = ""
     # "auto" computes in bfloat16 on an accelerator and in float32 on a CPU.
     precision: Precision = "auto"
+
+    def __post_init__(self) -> None:
+        if self.shard_optimizer and self.parallelism == "pmap":
+            raise ValueError("`shard_optimizer` needs `parallelism` to be shard_map")
 
 
 def variant_of(variant: str, default: Any, paper: Any) -> ConfigDict:

@@ -1,10 +1,17 @@
-"""The error that users can fix, and a way to list what it is about."""
+"""The errors that end a command without a traceback, and a way to list what they are about."""
 
 from collections.abc import Sequence
 
 
 class InputError(Exception):
     """A file, setting or argument is wrong. The message says which, and what to do."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training was told to stop, and has saved its state."""
+
+    def __init__(self, signal: int) -> None:
+        self.signal = signal
 
 
 def first_few(items: Sequence[object], most: int = 5) -> str:

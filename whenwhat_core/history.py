@@ -1,17 +1,22 @@
 """A run's curves, as JSON Lines and as TensorBoard events."""
 
+import contextlib
 import json
 
-from whenwhat_core.files import replace_file
+from whenwhat_core import hosts
+from whenwhat_core.files import replace_file, writing
+from whenwhat_core.paths import in_bucket
 from whenwhat_core.run import Run
 
 
 class History:
     def __init__(self, run: Run, step: int) -> None:
         """Continues from `step`, forgetting whatever an interrupted run logged beyond it."""
+        self._path, self._events = run.history_file, None
+        if not hosts.is_leader():
+            return
         from tensorboardX import SummaryWriter
 
-        self._path = run.history_file
         # The last piece is empty, or a line that was cut short.
         lines = self._path.read_text().split("\n")[:-1] if self._path.exists() else []
         kept = [f"{line}\n" for line in lines if json.loads(line)["step"] <= step]
@@ -19,11 +24,19 @@ class History:
         self._events = SummaryWriter(str(run.tensorboard), purge_step=step + 1 if lines else None)
 
     def write(self, step: int, values: dict[str, float]) -> None:
-        with self._path.open("a") as file:
-            file.write(json.dumps({"step": step, **values}) + "\n")
+        if not self._events:
+            return
+        line = json.dumps({"step": step, **values}) + "\n"
+        if in_bucket(self._path):  # where nothing can be appended to
+            self._path.write_text(self._path.read_text() + line)
+        else:
+            with writing(self._path), self._path.open("a") as file:
+                file.write(line)
         for name, value in values.items():
             self._events.add_scalar(name.replace("@", "_at_"), value, step)
         self._events.flush()
 
     def close(self) -> None:
-        self._events.close()
+        if self._events:
+            with contextlib.suppress(OSError):  # a full disk has been reported already
+                self._events.close()

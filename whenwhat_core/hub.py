@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from whenwhat_core.errors import InputError
+from whenwhat_core.paths import in_bucket
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ def is_hub_name(name: str) -> bool:
 
 def canonical(name: str) -> str:
     """A backbone's name in a form that holds from any working folder."""
-    keep = name in ("", DEMO_BACKBONE) or is_hub_name(name)
+    keep = name in ("", DEMO_BACKBONE) or is_hub_name(name) or in_bucket(name)
     return name if keep else str(Path(name).expanduser().resolve())
 
 

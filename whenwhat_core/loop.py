@@ -2,20 +2,20 @@
 
 import contextlib
 import logging
-import math
+import signal
 import statistics
 from collections.abc import Callable
-from typing import Any
 
 import jax
 
 from whenwhat_core.checkpoints import Checkpoints
-from whenwhat_core.errors import InputError
+from whenwhat_core.errors import InputError, Interrupted, first_few
 from whenwhat_core.history import History
+from whenwhat_core.interruption import Interruption
 from whenwhat_core.mesh import Replicas
-from whenwhat_core.progress import Progress
+from whenwhat_core.progress import MOST_SKIPPED, Progress
 from whenwhat_core.run import Run
-from whenwhat_core.step import State, Trainer
+from whenwhat_core.step import Trainer
 from whenwhat_core.task import Batches, Params, Scores
 
 logger = logging.getLogger(__name__)
@@ -30,38 +30,47 @@ def fit(
     batches: Batches,
     validate: Callable[[Params], Scores],
     run: Run,
-    pretrained: dict[str, Params],
+    first_params: Params,
 ) -> None:
     """Trains from the run's latest checkpoint, or from the start, and keeps the best weights."""
     config, per_epoch = trainer.config, trainer.steps_per_epoch
     last = min(config.epochs * per_epoch, config.max_steps or config.epochs * per_epoch)
-    train_step = replicas.map(trainer.step, updates_state=True)
+    size = sum(weight.size for weight in jax.tree.leaves(first_params))
+    devices = f"{replicas.count} x {jax.devices()[0].device_kind}"
+    logger.info("%.1fM parameters on %s. The first step compiles.", size / 1e6, devices)
 
     with contextlib.ExitStack() as stack:
-        checkpoints = stack.enter_context(contextlib.closing(Checkpoints(run)))
-        state = _first_state(trainer, replicas, (batches.example(), pretrained), checkpoints)
-        step = int(state.step)
+        interruption = stack.enter_context(Interruption())
+        state = trainer.init(first_params)
+        checkpoints = stack.enter_context(contextlib.closing(Checkpoints(run, state)))
+        if checkpoints.restored:
+            state, checkpoints.restored = checkpoints.restored, None
+            logger.info("Resuming from step %d.", state.step)
+        step, layout = int(state.step), trainer.layout(state, replicas.count)
+        state = replicas.place(state, layout)
+        train_step = replicas.map(trainer.step, updates_state=True, layout=layout)
         history = stack.enter_context(contextlib.closing(History(run, step)))
         progress = stack.enter_context(contextlib.closing(Progress(trainer, step, last)))
 
-        def out_of_patience() -> bool:
+        def finished() -> bool:
             waited = step - checkpoints.best_step
-            return step % per_epoch == 0 and 0 < config.patience * per_epoch <= waited
+            return step >= last or (
+                step % per_epoch == 0 and 0 < config.patience * per_epoch <= waited
+            )
 
-        if step >= last or out_of_patience():
-            return
-        for batch in batches.batches(step, last):
-            state, loss = train_step(state, batch)
-            progress.add(loss)
+        for batch in [] if finished() else batches.batches(step, last):
+            state, outcome = train_step(state, batch)
+            progress.add(outcome)
             step += 1
+            interrupted = interruption.reached(step)
             scoring = step % per_epoch == 0 or step == last
-            saving = step % config.checkpoint_every == 0
+            saving = step % config.checkpoint_every == 0 or interrupted
             if not (scoring or saving or step in FIRST_LOGS or step % LOG_EVERY == 0):
                 continue
 
-            line = progress.summary(step)
-            if not math.isfinite(line["loss"]):
-                raise InputError(f"The loss is not finite by step {step}. Lower the learning rate.")
+            line = progress.summary(step) | {"skipped_steps": int(state.skipped)}
+            if len(progress.streak) >= min(MOST_SKIPPED, last):
+                raise InputError(_not_finite(progress, batches))
             if scoring:
                 scores = validate(state.weights)
                 quality = statistics.fmean(scores[name] for name in trainer.task.headline)
@@ -69,27 +78,29 @@ def fit(
                 line |= {f"val/{name}": value for name, value in scores.items()}
                 progress.end_epoch(step, scores)
             history.write(step, line)
-            stopping = step == last or out_of_patience()
-            if saving or stopping:
+            # While steps fail, the weights may be to blame, and must not displace good ones.
+            if finished() or interrupted or (saving and not progress.streak):
                 checkpoints.save_latest(step, state)
-            if stopping:
+            if finished():
                 break
+            if interrupted:
+                logger.info("Stopping at step %d. The same command resumes from there.", step)
+                raise Interrupted(interruption.signal or signal.SIGTERM)
 
     if step < last:
         logger.info("Stopping early: no better on val for %d epochs.", config.patience)
     logger.info("The best weights on val are those of step %d.", checkpoints.best_step)
 
 
-def _first_state(
-    trainer: Trainer, replicas: Replicas, inputs: tuple[Any, ...], checkpoints: Checkpoints
-) -> State:
-    init = jax.jit(trainer.init, out_shardings=replicas.replicated)
-    shapes = init.eval_shape(*inputs)
-    size = sum(weight.size for weight in jax.tree.leaves(shapes.params))
-    devices = f"{replicas.count} x {jax.devices()[0].device_kind}"
-    logger.info("%.1fM parameters on %s. The first step compiles.", size / 1e6, devices)
-    state = checkpoints.restore(shapes, replicas.replicated)
-    if state is None:
-        return init(*inputs)
-    logger.info("Resuming from step %d.", state.step)
-    return state
+def _not_finite(progress: Progress, batches: Batches) -> str:
+    # If only the gradient is not finite, any example of the batch may be the cause.
+    names = [
+        name
+        for step, spoilt in progress.streak
+        for name in batches.names(step, spoilt | ~spoilt.any())
+    ]
+    return (
+        f"{len(progress.streak)} steps in a row were not finite, from step "
+        f"{progress.streak[0][0] + 1}, with {first_few([*dict.fromkeys(names)], 10)}. Look at "
+        "those examples, or lower train.learning_rate. The checkpoints from before are kept."
+    )

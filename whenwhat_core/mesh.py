@@ -1,16 +1,21 @@
 """Running one per-replica function on every device. One device is a mesh of one."""
 
+import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from whenwhat_core.files import cache_folder
+from whenwhat_core.errors import InputError
+from whenwhat_core.paths import cache_folder
 
 T = TypeVar("T")
 DATA_AXIS = "data"
+WHOLE = PartitionSpec()  # on every replica
 
 
 def use_compilation_cache() -> None:
@@ -18,6 +23,23 @@ def use_compilation_cache() -> None:
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@contextlib.contextmanager
+def explaining_memory(settings: Sequence[str]) -> Iterator[None]:
+    """Turns running out of memory into advice. `settings` are those that make the model smaller."""
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        cause = str(error).partition("\n")[0]
+        if not (
+            isinstance(error, MemoryError) or re.search("RESOURCE_EXHAUSTED|ut of memory", cause)
+        ):
+            raise
+        raise InputError(
+            "Out of memory. Raise train.accumulation or set train.shard_optimizer=True, which "
+            f"change no result; or lower train.batch_size, {', '.join(settings)}. ({cause[:200]})"
+        ) from None
 
 
 def one_ahead(work: Iterable[T]) -> Iterator[T]:
@@ -33,9 +55,13 @@ class Replicas:
     """The devices, as replicas that each hold all weights and a share of the batch."""
 
     def __init__(self, parallelism: str = "shard_map", devices: list[Any] | None = None) -> None:
-        devices = devices or jax.devices()
+        # By host, so that each host's share of a batch is one block.
+        devices = sorted(devices or jax.devices(), key=lambda device: device.process_index)
         self.count = len(devices)
         self.parallelism = parallelism
+        self._own = [n for n, d in enumerate(devices) if d.process_index == jax.process_index()]
+        if parallelism == "pmap" and len(self._own) < self.count:
+            raise InputError("Many hosts need train.parallelism=shard_map.")
         # Linen's embedding look-up does not work with Explicit axes.
         self.mesh = jax.sharding.Mesh(devices, (DATA_AXIS,), axis_types=(AxisType.Auto,))
         self.replicated = NamedSharding(self.mesh, PartitionSpec())
@@ -45,20 +71,34 @@ class Replicas:
         """The smallest batch with room for `examples` that gives each replica equal `parts`."""
         return math.ceil(examples / (self.count * parts)) * self.count * parts
 
-    def put(self, batch: Any) -> Any:
-        """Sends a batch [B, ...] to the devices, as [replicas, B / replicas, ...]."""
-        shares = jax.tree.map(
-            lambda x: x.reshape(self.count, len(x) // self.count, *x.shape[1:]), batch
-        )
-        return jax.device_put(shares, self.split)
+    def share(self, size: int) -> slice:
+        """The examples that this host reads, of a batch of that size."""
+        each = size // self.count
+        return slice(self._own[0] * each, (self._own[-1] + 1) * each)
+
+    def put(self, share: Any) -> Any:
+        """Sends this host's share of a batch to its devices: -> [replicas, B / replicas, ...]."""
+        own = len(self._own)
+        share = jax.tree.map(lambda x: x.reshape(own, len(x) // own, *x.shape[1:]), share)
+        return jax.make_array_from_process_local_data(self.split, share)
+
+    def place(self, tree: Any, layout: Any = WHOLE) -> Any:
+        """Sends arrays that every host has to the devices. `layout` is as in `map`."""
+
+        def place(spec: PartitionSpec, array: Any) -> jax.Array:
+            array, sharding = np.asarray(array), NamedSharding(self.mesh, spec)
+            return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+
+        return jax.tree.map(place, jax.tree.broadcast(layout, tree), tree)
 
     def map(
-        self, function: Callable[[Any, Any], Any], *, updates_state: bool
+        self, function: Callable[[Any, Any], Any], *, updates_state: bool, layout: Any = WHOLE
     ) -> Callable[[Any, Any], Any]:
         """Compiles `function(shared, share_of_batch)`, to be called with what `put` returns.
 
-        With `updates_state`, `shared` is donated and the result must be equal on all replicas.
-        Without, each replica's result comes back along a new first axis.
+        With `updates_state`, `shared` is donated, and the result is its successor and something
+        that is equal on all replicas. Without, every host gets each replica's result along a new
+        first axis. `layout` says which parts of `shared` are sliced among the replicas.
         """
         donated = (0,) if updates_state else ()
         if self.parallelism == "pmap":
@@ -80,8 +120,10 @@ class Replicas:
         mapped = jax.shard_map(
             on_replica,
             mesh=self.mesh,
-            in_specs=(self.replicated.spec, self.split.spec),
-            out_specs=(self.replicated if updates_state else self.split).spec,
+            in_specs=(layout, self.split.spec),
+            out_specs=(layout, WHOLE) if updates_state else self.split.spec,
             check_vma=False,
         )
-        return jax.jit(mapped, donate_argnums=donated)
+        if updates_state or len(self._own) == self.count:
+            return jax.jit(mapped, donate_argnums=donated)
+        return jax.jit(mapped, out_shardings=self.replicated)

@@ -7,12 +7,17 @@ from collections import Counter
 from typing import Any
 
 import jax
+import numpy as np
 from tqdm import tqdm
 
-from whenwhat_core.step import Trainer
-from whenwhat_core.task import Loss, Scores
+from whenwhat_core.errors import first_few
+from whenwhat_core.step import Outcome, Trainer
+from whenwhat_core.task import Scores
 
 logger = logging.getLogger(__name__)
+
+# Training stops when this many steps in a row are not finite.
+MOST_SKIPPED = 10
 
 
 class Progress:
@@ -21,19 +26,23 @@ class Progress:
     def __init__(self, trainer: Trainer, step: int, last: int) -> None:
         self._trainer, self._last = trainer, last
         self._bar = tqdm(initial=step, total=last, unit="step", leave=False, disable=None)
-        self._pending: list[Loss] = []
+        self._pending: list[Outcome] = []
+        # The newest run of skipped steps, with their spoilt examples. A long one is kept.
+        self.streak: list[tuple[int, np.ndarray]] = []
         self._epoch: Any = Counter()
         self._since = time.perf_counter()
         self._compiled: tuple[int, float] | None = None  # the step and time of the first summary
 
-    def add(self, loss: Loss) -> None:
+    def add(self, outcome: Outcome) -> None:
         """Counts a step, without waiting for its result."""
-        self._pending.append(loss)
+        self._pending.append(outcome)
         self._bar.update()
 
     def summary(self, step: int) -> dict[str, float]:
         """Waits for the steps since the last summary, and returns their means."""
-        total = jax.tree.map(lambda *each: float(sum(each)), *jax.device_get(self._pending))
+        outcomes = jax.device_get(self._pending)
+        self._count_skipped(step - len(outcomes), outcomes)
+        total = jax.tree.map(lambda *each: float(sum(each)), *(each.loss for each in outcomes))
         now = time.perf_counter()
         seconds, self._since, self._pending = now - self._since, now, []
         if self._compiled:
@@ -48,6 +57,15 @@ class Progress:
             "learning_rate": self._trainer.learning_rate(step - 1),
             "per_second": rate,
         }
+
+    def _count_skipped(self, first: int, outcomes: list[Outcome]) -> None:
+        for step, outcome in enumerate(outcomes, first):
+            if outcome.skipped:
+                self.streak.append((step, np.asarray(outcome.spoilt)))
+            elif len(self.streak) < MOST_SKIPPED:
+                self.streak = []
+        if skipped := [step + 1 for step, each in enumerate(outcomes, first) if each.skipped]:
+            logger.warning("Skipped steps that were not finite: %s", first_few(skipped))
 
     def end_epoch(self, step: int, scores: Scores) -> None:
         trainer, totals = self._trainer, self._epoch

@@ -2,28 +2,21 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
+from whenwhat_core.claim import claim
 from whenwhat_core.errors import InputError
 from whenwhat_core.files import read_json, write_json
+from whenwhat_core.paths import as_path
 
 FORMAT = 1
-# Settings that may change when a run is resumed.
-HARMLESS = frozenset(
-    f"train.{name}"
-    for name in (
-        "epochs",
-        "max_steps",
-        "patience",
-        "checkpoint_every",
-        "parallelism",
-        "accumulation",
-    )
-)
+# Settings that may change when a run is resumed. Only the first ones reopen a finished run.
+SCHEDULE = frozenset(["train.epochs", "train.max_steps", "train.patience"])
+HARMLESS = SCHEDULE | {
+    *("train.checkpoint_every", "train.parallelism", "train.accumulation", "train.shard_optimizer"),
+    *("data.source", "data.tfds_dir", "data.published"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,17 +32,20 @@ class Manifest:
 
 class Run:
     def __init__(self, folder: Path | str) -> None:
-        self.folder = Path(folder).expanduser()
+        self.folder = as_path(folder)
         self.manifest_file = self.folder / "run.json"
         self.metrics_file = self.folder / "metrics.json"
         self.history_file = self.folder / "history.jsonl"
+        self.audit_file = self.folder / "audit.json"
+        self.weights_file = self.folder / "weights.safetensors"
+        self.curves_file = self.folder / "curves.png"
         self.tensorboard = self.folder / "tensorboard"
         self.predictions = self.folder / "predictions"
         self.latest = self.folder / "checkpoints" / "latest"
         self.best = self.folder / "checkpoints" / "best"
 
     def read_manifest(self) -> Manifest:
-        if not self.manifest_file.is_file():
+        if not self.manifest_file.exists():
             raise InputError(f"{self.folder} is not a run: it has no run.json. Train one first.")
         if read_json(self.manifest_file, dict[str, Any]).get("format") != FORMAT:
             raise InputError(f"{self.folder} was not made by this version of whenwhat. Upgrade.")
@@ -58,14 +54,10 @@ class Run:
     def write_manifest(self, manifest: Manifest) -> None:
         write_json(self.manifest_file, manifest)
 
-    @property
-    def has_weights(self) -> bool:
-        return bool(saved_steps(self.latest) or saved_steps(self.best))
-
-    @contextlib.contextmanager
-    def claim(self) -> Iterator[None]:
+    def claim(self) -> contextlib.AbstractContextManager[None]:
         """Holds the folder for training, unless that could overwrite someone's files."""
-        ours = [self.metrics_file, self.history_file, self.predictions, self.latest.parent]
+        ours = [self.metrics_file, self.history_file, self.audit_file, self.weights_file]
+        ours += [self.predictions, self.latest.parent, self.curves_file]
         ours += [self.folder / "vocabulary.json", self.folder / "word_vectors.npy"]
         if self.manifest_file.exists():
             self.read_manifest()
@@ -73,16 +65,7 @@ class Run:
             raise InputError(
                 f"{self.folder} is not a run, yet has {', '.join(taken)}. Choose another --workdir."
             )
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.folder / ".lock", blocking=False)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise InputError(f"Another process is training in {self.folder}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+        return claim(self.folder)
 
     def changes(self, config: dict[str, Any]) -> list[str]:
         """The names of the settings that differ from the run's. Refuses any that is harmful."""
@@ -98,11 +81,6 @@ class Run:
                 "Choose another --workdir, or go back to those settings to resume."
             )
         return changed
-
-
-def saved_steps(folder: Path) -> list[int]:
-    """The steps of the finished checkpoints in a folder, oldest first."""
-    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdigit())
 
 
 def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
 from whenwhat_core.config import TrainConfig
-from whenwhat_core.mesh import DATA_AXIS
+from whenwhat_core.mesh import DATA_AXIS, WHOLE
+from whenwhat_core.sliced import sliced_layout, sliced_update
 from whenwhat_core.task import BACKBONES, Loss, Params, Task
 
 
@@ -19,11 +21,20 @@ class State(NamedTuple):
     params: Params
     average: Params  # running average of `params`; None without one
     optimizer: Any
+    skipped: Array  # steps so far that changed nothing, since they were not finite
 
     @property
     def weights(self) -> Params:
         """The parameters to predict with."""
         return self.params if self.average is None else self.average
+
+
+class Outcome(NamedTuple):
+    """Of one step, over the whole batch."""
+
+    loss: Loss  # zero, if the step was skipped
+    skipped: Array
+    spoilt: Array  # [B] the examples whose own loss is not finite
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,31 +58,58 @@ class Trainer:
         matrices = functools.partial(jax.tree.map, lambda x: x.ndim > 1)
         slower = self.config.backbone_learning_rate / self.config.learning_rate
         return optax.chain(
-            optax.clip_by_global_norm(self.config.clip_norm),
             optax.adamw(self.learning_rate, weight_decay=self.config.weight_decay, mask=matrices),
             optax.masked(optax.scale(slower), lambda params: {n: n == BACKBONES for n in params}),
         )
 
-    def init(self, example: Any, pretrained: dict[str, Params]) -> State:
+    def first_params(self, example: Any, pretrained: dict[str, Params]) -> Params:
         # Threefry unrolled for every weight takes longer to compile than the training step.
-        params = self.task.init(jax.random.key(self.seed, impl="rbg"), example, pretrained)
-        average = params if self.config.ema else None
-        return State(jnp.zeros((), jnp.int32), params, average, self.optimizer.init(params))
+        return self.task.init(jax.random.key(self.seed, impl="rbg"), example, pretrained)
 
-    def step(self, state: State, batch: Any) -> tuple[State, Loss]:
-        """One update from this replica's share of the batch; the loss is the whole batch's."""
-        gradients, loss = jax.lax.psum(self._summed_gradients(state, batch), DATA_AXIS)
-        gradients = jax.tree.map(lambda x: x / jnp.maximum(loss.items, 1), gradients)
-        updates, optimizer = self.optimizer.update(gradients, state.optimizer, state.params)
+    def init(self, params: Params) -> State:
+        """In host memory, with nothing to compile: the optimiser's state starts as zeros."""
+        shapes = jax.eval_shape(self.optimizer.init, params)
+        optimizer = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+        zero: Any = np.zeros((), np.int32)
+        return State(zero, params, params if self.config.ema else None, optimizer, zero)
+
+    def layout(self, state: State, replicas: int) -> Any:
+        """Which parts of the state are sliced among the replicas."""
+        if not self.config.shard_optimizer:
+            return WHOLE
+        layout = jax.tree.broadcast(WHOLE, state)
+        return layout._replace(optimizer=sliced_layout(state.optimizer, replicas))
+
+    def step(self, state: State, batch: Any) -> tuple[State, Outcome]:
+        """One update from this replica's share of the batch."""
+        gradients, losses = self._summed_gradients(state, batch)
+        gradients, loss = jax.lax.psum((gradients, jax.tree.map(jnp.sum, losses)), DATA_AXIS)
+        items, norm = jnp.maximum(loss.items, 1), optax.tree.norm(gradients)
+        scale = 1 / jnp.maximum(items, norm / self.config.clip_norm)  # the mean, clipped
+        update = self.optimizer.update
+        if self.config.shard_optimizer:
+            update = functools.partial(sliced_update, self.optimizer)
+        gradients = optax.tree.scale(scale, gradients)
+        updates, optimizer = update(gradients, state.optimizer, state.params)
         params = optax.apply_updates(state.params, updates)
         average = None
         if self.config.ema:
             # The average forgets quickly at first, so that a short run is not held at its start.
             decay = jnp.minimum(self.config.ema, (1 + state.step) / (10 + state.step))
             average = optax.incremental_update(params, state.average, 1 - decay)
-        return State(state.step + 1, params, average, optimizer), loss
+
+        finite = jnp.isfinite(norm) & jnp.isfinite(loss.sums["loss"])
+        params, average, optimizer, loss = optax.tree.where(
+            finite,
+            (params, average, optimizer, loss),
+            (state.params, state.average, state.optimizer, optax.tree.zeros_like(loss)),
+        )
+        spoilt = jax.lax.all_gather(~jnp.isfinite(losses.sums["loss"]), DATA_AXIS, tiled=True)
+        state = State(state.step + 1, params, average, optimizer, state.skipped + ~finite)
+        return state, Outcome(loss, ~finite, spoilt)
 
     def _summed_gradients(self, state: State, batch: Any) -> tuple[Params, Loss]:
+        """With each example's loss."""
         # An example's key depends on its place in the whole batch, not on which replica has it.
         size = len(jax.tree.leaves(batch)[0])
         places = jax.lax.axis_index(DATA_AXIS) * size + jnp.arange(size)
@@ -81,17 +119,17 @@ class Trainer:
         @functools.partial(jax.grad, has_aux=True)
         def gradients(params: Params, part: tuple[Any, Array]) -> tuple[Array, Loss]:
             losses = jax.vmap(self.task.loss, (None, 0, 0))(params, *part)
-            loss = jax.tree.map(jnp.sum, losses)
-            return loss.sums["loss"], loss
+            return losses.sums["loss"].sum(), losses
 
         if self.config.accumulation == 1:
             return gradients(state.params, (batch, keys))
 
-        def add_part(total: Any, part: Any) -> tuple[Any, None]:
-            return optax.tree.add(total, gradients(state.params, part)), None
+        def add_part(total: Any, part: Any) -> tuple[Params, Loss]:
+            own, losses = gradients(state.params, part)
+            return optax.tree.add(total, own), losses
 
         parts = jax.tree.map(
             lambda x: x.reshape(self.config.accumulation, -1, *x.shape[1:]), (batch, keys)
         )
-        shapes = jax.eval_shape(gradients, state.params, (batch, keys))
-        return jax.lax.scan(add_part, jax.tree.map(jnp.zeros_like, shapes), parts)[0]
+        total, losses = jax.lax.scan(add_part, optax.tree.zeros_like(state.params), parts)
+        return total, jax.tree.map(jnp.ravel, losses)

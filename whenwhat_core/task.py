@@ -29,26 +29,32 @@ class Examples(Protocol):
     # How many of the things that `train.batch_size` counts fit in one example.
     capacity: int
 
-    def __len__(self) -> int: ...
+    def arrange(self, rng: np.random.Generator | None) -> list[np.ndarray]:
+        """For one epoch, one row of integers per example, in groups that share a shape.
 
-    def arrange(self, rng: np.random.Generator | None) -> np.ndarray:
-        """One row of integers per example, for one epoch; in a fixed order without `rng`."""
+        The groups' sizes never change. Without `rng`, nor does their order.
+        """
 
-    def load(self, rows: np.ndarray) -> Any:
-        """The batch for those rows. A row of -1 is padding."""
+    def load(self, rows: np.ndarray, share: slice) -> Any:
+        """That share of the batch for those rows, which are of one group. -1 is padding."""
+
+    def names(self, rows: np.ndarray) -> list[str]:
+        """What those examples are called in the annotations."""
 
 
 class Batches(Protocol):
-    def example(self) -> Any:
-        """An example with the shapes of all others."""
-
     def batches(self, start: int, stop: int) -> Iterable[Any]:
         """The batches of those steps, on the devices."""
+
+    def names(self, step: int, chosen: np.ndarray) -> list[str]:
+        """Of the examples that a mask [B] chooses from a step's batch."""
 
 
 class Task(Protocol):
     # The scores that are shown each epoch. Their mean on val picks the best checkpoint.
     headline: ClassVar[tuple[str, ...]]
+    # The settings, besides the batch's, that a step's memory grows with.
+    memory_settings: ClassVar[tuple[str, ...]]
 
     def init(self, key: Array, example: Any, pretrained: dict[str, Params]) -> Params:
         """Groups of weights by name, which include the `pretrained` ones."""

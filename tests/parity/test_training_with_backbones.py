@@ -3,7 +3,7 @@ import shutil
 
 import jax
 import numpy as np
-from test_training import command, lines, weights
+from small_runs import command, lines, weights
 
 import whenwhat
 from input_pipeline.boundaries import read_boundaries

@@ -89,7 +89,9 @@ class _WindowAttention(nn.Module):
         x = _tiles(jnp.roll(x, -shift, (1, 2, 3)), window)
 
         projected = nn.Dense(3 * self.block.width, dtype=dtype, name="qkv")(x)
-        projected = projected.reshape(*x.shape[:-1], 3, heads, -1).swapaxes(-2, -4)
+        # One axis for all windows: under `vmap`, three would be more than XLA's CPU products take.
+        projected = projected.reshape(len(x), -1, x.shape[-2], 3, heads, x.shape[-1] // heads)
+        projected = projected.swapaxes(-2, -4)
         queries, keys, values = jnp.unstack(projected, axis=-3)
         logits = jnp.einsum("...qd,...kd->...qk", queries * queries.shape[-1] ** -0.5, keys)
         logits = logits.astype(jnp.float32) + self._relative_bias(math.prod(window))
@@ -97,7 +99,7 @@ class _WindowAttention(nn.Module):
             # What the roll carried round to the far side is no neighbour of what it meets there.
             carried = np.indices(tuple(padded)).transpose(1, 2, 3, 0) < shift
             part = np.roll(carried @ np.array([1, 2, 4]), -shift, (0, 1, 2))
-            part = jnp.asarray(_tiles(part[None, ..., None], window).swapaxes(-1, -2))
+            part = jnp.asarray(_tiles(part[None, ..., None], window)).reshape(-1, 1, x.shape[-2])
             logits -= 100.0 * (part[..., None] != part[..., None, :])
         x = (jax.nn.softmax(logits).astype(dtype) @ values).swapaxes(-2, -3).reshape(x.shape)
         x = _untiled(nn.Dense(self.block.width, dtype=dtype, name="proj")(x), window)

@@ -1,0 +1,53 @@
+"""Paths on this machine or in a bucket, and where rebuildable files are kept."""
+
+import os
+from pathlib import Path
+from typing import cast
+
+import platformdirs
+
+from whenwhat_core.errors import InputError
+
+_BUCKETS = {"gs": "gcs", "s3": "s3"}  # by the start of a path: fsspec's name for it
+
+
+def cache_folder() -> Path:
+    """Holds prepared features and compiled programs. Deleting it loses nothing."""
+    return Path(os.environ.get("WHENWHAT_CACHE") or platformdirs.user_cache_dir("whenwhat"))
+
+
+def in_bucket(path: str | Path) -> bool:
+    return "://" in str(path)
+
+
+def as_path(path: str | Path) -> Path:
+    """A pathlib path or, for a bucket, an etils path, which reads and writes like one."""
+    if not in_bucket(path):
+        return Path(path).expanduser()
+    import fsspec
+    from etils import epath
+
+    if not (protocol := _BUCKETS.get(str(path).partition("://")[0])):
+        raise InputError(f"{path} is neither a path on this machine nor a gs:// or s3:// one.")
+    try:
+        fsspec.get_filesystem_class(protocol)
+    except ImportError as error:
+        raise InputError(f"{path}: {error}") from None
+    # Another host may have written since the last listing.
+    fsspec.config.conf.setdefault(protocol, {}).setdefault("use_listings_cache", False)
+    return cast(Path, epath.Path(path))
+
+
+def absolute(path: Path) -> str:
+    """A form that holds from any working folder. Links are kept."""
+    return str(path) if in_bucket(path) else os.path.abspath(path)  # noqa: PTH100
+
+
+def version_of(path: Path) -> str:
+    """Changes whenever the file does."""
+    if in_bucket(path):
+        import fsspec
+
+        return str(fsspec.url_to_fs(str(path))[0].ukey(str(path)))
+    status = path.stat()
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
