@@ -14,8 +14,8 @@ from gebc_jax.inputs import Example, Frames, Windows, decode_words, frames_at, l
 from gebc_jax.pipeline import CaptioningPipeline
 from gebc_jax.task import CaptioningTask
 from input_pipeline.single_video import Features, read_video, video_file
+from whenwhat_core.compilation import compiled, use_compilation_cache
 from whenwhat_core.errors import InputError
-from whenwhat_core.mesh import use_compilation_cache
 from whenwhat_core.run import Run
 from whenwhat_core.task import Params
 from whenwhat_core.weights import load_weights
@@ -57,7 +57,7 @@ class Captioner:
         self._pipeline, self._weights = pipelines[0], jax.device_put(list(weights))
         self.labels = self._pipeline.labels  # the types of boundary that the runs know
         tasks = [pipeline.task for pipeline in pipelines]
-        self._predict = jax.jit(functools.partial(CaptioningTask.predict, tasks))
+        self._predict = compiled(functools.partial(CaptioningTask.predict, tasks))
 
     @classmethod
     def load(cls, *runs: str | Path, beam: int | None = None) -> Self:

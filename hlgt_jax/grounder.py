@@ -15,8 +15,8 @@ from hlgt_jax.model import HLGT, EncodedVideos
 from hlgt_jax.pipeline import GroundingPipeline
 from hlgt_jax.task import Ranking
 from input_pipeline.single_video import Features, read_video
+from whenwhat_core.compilation import compiled, use_compilation_cache
 from whenwhat_core.errors import InputError
-from whenwhat_core.mesh import use_compilation_cache
 from whenwhat_core.run import Run
 from whenwhat_core.task import Params
 from whenwhat_core.weights import load_weights
@@ -59,8 +59,8 @@ class Grounder:
             output = task.model.apply(params, videos, sentences, method=HLGT.ground)
             return task.rank([task], [output])
 
-        self._encode = jax.jit(functools.partial(task.model.apply, method=HLGT.encode))
-        self._rank = jax.jit(rank)
+        self._encode = compiled(functools.partial(task.model.apply, method=HLGT.encode))
+        self._rank = compiled(rank)
 
     @classmethod
     def load(cls, run: str | Path) -> Self:

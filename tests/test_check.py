@@ -164,7 +164,9 @@ def bucket(monkeypatch, tmp_path):
 
     def with_local_checkpoints(run, folder):
         init(run, folder)
-        run.latest, run.best, run.tensorboard = (tmp_path / "local" / n for n in ("latest", "best", "events"))
+        run.latest, run.best, run.tensorboard = (
+            tmp_path / "local" / n for n in ("latest", "best", "events")
+        )
 
     init = Run.__init__
     fsspec.register_implementation("s3", Bucket, clobber=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -194,6 +195,7 @@ def _report(error: BaseException) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     keep_freed_memory()
+    gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
     for package in PACKAGES:
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [_AboveProgressBar()], False

@@ -213,8 +213,8 @@ def extract(args: Namespace) -> None:
     from input_pipeline import extraction
     from input_pipeline.recipe import Extraction
     from input_pipeline.video import find_videos
+    from whenwhat_core.compilation import use_compilation_cache
     from whenwhat_core.hub import canonical
-    from whenwhat_core.mesh import use_compilation_cache
 
     if not 0.001 <= args.fps <= 240:
         raise InputError(f"--fps must be from 0.001 to 240, not {args.fps:g}.")

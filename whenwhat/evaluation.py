@@ -12,8 +12,9 @@ from input_pipeline.pipeline import Pipeline, Split
 from input_pipeline.splits import read_split
 from whenwhat.pipelines import pipeline_for
 from whenwhat_core import hosts
+from whenwhat_core.compilation import explaining_memory, use_compilation_cache
 from whenwhat_core.errors import InputError
-from whenwhat_core.mesh import Replicas, explaining_memory, use_compilation_cache
+from whenwhat_core.mesh import Replicas
 from whenwhat_core.run import Run
 from whenwhat_core.task import Params, Scores
 from whenwhat_core.weights import load_weights

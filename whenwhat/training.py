@@ -18,10 +18,12 @@ from whenwhat.checking import check_data, resolve
 from whenwhat.evaluation import Predictor
 from whenwhat_core import hosts
 from whenwhat_core.checkpoints import has_checkpoints, load_best
+from whenwhat_core.compilation import compiled, explaining_memory, use_compilation_cache
 from whenwhat_core.errors import InputError
 from whenwhat_core.files import read_json, replace_file, write_json, write_json_lines
 from whenwhat_core.loop import fit
-from whenwhat_core.mesh import Replicas, explaining_memory, use_compilation_cache
+from whenwhat_core.mesh import Replicas
+from whenwhat_core.randomness import random_key
 from whenwhat_core.run import SCHEDULE, Run
 from whenwhat_core.step import Trainer
 from whenwhat_core.task import Params, Scores
@@ -76,15 +78,16 @@ def _train(pipeline: Pipeline, splits: dict[str, Split], run: Run) -> dict[str, 
     predictor = Predictor([pipeline])
 
     def validate(weights: Params) -> Scores:
-        return splits["val"].score(predictor.predict([weights], splits["val"]))
+        return splits["val"].score(predictor.predict([predictor.place(weights)], splits["val"]))
 
-    trainer = Trainer(pipeline.task, config, seed, loader.steps_per_epoch)
-    params = jax.device_get(jax.jit(trainer.first_params)(loader.example(), pipeline.pretrained()))
+    init = compiled(lambda *inputs: pipeline.task.init(random_key(seed), *inputs))
+    params = jax.device_get(init(loader.example(), pipeline.pretrained()))
     if config.init_from and not has_checkpoints(run):
         earlier = Run(config.init_from)
         known = len(type(pipeline).load(earlier).vocabulary)
         params = overlay(params, load_weights(earlier), known, len(pipeline.vocabulary) - known)
-    fit(trainer, replicas, loader, validate, run, params)
+    trainer = Trainer(pipeline.task, config, seed, loader.steps_per_epoch, params)
+    fit(trainer, replicas, loader, validate, run)
     hosts.wait_for_all()  # for the leader's last checkpoint
     return _finish(pipeline, predictor, splits, run)
 

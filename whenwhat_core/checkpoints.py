@@ -87,8 +87,8 @@ def load_best(run: Run) -> Params:
     return saved.tree
 
 
-def _on_host(leaf: jax.Array) -> np.ndarray:
-    if leaf.is_fully_replicated or leaf.is_fully_addressable:
+def _on_host(leaf: jax.Array | np.ndarray) -> np.ndarray:
+    if isinstance(leaf, np.ndarray) or leaf.is_fully_replicated or leaf.is_fully_addressable:
         return np.array(leaf)
     return multihost_utils.process_allgather(leaf, tiled=True)
 

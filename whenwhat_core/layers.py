@@ -6,7 +6,6 @@ given a "dropout" key.
 """
 
 import dataclasses
-import math
 from typing import NamedTuple
 
 import chex
@@ -59,22 +58,16 @@ def sinusoids(positions: Array, width: int) -> Array:
 
 
 class Dropout(nn.Module):
-    """Dropout that spends a random byte on a value where Linen's spends four.
-
-    On a CPU the random bits cost as much as the layer that they follow. The rate is rounded to a
-    multiple of 1/256.
-    """
+    """Dropout that is on exactly when there is a key, and compares the random bits as they are."""
 
     rate: float
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        threshold = min(round(self.rate * 256), 255)
-        if threshold == 0 or not self.has_rng("dropout"):
+        if not self.rate or not self.has_rng("dropout"):
             return x
-        words = jax.random.bits(self.make_rng("dropout"), (math.ceil(x.size / 4),), jnp.uint32)
-        draws = words.view(jnp.uint8)[: x.size].reshape(x.shape)
-        return jnp.where(draws >= threshold, x * (256 / (256 - threshold)), 0)
+        draws = jax.random.bits(self.make_rng("dropout"), x.shape, jnp.uint32)
+        return jnp.where(draws >= jnp.uint32(self.rate * 2**32), x * (1 / (1 - self.rate)), 0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

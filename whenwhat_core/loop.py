@@ -30,18 +30,17 @@ def fit(
     batches: Batches,
     validate: Callable[[Params], Scores],
     run: Run,
-    first_params: Params,
 ) -> None:
     """Trains from the run's latest checkpoint, or from the start, and keeps the best weights."""
     config, per_epoch = trainer.config, trainer.steps_per_epoch
     last = min(config.epochs * per_epoch, config.max_steps or config.epochs * per_epoch)
-    size = sum(weight.size for weight in jax.tree.leaves(first_params))
+    size = sum(weight.size for weight in jax.tree.leaves(trainer.first_params))
     devices = f"{replicas.count} x {jax.devices()[0].device_kind}"
     logger.info("%.1fM parameters on %s. The first step compiles.", size / 1e6, devices)
 
     with contextlib.ExitStack() as stack:
         interruption = stack.enter_context(Interruption())
-        state = trainer.init(first_params)
+        state = trainer.init()
         checkpoints = stack.enter_context(contextlib.closing(Checkpoints(run, state)))
         if checkpoints.restored:
             state, checkpoints.restored = checkpoints.restored, None
@@ -72,9 +71,10 @@ def fit(
             if len(progress.streak) >= min(MOST_SKIPPED, last):
                 raise InputError(_not_finite(progress, batches))
             if scoring:
-                scores = validate(state.weights)
+                weights = trainer.weights(state)
+                scores = validate(weights)
                 quality = statistics.fmean(scores[name] for name in trainer.task.headline)
-                checkpoints.offer_best(step, state.weights, quality)
+                checkpoints.offer_best(step, weights, quality)
                 line |= {f"val/{name}": value for name, value in scores.items()}
                 progress.end_epoch(step, scores)
             history.write(step, line)

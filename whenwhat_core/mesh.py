@@ -1,45 +1,19 @@
 """Running one per-replica function on every device. One device is a mesh of one."""
 
-import contextlib
 import math
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+from whenwhat_core.compilation import compiled
 from whenwhat_core.errors import InputError
-from whenwhat_core.paths import cache_folder
 
 T = TypeVar("T")
 DATA_AXIS = "data"
 WHOLE = PartitionSpec()  # on every replica
-
-
-def use_compilation_cache() -> None:
-    """Keeps compiled programs between commands, unless JAX was already told where to."""
-    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-
-
-@contextlib.contextmanager
-def explaining_memory(settings: Sequence[str]) -> Iterator[None]:
-    """Turns running out of memory into advice. `settings` are those that make the model smaller."""
-    try:
-        yield
-    except (MemoryError, jax.errors.JaxRuntimeError) as error:
-        cause = str(error).partition("\n")[0]
-        if not (
-            isinstance(error, MemoryError) or re.search("RESOURCE_EXHAUSTED|ut of memory", cause)
-        ):
-            raise
-        raise InputError(
-            "Out of memory. Raise train.accumulation or set train.shard_optimizer=True, which "
-            f"change no result; or lower train.batch_size, {', '.join(settings)}. ({cause[:200]})"
-        ) from None
 
 
 def one_ahead(work: Iterable[T]) -> Iterator[T]:
@@ -125,5 +99,5 @@ class Replicas:
             check_vma=False,
         )
         if updates_state or len(self._own) == self.count:
-            return jax.jit(mapped, donate_argnums=donated)
-        return jax.jit(mapped, out_shardings=self.replicated)
+            return compiled(mapped, donate_argnums=donated)
+        return compiled(mapped, out_shardings=self.replicated)

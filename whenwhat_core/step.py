@@ -10,23 +10,20 @@ import numpy as np
 import optax
 from jax import Array
 
+from whenwhat_core.bundles import Bundles
 from whenwhat_core.config import TrainConfig
 from whenwhat_core.mesh import DATA_AXIS, WHOLE
+from whenwhat_core.randomness import random_key
 from whenwhat_core.sliced import sliced_layout, sliced_update
 from whenwhat_core.task import BACKBONES, Loss, Params, Task
 
 
 class State(NamedTuple):
     step: Array
-    params: Params
+    params: Params  # as `Bundles`
     average: Params  # running average of `params`; None without one
     optimizer: Any
     skipped: Array  # steps so far that changed nothing, since they were not finite
-
-    @property
-    def weights(self) -> Params:
-        """The parameters to predict with."""
-        return self.params if self.average is None else self.average
 
 
 class Outcome(NamedTuple):
@@ -45,6 +42,7 @@ class Trainer:
     config: TrainConfig
     seed: int
     steps_per_epoch: int
+    first_params: Params
 
     def learning_rate(self, step: Any) -> Any:
         """Linear up, then linear down. Plain arithmetic, so that it serves on the host too."""
@@ -62,16 +60,22 @@ class Trainer:
             optax.masked(optax.scale(slower), lambda params: {n: n == BACKBONES for n in params}),
         )
 
-    def first_params(self, example: Any, pretrained: dict[str, Params]) -> Params:
-        # Threefry unrolled for every weight takes longer to compile than the training step.
-        return self.task.init(jax.random.key(self.seed, impl="rbg"), example, pretrained)
+    @functools.cached_property
+    def bundles(self) -> Bundles:
+        return Bundles(self.first_params)
 
-    def init(self, params: Params) -> State:
+    def init(self) -> State:
         """In host memory, with nothing to compile: the optimiser's state starts as zeros."""
+        params = self.bundles.join(self.first_params)
         shapes = jax.eval_shape(self.optimizer.init, params)
         optimizer = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
         zero: Any = np.zeros((), np.int32)
         return State(zero, params, params if self.config.ema else None, optimizer, zero)
+
+    def weights(self, state: State) -> Params:
+        """The parameters to predict with, in host memory."""
+        bundled = state.params if state.average is None else state.average
+        return self.bundles.split(jax.tree.map(np.array, bundled))
 
     def layout(self, state: State, replicas: int) -> Any:
         """Which parts of the state are sliced among the replicas."""
@@ -82,7 +86,10 @@ class Trainer:
 
     def step(self, state: State, batch: Any) -> tuple[State, Outcome]:
         """One update from this replica's share of the batch."""
-        gradients, losses = self._summed_gradients(state, batch)
+        gradients, losses = self._summed_gradients(
+            self.bundles.split(state.params), state.step, batch
+        )
+        gradients = self.bundles.join(gradients, jnp)
         gradients, loss = jax.lax.psum((gradients, jax.tree.map(jnp.sum, losses)), DATA_AXIS)
         items, norm = jnp.maximum(loss.items, 1), optax.tree.norm(gradients)
         scale = 1 / jnp.maximum(items, norm / self.config.clip_norm)  # the mean, clipped
@@ -108,12 +115,12 @@ class Trainer:
         state = State(state.step + 1, params, average, optimizer, state.skipped + ~finite)
         return state, Outcome(loss, ~finite, spoilt)
 
-    def _summed_gradients(self, state: State, batch: Any) -> tuple[Params, Loss]:
+    def _summed_gradients(self, params: Params, step: Array, batch: Any) -> tuple[Params, Loss]:
         """With each example's loss."""
         # An example's key depends on its place in the whole batch, not on which replica has it.
         size = len(jax.tree.leaves(batch)[0])
         places = jax.lax.axis_index(DATA_AXIS) * size + jnp.arange(size)
-        step_key = jax.random.fold_in(jax.random.key(self.seed), state.step)
+        step_key = jax.random.fold_in(random_key(self.seed), step)
         keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, places)
 
         @functools.partial(jax.grad, has_aux=True)
@@ -122,14 +129,14 @@ class Trainer:
             return losses.sums["loss"].sum(), losses
 
         if self.config.accumulation == 1:
-            return gradients(state.params, (batch, keys))
+            return gradients(params, (batch, keys))
 
         def add_part(total: Any, part: Any) -> tuple[Params, Loss]:
-            own, losses = gradients(state.params, part)
+            own, losses = gradients(params, part)
             return optax.tree.add(total, own), losses
 
         parts = jax.tree.map(
             lambda x: x.reshape(self.config.accumulation, -1, *x.shape[1:]), (batch, keys)
         )
-        total, losses = jax.lax.scan(add_part, optax.tree.zeros_like(state.params), parts)
+        total, losses = jax.lax.scan(add_part, optax.tree.zeros_like(params), parts)
         return total, jax.tree.map(jnp.ravel, losses)
