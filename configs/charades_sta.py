@@ -24,6 +24,4 @@ def get_config(variant: str = "") -> ConfigDict:
         "VGG features: linked from 2D-TAN/README.md there\n"
         "GloVe: https://nlp.stanford.edu/projects/glove"
     )
-    if variant != "paper":
-        config.model.max_rows = 64
     return config

@@ -19,5 +19,4 @@ def get_config(variant: str = "") -> ConfigDict:
     config.train.epochs = 12
     config.train.learning_rate = 2e-3
     config.train.weight_decay = 1.0
-    config.model.max_rows = 32
     return config

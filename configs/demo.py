@@ -13,6 +13,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.data.demo_videos = 600
     config.data.normalize = False
     config.model.width = 64
+    config.model.chapter = 48  # as long as its clips, so that longer videos hold nothing new
     config.model.centre = False
     config.model.dropout = config.model.feature_dropout = config.model.word_dropout = 0.0
     config.train.epochs = 3

@@ -23,7 +23,6 @@ def get_config(variant: str = "") -> ConfigDict:
         "C3D features: linked from 2D-TAN/README.md there\n"
         "GloVe: https://nlp.stanford.edu/projects/glove"
     )
-    config.model.max_rows = 256
     if variant == "paper":
         config.train.learning_rate = 2e-4
     return config

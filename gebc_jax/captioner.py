@@ -13,7 +13,7 @@ import numpy as np
 from gebc_jax.inputs import Example, Frames, Windows, decode_words, frames_at, label_ids, sample
 from gebc_jax.pipeline import CaptioningPipeline
 from gebc_jax.task import CaptioningTask
-from input_pipeline.single_video import Features, read_video, video_file
+from input_pipeline.given_videos import Features, read_video, video_file
 from whenwhat_core.compilation import compiled, use_compilation_cache
 from whenwhat_core.errors import InputError
 from whenwhat_core.run import Run

@@ -19,18 +19,16 @@ from gebc_jax.inputs import (
     label_ids,
     sample,
 )
-from gebc_jax.metrics import score
+from gebc_jax.metrics import mark
 from gebc_jax.predictions import Prediction
 from input_pipeline import audit
 from input_pipeline.boundaries import Boundary
+from input_pipeline.padding import Shapes
 from input_pipeline.tables import EXCEL_CLOCK
 from input_pipeline.text import Vocabulary
 from input_pipeline.video_set import VideoSet
 from whenwhat_core.errors import InputError
-from whenwhat_core.task import Scores
-
-# A batch of short windows is padded only to a multiple of this many frames.
-FRAME_BUCKET = 4
+from whenwhat_core.scores import Marks
 
 
 class CaptionExamples:
@@ -47,7 +45,6 @@ class CaptionExamples:
         if training:
             boundaries = _trainable(boundaries)
         self.boundaries, self._kinds, self._vocabulary = boundaries, kinds, vocabulary
-        self._training = training
         self.labelled = any(boundary.captions for boundary in boundaries)
         # With no features there is no wrong video to give.
         self.videos = next(iter(kinds.values())).ids if kinds else []
@@ -76,19 +73,27 @@ class CaptionExamples:
             length = min(max(map(len, words)), most)
             self._captions = vocabulary.ids(words, length).reshape(len(boundaries), 3, length)
 
+        own = self._captions[self._sampling.boundary[:, None], self._sampling.fields]
+        self._sizes = np.column_stack(
+            [self._sampling.mask.sum(1), np.count_nonzero(own, -1).max(1)]
+        )
+        per_frame = sum(max(kind.recipe.regions, 1) for kind in kinds.values())
+        tokens = [per_frame, 2 * self.capacity]  # a word is in both streams
+        self._shapes = Shapes(
+            self._sizes.clip(1), units=[1, 1], tokens=tokens, width=config.model.width
+        )
+
     def arrange(self, rng: np.random.Generator | None) -> list[np.ndarray]:
         if rng is None:
-            return [np.argsort(-self._sampling.mask.sum(1), kind="stable")]
-        return [rng.permutation(len(self._sampling.boundary))]
+            return [np.argsort(-self._sizes[:, 0], kind="stable")]
+        shapes = self._shapes.choose(self._sizes)
+        return [rng.permutation(np.flatnonzero(shapes == each)) for each in np.unique(shapes)]
 
     def names(self, rows: np.ndarray) -> list[str]:
         return [self.boundaries[index].id for index in self._sampling.boundary[rows[rows >= 0]]]
 
     def load(self, rows: np.ndarray, share: slice) -> Example:
-        length = self._sampling.mask.shape[1]
-        if not self._training and self.capacity == 1:
-            longest = self._sampling.mask[rows[rows >= 0]].sum(1).max(initial=1)
-            length = -(-longest // FRAME_BUCKET) * FRAME_BUCKET
+        length, words = self._shapes.holding(self._sizes[rows[rows >= 0]])
         chosen = jax.tree.map(lambda x: x[rows[share]], self._sampling)
         present = rows[share] >= 0
         mask = chosen.mask & present[:, None]
@@ -103,7 +108,7 @@ class CaptionExamples:
 
         frames = {name: frames_of(kind) for name, kind in self._kinds.items()}
         windows = Windows(frames, self._labels[chosen.boundary] * present[:, None], chosen.fields)
-        captions = self._captions[chosen.boundary[:, None], chosen.fields]
+        captions = self._captions[chosen.boundary[:, None], chosen.fields, :words]
         return Example(windows, captions * present[:, None, None])
 
     def with_wrong_videos(self) -> "CaptionExamples":
@@ -111,8 +116,8 @@ class CaptionExamples:
         wrong._kinds = {name: kind.shuffled() for name, kind in self._kinds.items()}
         return wrong
 
-    def score(self, predictions: list[Prediction], *, with_spice: bool = False) -> Scores:
-        return score(self.boundaries, predictions, with_spice=with_spice)
+    def mark(self, predictions: list[Prediction], *, with_spice: bool = False) -> Marks:
+        return mark(self.boundaries, predictions, with_spice=with_spice)
 
     def predictions(self, outputs: Iterable[tuple[np.ndarray, Any]]) -> list[Prediction]:
         """From batches of rows with their decoded words, in the order of the annotations."""

@@ -2,17 +2,19 @@
 
 import contextlib
 import math
-import statistics
 import subprocess
 import sys
 from collections import Counter
 from collections.abc import Sequence
+
+import numpy as np
 
 from gebc_jax.predictions import Prediction
 from gebc_jax.treebank import tokenize
 from input_pipeline import audit
 from input_pipeline.boundaries import FIELDS, Boundary
 from whenwhat_core.errors import InputError
+from whenwhat_core.scores import Marks
 
 Tokens = tuple[str, ...]
 
@@ -21,7 +23,7 @@ def _ngrams(tokens: Tokens) -> list[Counter[Tokens]]:
     return [Counter(tokens[i : i + n] for i in range(len(tokens) - n + 1)) for n in (1, 2, 3, 4)]
 
 
-def cider(candidates: Sequence[Tokens], references: Sequence[Tokens]) -> float:
+def cider(candidates: Sequence[Tokens], references: Sequence[Tokens]) -> np.ndarray:
     """CIDEr-D, with one reference for each candidate and the references as the corpus."""
     ngrams = {tokens: _ngrams(tokens) for tokens in {*candidates, *references}}
     documents = Counter(gram for tokens in references for n in ngrams[tokens] for gram in n)
@@ -31,15 +33,17 @@ def cider(candidates: Sequence[Tokens], references: Sequence[Tokens]) -> float:
         tokens: [{gram: k * rarity.get(gram, rarest) for gram, k in n.items()} for n in counts]
         for tokens, counts in ngrams.items()
     }
-    total = 0.0
+    totals = []
     for candidate, reference in zip(candidates, references, strict=True):
+        total = 0.0
         penalty = math.exp(-((max(len(candidate), 1) - max(len(reference), 1)) ** 2) / (2 * 6**2))
         for ours, theirs in zip(vectors[candidate], vectors[reference], strict=True):
             if shared := sum(min(ours[g], theirs[g]) * theirs[g] for g in ours if g in theirs):
                 total += (
                     penalty * shared / math.hypot(*ours.values()) / math.hypot(*theirs.values())
                 )
-    return 10 * total / 4 / len(references)
+        totals.append(total)
+    return 10 * np.array(totals) / 4
 
 
 def _common_subsequence(a: Tokens, b: Tokens) -> int:
@@ -54,15 +58,16 @@ def _common_subsequence(a: Tokens, b: Tokens) -> int:
     return len(a) - (row & ones).bit_count()
 
 
-def rouge_l(candidates: Sequence[Tokens], references: Sequence[Tokens]) -> float:
-    total, beta_squared = 0.0, 1.2**2
+def rouge_l(candidates: Sequence[Tokens], references: Sequence[Tokens]) -> np.ndarray:
+    values, beta_squared = [], 1.2**2
     for candidate, reference in zip(candidates, references, strict=True):
         a, b = candidate or ("",), reference or ("",)  # two empty captions agree
-        total += (1 + beta_squared) * _common_subsequence(a, b) / (len(a) + beta_squared * len(b))
-    return total / len(references)
+        common = _common_subsequence(a, b)
+        values.append((1 + beta_squared) * common / (len(a) + beta_squared * len(b)))
+    return np.array(values)
 
 
-def spice(candidates: Sequence[Tokens], references: Sequence[Tokens]) -> float:
+def spice(candidates: Sequence[Tokens], references: Sequence[Tokens]) -> np.ndarray:
     try:
         from pycocoevalcap.spice.spice import Spice
     except ImportError:
@@ -70,17 +75,17 @@ def spice(candidates: Sequence[Tokens], references: Sequence[Tokens]) -> float:
     truth, ours = ({i: [" ".join(t)] for i, t in enumerate(c)} for c in (references, candidates))
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            return float(Spice().compute_score(truth, ours)[0])
+            return np.array([each["All"]["f"] for each in Spice().compute_score(truth, ours)[1]])
     except (OSError, subprocess.CalledProcessError) as error:
         raise InputError(
             f"SPICE failed: {error}. It needs Java 8 to 14, and downloads CoreNLP on first use."
         ) from None
 
 
-def score(
+def mark(
     boundaries: Sequence[Boundary], predictions: Sequence[Prediction], *, with_spice: bool = False
-) -> dict[str, float]:
-    """Each metric for each field and averaged, times 100. No prediction is an empty one."""
+) -> Marks:
+    """Each metric for each field and averaged. No prediction is an empty one."""
     known = {boundary.id for boundary in boundaries}
     captions: dict[str, tuple[str, str, str]] = {}
     for prediction in predictions:
@@ -102,13 +107,13 @@ def score(
         )
         for index, field in enumerate(FIELDS)
     }
-    means: dict[str, float] = {}
-    per_field: dict[str, float] = {}
+    means: dict[str, np.ndarray] = {}
+    per_field: dict[str, np.ndarray] = {}
     metrics = {"CIDEr": cider, "ROUGE_L": rouge_l} | ({"SPICE": spice} if with_spice else {})
     for name, metric in metrics.items():
-        values = {f"{name}_{field}": 100 * metric(*corpus) for field, corpus in corpora.items()}
-        means[name] = statistics.fmean(values.values())
+        values = {f"{name}_{field}": metric(*corpus) for field, corpus in corpora.items()}
+        means[name] = np.mean(list(values.values()), axis=0)
         per_field |= values
     if with_spice:
-        means["AVG"] = statistics.fmean(means.values())
-    return means | per_field
+        means["AVG"] = np.mean(list(means.values()), axis=0)
+    return Marks(means | per_field, [b.video for b in boundaries if b.captions], {})

@@ -18,6 +18,7 @@ from input_pipeline.config import DataConfig
 from input_pipeline.pipeline import Arrays, Pipeline
 from input_pipeline.text import Vocabulary
 from whenwhat_core.backbones.catalogue import load_backbone
+from whenwhat_core.errors import InputError
 from whenwhat_core.task import BACKBONES, Params
 
 logger = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ class CaptioningPipeline(Pipeline):
         }
         return CaptioningTask(self.config, self.vocabulary, backbones)
 
-    def pretrained(self) -> dict[str, Params]:
+    def pretrained(self, training: CaptionExamples) -> dict[str, Params]:
         names = {kind: self.recipes[kind].streams[0].backbone for kind in self.task.backbones}
         weights = {kind: load_backbone(name)[1] for kind, name in names.items()}
         return {BACKBONES: weights} if weights else {}
@@ -73,7 +74,11 @@ class CaptioningPipeline(Pipeline):
             records, kinds, self.vocabulary, self.labels, self.config, training=training
         )
 
-    def serving(self, params: Params) -> tuple[Callable[[Arrays], Arrays], Arrays]:
+    def serving(
+        self, params: Params, rows: int | None
+    ) -> tuple[Callable[[Arrays], Arrays], Arrays]:
+        if rows:
+            raise InputError("--rows is for grounding, but this run captions.")
         task, window = self.task, self.config.window
 
         def caption(inputs: Arrays) -> Arrays:

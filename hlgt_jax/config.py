@@ -16,6 +16,8 @@ class GroundingDataConfig(DataConfig):
     # A feature for each token, in place of `word_vectors`: a CLIP model by hub name or folder, or
     # a folder of qid<qid>.npz files.
     text_features: str = ""
+    # Adds the relevance of each two-second clip to predictions, as QVHighlights asks.
+    highlights: bool = False
 
     def __post_init__(self) -> None:
         if self.text_features and self.word_vectors:
@@ -36,8 +38,10 @@ class ModelConfig:
     word_dropout: Fraction = 0.1
     # Initial size of each residual branch. When it is small, the model starts out shallow.
     branch_scale: Weight = 0.1
-    # A video with more rows is averaged down to this many.
-    max_rows: Size = 128
+    # A video with more rows is averaged down to this many; 0 keeps every row.
+    max_rows: Count = 0
+    # Attention reaches over chapters of this many rows, so the cost is linear in a video's length.
+    chapter: Size = 128
     # Subtracts the video's mean row, and tells each row how much it differs from its neighbours.
     centre: bool = True
     # Rows in a clip and words in a phrase, and the distance from one's start to the next.
@@ -69,6 +73,8 @@ class ModelConfig:
             raise ValueError("`width` must be even and a multiple of `heads`")
         if self.clip_length % self.clip_stride or self.phrase_length % self.phrase_stride:
             raise ValueError("a clip's or phrase's length must be a multiple of its stride")
+        if self.queries != "dense" and not 0 < self.max_rows <= self.chapter:
+            raise ValueError("without dense queries, `max_rows` must be from 1 to `chapter`")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -87,6 +93,8 @@ class LossConfig:
     # With dense queries: the target over spans is softmax(sharpness x generalised IoU).
     sharpness: Weight = 12.0
     relevance_weight: Weight = 1.0
+    # With dense queries: telling a sentence's own video from the others in its pack.
+    presence_weight: Weight = 1.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -96,6 +104,8 @@ class PackConfig:
     sentences: Size = 16
     # In training, the most sentences that share one encoding of a video.
     per_video: Size = 8
+    # Long videos get fewer sentences, so that sentences x rows stays under this. It bounds memory.
+    rows: Size = 16_384
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -120,6 +130,7 @@ PAPER = Config(
         word_dropout=0.0,
         branch_scale=1.0,
         max_rows=256,
+        chapter=256,
         centre=False,
         clip_length=16,
         clip_stride=8,

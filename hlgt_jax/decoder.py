@@ -33,19 +33,20 @@ class ParallelDecoderLayer(nn.Module):
 
     def __call__(
         self,
-        queries: Array,  # [S, M, D]
-        query_mask: Array,  # [S, M]
+        queries: Array,  # [S, P, M, D]
+        query_mask: Array,  # [S, P, M]
         video: KeyValues,
         video_mask: Array,
         sentence: Array,
         sentence_mask: Array,
     ) -> Array:
         chex.assert_shape(queries, (*query_mask.shape, self.block.width))
-        queries = self.enhance(queries, query_mask[:, None])
+        queries = self.enhance(queries, query_mask[..., None, :])
         normed = self.residual.read(queries)
         words = self.to_sentence.remember(sentence)  # Eq. 15
-        visual = self.to_video(normed, video, video_mask[:, None])  # Eq. 16
-        textual = self.to_sentence(normed, words, sentence_mask[:, None])  # Eq. 17
+        in_one_row = normed.reshape(len(normed), -1, self.block.width)  # all chapters share words
+        visual = self.to_video(normed, video, video_mask[..., None, :])  # Eq. 16
+        textual = self.to_sentence(in_one_row, words, sentence_mask[:, None])  # Eq. 17
         weights = self.mixture.astype(queries.dtype)
-        crossed = weights[0] * visual + weights[1] * textual  # Eq. 18
+        crossed = weights[0] * visual + weights[1] * textual.reshape(visual.shape)  # Eq. 18
         return self.feed_forward(self.residual.add(queries, crossed))

@@ -2,31 +2,41 @@
 
 import copy
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from hlgt_jax.config import Config
-from hlgt_jax.inputs import Pack, Sentences, Videos, round_up
-from hlgt_jax.metrics import score, stack
+from hlgt_jax.highlights import clip_scores, row_ratings
+from hlgt_jax.inputs import Pack, Sentences, Videos
+from hlgt_jax.metrics import mark, stack
 from hlgt_jax.predictions import Prediction
+from hlgt_jax.task import Ranking
 from hlgt_jax.words import Words
 from input_pipeline import audit
 from input_pipeline.annotations import Sentence, with_durations
 from input_pipeline.packing import Packing
+from input_pipeline.padding import Shapes
 from input_pipeline.video_set import VideoSet
 from whenwhat_core.errors import InputError
-from whenwhat_core.task import Scores
+from whenwhat_core.scores import Marks
 
 
-def windows(
-    spans: np.ndarray, scores: np.ndarray, extent: float, duration: float | None
-) -> list[tuple[float, ...]]:
-    """One sentence's ranking as (start, end, score), in seconds inside the video."""
-    times = (spans.astype(np.float64) * extent).round(3).clip(0, duration or extent)
-    rows = np.column_stack([times, scores.astype(np.float64).round(6)])
-    return [tuple(row) for row in rows[(scores > 0) & (rows[:, 1] > rows[:, 0])].tolist()]
+def windows(ranking: Ranking, extents: Any, durations: Any) -> list[list[tuple[float, ...]]]:
+    """Each sentence's (start, end, score), in seconds inside the video. The others are [S]."""
+    extents, durations = (np.reshape(each, (-1, 1, 1)) for each in (extents, durations))
+    times = (np.asarray(ranking.spans, np.float64) * extents).round(3).clip(0, durations)
+    rows = np.dstack([times, np.asarray(ranking.scores, np.float64).round(6)]).tolist()
+    return [[(a, b, score) for a, b, score in own if score > 0 and b > a] for own in rows]
+
+
+class _Class(NamedTuple):
+    """The sentences whose videos are padded to one length."""
+
+    length: int
+    sentences: np.ndarray
+    packing: Packing
 
 
 class GroundingExamples:
@@ -58,34 +68,77 @@ class GroundingExamples:
         )
         self._truth = truth.clip(0, 1).astype(np.float32)
 
-        self._length = round_up(videos.lengths.max(), config.model.clip_stride)
+        self._training, self._highlights = training, config.data.highlights
+        self._rated = training and any(sentence.ratings for sentence in self.sentences)
         self.labelled = any(sentence.spans for sentence in self.sentences)
         self.capacity = config.pack.sentences
-        per_video = config.pack.per_video if training else self.capacity
-        self._packing = Packing(self._video, capacity=self.capacity, per_video=per_video)
+        self._class_of, self._classes = self._by_length(config)
+        self._word_shapes = self._by_words(config)
+
+    def _by_words(self, config: Config) -> Shapes:
+        """A batch is padded to hold its longest sentence, so judge by batches drawn at random."""
+        size, lengths = config.train.batch_size, self._words.lengths
+        draws = np.random.default_rng(0).choice(lengths, (min(len(lengths) // size + 1, 999), size))
+        longest = np.append(draws.max(1), lengths.max())[:, None]
+        # Each of these shapes is compiled for each class of videos.
+        tokens = len(lengths) / len(longest) / len(self._classes)
+        return Shapes(
+            longest, units=[config.model.phrase_stride], tokens=[tokens], width=config.model.width
+        )
+
+    def _by_length(self, config: Config) -> tuple[np.ndarray, list[_Class]]:
+        lengths, pack, model = self._set.lengths[self._video, None], config.pack, config.model
+        shapes = Shapes(lengths, units=[model.clip_stride], tokens=[1], width=model.width)
+        class_of, classes = shapes.choose(lengths), []
+        for index, (length,) in enumerate(shapes.shapes.tolist()):
+            members = np.flatnonzero(class_of == index)
+            capacity = min(pack.sentences, max(pack.rows // length, 2))
+            # In training a pack has room for a second video, to tell the right one from.
+            per_video = min(pack.per_video, max(capacity // 2, 1)) if self._training else capacity
+            packing = Packing(self._video[members], capacity=capacity, per_video=per_video)
+            classes.append(_Class(length, members, packing))
+        return class_of, classes
 
     def arrange(self, rng: np.random.Generator | None) -> list[np.ndarray]:
-        return [self._packing.arrange(rng)]
+        groups = [each.packing.arrange(rng) for each in self._classes]
+        for rows, each in zip(groups, self._classes, strict=True):
+            rows[..., 0] = np.where(rows[..., 0] >= 0, each.sentences[rows[..., 0]], -1)
+        return groups
+
+    def mean_row(self) -> np.ndarray:
+        """Over a few hundred of the videos, each counting alike."""
+        chosen = range(0, len(self.videos), len(self.videos) // 256 + 1)
+        return np.mean([self._set.take(video).mean(0, np.float32) for video in chosen], axis=0)
 
     def names(self, rows: np.ndarray) -> list[str]:
         sentences = [self.sentences[index] for index in rows[..., 0].flat if index >= 0]
         return [f"qid {sentence.qid} of {sentence.video}" for sentence in sentences]
 
     def load(self, rows: np.ndarray, share: slice) -> Pack:
-        rows = rows[share]
-        sentence, slot = rows[..., 0], rows[..., 1]
+        length, _, packing = self._classes[self._class_of[rows[..., 0].max()]]
+        (words,) = self._word_shapes.holding(self._words.lengths[rows[rows[..., 0] >= 0, :1]])
+        sentence, slot = rows[share, :, 0], rows[share, :, 1]
         present = sentence >= 0
-        videos = np.full((len(rows), self._packing.slots), -1)
+        videos = np.full((len(sentence), packing.slots), -1)
         videos[np.nonzero(present)[0], slot[present]] = self._video[sentence[present]]
         seconds = np.where(videos >= 0, self._set.extents[videos], 0)
-        flat = Videos.pad(
-            [self._rows(video) for video in videos.flat], seconds.ravel(), self._length
-        )
+        flat = Videos.pad([self._rows(video) for video in videos.flat], seconds.ravel(), length)
+        others = (videos[:, None] != self._video[sentence, None]) & (videos[:, None] >= 0)
         return Pack(
             jax.tree.map(lambda x: x.reshape(*videos.shape, *x.shape[1:]), flat),
-            Sentences(*self._words.take(sentence), (slot * present).astype(np.int32)),
+            Sentences(*self._words.take(sentence, words), (slot * present).astype(np.int32)),
             self._truth[sentence] * present[..., None, None],
+            others & present[..., None] if self._training else None,
+            self._ratings(sentence, length) if self._rated else None,
         )
+
+    def _ratings(self, sentences: np.ndarray, length: int) -> np.ndarray:
+        ratings = np.zeros((*sentences.shape, length), np.float32)
+        for place in zip(*np.nonzero(sentences >= 0), strict=True):
+            sentence, video = self.sentences[sentences[place]], self._video[sentences[place]]
+            rows = self._set.lengths[video]
+            ratings[place][:rows] = row_ratings(sentence, rows, self._set.extents[video])
+        return ratings
 
     def _rows(self, video: int) -> np.ndarray:
         return self._set.take(video) if video >= 0 else self._set.take(0, np.arange(0))
@@ -95,24 +148,31 @@ class GroundingExamples:
         wrong._set = self._set.shuffled()
         return wrong
 
-    def score(self, predictions: list[Prediction], *, strict: bool = False) -> Scores:
-        return score(self.sentences, predictions, strict=strict)
+    def mark(self, predictions: list[Prediction], *, strict: bool = False) -> Marks:
+        return mark(self.sentences, predictions, strict=strict)
 
     def predictions(self, outputs: Iterable[tuple[np.ndarray, Any]]) -> list[Prediction]:
         """From batches of rows with their rankings, in the order of the annotations."""
         found = {}
-        for rows, ranking in outputs:
-            for pack, place in np.argwhere(rows[..., 0] >= 0):
-                index = rows[pack, place, 0]
-                sentence = self.sentences[index]
-                spans, scores = ranking.spans[pack, place], ranking.scores[pack, place]
-                extent = self._set.extents[self._video[index]]
-                found[index] = Prediction(
-                    qid=sentence.qid,
-                    vid=sentence.video,
-                    query=sentence.text,
-                    pred_relevant_windows=windows(spans, scores, extent, sentence.duration),
+        for rows, batch in outputs:
+            present = rows[..., 0] >= 0
+            indices, ranking = rows[present, 0], Ranking(*(x[present] for x in batch))
+            sentences = [self.sentences[index] for index in indices]
+            videos = self._video[indices]
+            extents, durations = self._set.extents[videos], [s.duration for s in sentences]
+            presences = ranking.presence.astype(np.float64).round(6).tolist()
+            for n, own in enumerate(windows(ranking, extents, durations)):
+                found[indices[n]] = prediction = Prediction(
+                    qid=sentences[n].qid,
+                    vid=sentences[n].video,
+                    query=sentences[n].text,
+                    pred_relevant_windows=own,
+                    presence=presences[n],
                 )
+                if self._highlights:
+                    relevance = ranking.relevance[n, : self._set.lengths[videos[n]]]
+                    duration = durations[n] or extents[n]
+                    prediction.pred_saliency_scores = clip_scores(relevance, extents[n], duration)
         return [found[index] for index in range(len(self.sentences))]
 
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import heapq
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self, overload
 
@@ -10,26 +11,42 @@ import jax
 import numpy as np
 
 from hlgt_jax.examples import windows
-from hlgt_jax.inputs import Sentences, Videos, round_up
+from hlgt_jax.inputs import Sentences, Videos
 from hlgt_jax.model import HLGT, EncodedVideos
 from hlgt_jax.pipeline import GroundingPipeline
 from hlgt_jax.task import Ranking
-from input_pipeline.single_video import Features, read_video
+from hlgt_jax.words import Words
+from input_pipeline.given_videos import Features, read_video, read_videos
+from input_pipeline.padding import ladder, round_up
 from whenwhat_core.compilation import compiled, use_compilation_cache
 from whenwhat_core.errors import InputError
 from whenwhat_core.run import Run
 from whenwhat_core.task import Params
 from whenwhat_core.weights import load_weights
 
-# Sentences go through one at a time or this many at once, and their words are padded to a
-# multiple of this, so that few shapes are ever compiled.
-CHUNK = 16
+# So that few shapes are ever compiled, sentences go through one at a time or, if they are more
+# than a few and the video is short, a chunk at once. Their words are padded to a multiple of it.
+FEW, CHUNK = 8, 16
 
 
 class Moment(NamedTuple):
     start: float  # seconds
     end: float
-    score: float
+    score: float  # the probability that it overlaps the truth by half, if the sentence happens
+
+
+class Answer(NamedTuple):
+    moments: list[Moment]
+    presence: float  # the probability that the sentence happens in this video, from even odds
+    times: np.ndarray  # the middle of each row, in seconds
+    relevance: np.ndarray  # from 0 to 1, how well each row fits the sentence
+
+
+class Found(NamedTuple):
+    video: str
+    start: float
+    end: float
+    score: float  # the moment's score times the video's presence
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,11 +70,11 @@ class Grounder:
 
     def __init__(self, pipeline: GroundingPipeline, params: Params) -> None:
         self._pipeline, self._params = pipeline, jax.device_put(params)
-        task = pipeline.task
+        task, self._recipe = pipeline.task, pipeline.recipes["features"]
 
         def rank(params: Params, videos: EncodedVideos, sentences: Sentences) -> Ranking:
             output = task.model.apply(params, videos, sentences, method=HLGT.ground)
-            return task.rank([task], [output])
+            return task.rank([task], [params], [output], sentences.video)
 
         self._encode = compiled(functools.partial(task.model.apply, method=HLGT.encode))
         self._rank = compiled(rank)
@@ -75,14 +92,29 @@ class Grounder:
         `duration` is in seconds, and needed if the run has no step. `video_id` picks the video
         from an HDF5 file or a folder.
         """
-        model = self._pipeline.config.model
-        rows, extent = read_video(
-            features, self._pipeline.recipes["features"], model.max_rows, duration, video_id
+        max_rows = self._pipeline.config.model.max_rows
+        return self._encoded(
+            *read_video(features, self._recipe, max_rows, duration, video_id), duration
         )
-        videos = Videos.pad([rows], [extent], round_up(model.max_rows, model.clip_stride))
-        return EncodedVideo(
-            duration or extent, extent, len(rows), self._encode(self._params, videos), self
+
+    def encode_all(
+        self, folder: str | Path, *, durations: Mapping[str, float] | None = None
+    ) -> Iterator[tuple[str, EncodedVideo]]:
+        """Each video of a folder of videos or of features, or of an HDF5 file, with its name.
+
+        One that cannot be read is named in a warning. Keep `dict(...)` of this to search it again.
+        """
+        max_rows = self._pipeline.config.model.max_rows
+        videos = read_videos(str(folder), self._recipe, max_rows, durations or {})
+        for name, rows, extent, duration in videos:
+            yield name, self._encoded(rows, extent, duration)
+
+    def _encoded(self, rows: np.ndarray, extent: float, duration: float | None) -> EncodedVideo:
+        videos = Videos.pad(
+            [rows], [extent], ladder(len(rows), self._pipeline.config.model.chapter)
         )
+        arrays = self._encode(self._params, videos)
+        return EncodedVideo(duration or extent, extent, len(rows), arrays, self)
 
     @overload
     def ground(self, video: EncodedVideo, sentences: str) -> list[Moment]: ...
@@ -95,27 +127,69 @@ class Grounder:
     ) -> list[Moment] | list[list[Moment]]:
         """Up to ten moments, best first, for a sentence or for each of a list of them."""
         if isinstance(sentences, str):
-            return self.ground(video, [sentences])[0]
-        return [
-            [Moment(*window) for window in windows(spans, scores, video._extent, video.duration)]
-            for ranking in self._rankings(video, sentences)
-            for spans, scores in zip(ranking.spans, ranking.scores, strict=True)
-        ][: len(sentences)]
+            return self.answer(video, [sentences])[0].moments
+        return [answer.moments for answer in self.answer(video, sentences)]
 
-    def relevance(self, video: EncodedVideo, sentence: str) -> tuple[np.ndarray, np.ndarray]:
-        """The middle of each row in seconds, and from 0 to 1 how well it fits the sentence."""
-        times = (np.arange(video._rows) + 0.5) * video._extent / video._rows
-        return times, np.asarray(self._rankings(video, [sentence])[0].relevance)[0, : video._rows]
+    def answer(self, video: EncodedVideo, sentences: Sequence[str]) -> list[Answer]:
+        """For each sentence: its moments, whether it happens at all, and each row's relevance."""
+        return self._answers(video, self._words(sentences))
 
-    def _rankings(self, video: EncodedVideo, sentences: Sequence[str]) -> list[Ranking]:
+    def search(
+        self,
+        videos: Mapping[str, EncodedVideo] | Iterable[tuple[str, EncodedVideo]],
+        sentences: Sequence[str],
+        *,
+        top: int = 10,
+    ) -> list[list[Found]]:
+        """For each sentence, the best moments across the videos, which are gone through once."""
+        words, best = self._words(sentences), [list[Found]() for _ in sentences]
+        for name, video in videos.items() if isinstance(videos, Mapping) else videos:
+            for found, answer in zip(best, self._answers(video, words), strict=True):
+                found += [
+                    Found(name, start, end, round(score * answer.presence, 6))
+                    for start, end, score in _apart(answer.moments)
+                ]
+                found[:] = heapq.nlargest(top, found, key=lambda each: each.score)
+        return best
+
+    def _words(self, sentences: Sequence[str]) -> Words:
+        if isinstance(sentences, str) or not sentences:
+            raise InputError("Give a list of at least one sentence.")
+        return self._pipeline.typed_words(sentences)
+
+    def _answers(self, video: EncodedVideo, words: Words) -> list[Answer]:
         if not isinstance(video, EncodedVideo) or video._grounder is not self:
             raise InputError("The video must be one that this Grounder's `encode` returned.")
-        size = 1 if len(sentences) == 1 else CHUNK
-        rankings = []
-        for start in range(0, len(sentences), size):
-            texts = sentences[start : start + size]
-            places = np.where(np.arange(size) < len(texts), np.arange(size), -1)
-            words, lengths = self._pipeline.typed_words(texts, CHUNK).take(places)
-            chunk = Sentences(words, lengths, np.zeros(size, np.int32))
-            rankings.append(self._rank(self._params, video._arrays, chunk))
-        return jax.device_get(rankings)
+        count, padded = len(words.lengths), video._arrays.chapters.mask.size
+        size = CHUNK if count > FEW and padded * CHUNK <= self._pipeline.config.pack.rows else 1
+        places, length = np.arange(round_up(count, size)), round_up(words.lengths.max(), CHUNK)
+        rankings = [
+            self._rank(
+                self._params,
+                video._arrays,
+                Sentences(*words.take(chunk, length), np.zeros(size, np.int32)),
+            )
+            for chunk in np.where(places < count, places, -1).reshape(-1, size)
+        ]
+        ranking = jax.tree.map(lambda *each: np.concatenate(each)[:count], *rankings)
+        times = (np.arange(video._rows) + 0.5) * video._extent / video._rows
+        return [
+            Answer(
+                [Moment(*each) for each in own], round(float(presence), 6), times, row[: len(times)]
+            )
+            for own, presence, row in zip(
+                windows(ranking, video._extent, video.duration),
+                ranking.presence,
+                ranking.relevance,
+                strict=True,
+            )
+        ]
+
+
+def _apart(moments: list[Moment]) -> list[Moment]:
+    """Without those that overlap a better one, which in a search would crowd other videos out."""
+    kept: list[Moment] = []
+    for moment in moments:
+        if all(moment.end <= other.start or moment.start >= other.end for other in kept):
+            kept.append(moment)
+    return kept

@@ -1,11 +1,13 @@
 """From the decoder's output to spans: the paper's slots (Section III-E), or dense candidates."""
 
+import math
 from typing import NamedTuple
 
 import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from hlgt_jax.spans import candidates
@@ -55,15 +57,16 @@ class Prior(nn.Module):
     block: BlockConfig
 
     @nn.compact
-    def __call__(self, sentence: Array, spans: Array, seconds: Array) -> Array:
-        """sentence [S, D], spans [S, C, 2], seconds [S] -> [S, C]."""
-        start, end = spans[..., 0], spans[..., 1]
-        length = jnp.log2(jnp.maximum((end - start) * seconds[:, None], 0.5))
-        basis = [bumps(start, 0, 1, 8), bumps(end, 0, 1, 8), bumps(length, -1, 9, 20)]
-        edges = jnp.stack([start == 0, end == 1], -1)
-        features = jnp.concatenate([*basis, edges], -1)
-        weights = self.block.dense(features.shape[-1])(sentence).astype(jnp.float32)
-        return (features * weights[:, None]).sum(-1)
+    def __call__(self, sentence: Array, edges: Array, seconds: Array) -> tuple[Array, Array, Array]:
+        """Logits for a span to start and to end at edges [S, T + 1], and to last seconds [S, ?]."""
+        weights = self.block.dense(9 + 9 + 20)(sentence).astype(jnp.float32)
+        start, end, length = jnp.split(weights[:, None], [9, 18], axis=-1)
+        places = bumps(edges, 0, 1, 8)
+        return (
+            (places * start[..., 1:]).sum(-1) + (edges == 0) * start[..., 0],
+            (places * end[..., 1:]).sum(-1) + (edges == 1) * end[..., 0],
+            (bumps(jnp.log2(seconds.clip(0.5)), -1, 9, 20) * length).sum(-1),
+        )
 
 
 class DenseHead(nn.Module):
@@ -84,28 +87,56 @@ class DenseHead(nn.Module):
         shifts = jnp.tanh(extras[..., :2]) / 2  # of a start and of an end, in rows
 
         first, end, stride = candidates(mask.shape[1])
+        sizes, size = np.unique(end - first, return_inverse=True)
         lengths = jnp.maximum(mask.sum(-1, keepdims=True), 1)
-        valid = end - stride < lengths
-        # Padding repeats the last row, so that a span past the end reads as one that ends there.
-        running = jnp.cumsum(jnp.where(mask, scores[..., 2], 0), axis=1)
-        ending = jnp.stack([scores[..., 1], shifts[..., 1]], -1)
-        final = jnp.take_along_axis(ending, lengths[..., None] - 1, axis=1)
-        ending = jnp.where(mask[..., None], ending, final)
-        last = end.clip(max=mask.shape[1]) - 1
-        stop = jnp.minimum(end, lengths)
-        inside = running[:, last] - jnp.pad(running, ((0, 0), (1, 0)))[:, first]
-        evidence = scores[:, first, 0] + ending[:, last, 0] + inside / jnp.maximum(stop - first, 1)
+        edges = _shares(jnp.arange(mask.shape[1] + 1), lengths)
+        lasting = _shares(sizes, lengths) * seconds[:, None]
+        prior_start, prior_end, prior_size = Prior(self.block)(sentence, edges, lasting)
 
-        edges = jnp.stack(jnp.broadcast_arrays(first, stop), -1)
-        moved = edges + jnp.stack([shifts[:, first, 0], ending[:, last, 1]], -1)
-        grid = jnp.where(edges == lengths[..., None], 1.0, edges / lengths[..., None])
-        prior = Prior(self.block)(sentence, grid, seconds)
+        # All that a span takes from its first row, and from its last: [S, T, 4].
+        inside = jnp.where(mask, scores[..., 2], 0)
+        running = jnp.cumsum(inside, axis=1)
+        starts = jnp.stack(
+            [scores[..., 0], running - inside, prior_start[:, :-1], shifts[..., 0]], -1
+        )
+        ends = jnp.stack([scores[..., 1], running, prior_end[:, 1:], shifts[..., 1]], -1)
+        # Padding repeats the last row, so that a span past the end reads as one that ends there.
+        ends = jnp.where(
+            mask[..., None], ends, jnp.take_along_axis(ends, lengths[..., None] - 1, 1)
+        )
+        starts, ends = starts[:, first], ends[:, end.clip(max=mask.shape[1]) - 1]
+
+        valid, stop = end - stride < lengths, jnp.minimum(end, lengths)
+        mean_inside = (ends[..., 1] - starts[..., 1]) / jnp.maximum(stop - first, 1)
+        prior = starts[..., 2] + ends[..., 2] + prior_size[:, size]
+        grid = jnp.stack(jnp.broadcast_arrays(first, stop), -1)
         return Candidates(
-            grid=grid,
-            spans=moved / lengths[..., None],
+            grid=grid / lengths[..., None],
+            spans=(grid + jnp.stack([starts[..., 3], ends[..., 3]], -1)) / lengths[..., None],
             mask=valid,
             prior=jax.nn.log_softmax(jnp.where(valid, prior, MASKED)),
-            evidence=jnp.where(valid, evidence, 0),
+            evidence=jnp.where(valid, starts[..., 0] + ends[..., 0] + mean_inside, 0),
             relevance=extras[..., 2],
             row_mask=mask,
         )
+
+
+def _shares(rows: Array | np.ndarray, lengths: Array) -> Array:
+    """Exactly 1 from the video's end on, which a division by way of the reciprocal may miss."""
+    return jnp.where(rows >= lengths, 1.0, rows / lengths)
+
+
+class PresenceHead(nn.Module):
+    """Logits [S, V] of each sentence happening in each video at all.
+
+    It reads the encoders and not the decoder, so every other video of a pack is a free negative.
+    """
+
+    block: BlockConfig
+
+    @nn.compact
+    def __call__(self, sentence: Array, rows: Array, mask: Array) -> Array:
+        query = self.block.dense()(sentence) * self.block.width**-0.5
+        matches = jnp.einsum("sd,vtd->svt", query, rows).astype(jnp.float32)
+        # Any one row can show it. The offset starts a video of 30 rows out at even odds.
+        return jax.nn.logsumexp(jnp.where(mask, matches, MASKED), -1) - math.log(30)

@@ -4,7 +4,7 @@ The shapes, here and throughout the package:
 
     V videos      T rows       F feature width    J clips or phrases    D model width
     S sentences   N words      E word width       W rows in a clip      M segment queries
-    G true spans  C candidate spans               K returned spans
+    G true spans  C candidate spans               K returned spans     P chapters
 
 Inside the model, a time is a share of the video: 0 at its start and 1 at the end of its last row.
 """
@@ -14,10 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-
-
-def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
 
 
 class Videos(NamedTuple):
@@ -46,3 +42,5 @@ class Pack(NamedTuple):
     videos: Videos
     sentences: Sentences
     truth: Any  # [S, G, 2] start and end; a span that does not end after its start is padding
+    others: Any = None  # [S, V] the videos that a sentence is not about; only in training
+    ratings: Any = None  # [S, T] from 0 to 1, where annotators rated the rows inside the truth

@@ -8,6 +8,7 @@ from jax import Array
 
 from hlgt_jax.config import LossConfig
 from hlgt_jax.heads import Candidates, Slots
+from hlgt_jax.inputs import Pack
 from hlgt_jax.model import Output
 from hlgt_jax.spans import generalized_iou
 from whenwhat_core.layers import masked_softmax
@@ -19,7 +20,7 @@ def _mean(values: Array, mask: Array) -> Array:
 
 def _nearness(a: Array, b: Array, b_mask: Array) -> Array:
     """The softmax over b of -|a - b|^2, scaled as attention is so that it does not saturate."""
-    products = jnp.einsum("sad,sbd->sab", a, b, preferred_element_type=jnp.float32)
+    products = jnp.einsum("sad,sbd->sab", a, b).astype(jnp.float32)
     # |a|^2 is the same for every b, and cancels.
     logits = 2 * products - jnp.square(b.astype(jnp.float32)).sum(-1)[:, None]
     return masked_softmax(logits * a.shape[-1] ** -0.5, b_mask[:, None])
@@ -61,7 +62,15 @@ def set_losses(slots: Slots, truth: Array, config: LossConfig) -> dict[str, Arra
     }
 
 
-def dense_losses(candidates: Candidates, truth: Array, config: LossConfig) -> dict[str, Array]:
+def presence_loss(logits: Array, own: Array, others: Array) -> Array:
+    """logits and others are [S, V]. Its own video weighs as much as all the others together."""
+    is_own = own[:, None] == jnp.arange(logits.shape[1])
+    errors = optax.sigmoid_binary_cross_entropy(logits, is_own)
+    return jnp.where(others.any(-1), (_mean(errors, is_own) + _mean(errors, others)) / 2, 0)
+
+
+def dense_losses(candidates: Candidates, pack: Pack, config: LossConfig) -> dict[str, Array]:
+    truth = pack.truth
     is_true = truth[..., 1] > truth[..., 0]
     overlaps = generalized_iou(candidates.grid[:, None], truth[:, :, None])  # [S, G, C]
     targets = masked_softmax(config.sharpness * overlaps, candidates.mask[:, None])
@@ -76,6 +85,8 @@ def dense_losses(candidates: Candidates, truth: Array, config: LossConfig) -> di
     start, end = truth[..., :1] * rows, truth[..., 1:] * rows
     row = jnp.arange(candidates.row_mask.shape[1])
     inside = jnp.clip(jnp.minimum(end, row + 1) - jnp.maximum(start, row), 0, 1).max(1)
+    if pack.ratings is not None:
+        inside *= jnp.pad(pack.ratings, ((0, 0), (0, len(row) - pack.ratings.shape[1])))
     relevance = optax.sigmoid_binary_cross_entropy(candidates.relevance, inside)
     return {
         "prior": expected(-candidates.prior[:, None]),
@@ -85,13 +96,15 @@ def dense_losses(candidates: Candidates, truth: Array, config: LossConfig) -> di
     }
 
 
-def losses(output: Output, truth: Array, config: LossConfig) -> dict[str, Array]:
-    """Each term, and as "loss" their weighted sum (Eq. 23). truth is [S, G, 2]."""
-    chex.assert_shape(truth, (len(output.sentence.mask), None, 2))
+def losses(output: Output, pack: Pack, config: LossConfig) -> dict[str, Array]:
+    """Each term, and as "loss" their weighted sum (Eq. 23)."""
+    chex.assert_shape(pack.truth, (len(output.sentence.mask), None, 2))
     if isinstance(output.proposals, Slots):
-        terms = set_losses(output.proposals, truth, config)
+        terms = set_losses(output.proposals, pack.truth, config)
     else:
-        terms = dense_losses(output.proposals, truth, config)
+        terms = dense_losses(output.proposals, pack, config)
+    if output.presence is not None and pack.others is not None:
+        terms["presence"] = presence_loss(output.presence, pack.sentences.video, pack.others)
     if config.cycle != "none":
         phrases, clips = output.sentence, output.video
         terms["cycle"] = cycle_consistency(
@@ -101,6 +114,7 @@ def losses(output: Output, truth: Array, config: LossConfig) -> dict[str, Array]
         "boundary": config.boundary_weight,
         "confidence": config.boundary_weight,
         "relevance": config.relevance_weight,
+        "presence": config.presence_weight,
         "cycle": config.cycle_weight,
     }
     weighted = [weights.get(name, 1.0) * term for name, term in terms.items()]

@@ -4,15 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hlgt_jax.highlights import highlight_scores
 from hlgt_jax.predictions import Prediction
 from input_pipeline import audit
 from input_pipeline.annotations import Sentence
 from input_pipeline.video_ids import bare
 from whenwhat_core.errors import InputError
+from whenwhat_core.scores import Marks
 
 RECALL_THRESHOLDS = (0.1, 0.3, 0.5, 0.7)
 MAP_THRESHOLDS = np.arange(50, 100, 5) / 100
 MAP_WINDOWS = 10
+# Groups of sentences by the most seconds that their true spans last on average.
+LENGTHS = {"to 5 s": 5, "5 to 10 s": 10, "10 to 30 s": 30, "30 to 120 s": 120, "over 120 s": np.inf}
+_NOTHING = Prediction(qid="", pred_relevant_windows=[])
 
 
 def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -53,17 +58,18 @@ def average_precision(overlaps: np.ndarray, truths: np.ndarray, strict: bool) ->
     return (envelope * hits).sum(0) / truths
 
 
-def score(
+def mark(
     sentences: Sequence[Sentence], predictions: Sequence[Prediction], *, strict: bool = False
-) -> dict[str, float]:
-    """Scores in percent over the labelled sentences. One with no prediction is a miss."""
-    windows = _windows_by_qid(sentences, predictions)
+) -> Marks:
+    """For each labelled sentence. One with no prediction is a miss."""
+    given = _by_qid(sentences, predictions)
     labelled = [sentence for sentence in sentences if sentence.spans]
     if not labelled:
         raise InputError("The annotations have no true spans to score against.")
-    missing = (f"qid {s.qid}" for s in labelled if str(s.qid) not in windows)
+    missing = (f"qid {s.qid}" for s in labelled if str(s.qid) not in given)
     audit.note("sentences with no prediction, which count as misses", missing)
-    ranked = [windows.get(str(sentence.qid), []) for sentence in labelled]
+    own = [given.get(str(sentence.qid), _NOTHING) for sentence in labelled]
+    ranked = [prediction.pred_relevant_windows for prediction in own]
     predicted = stack(ranked, MAP_WINDOWS, 3)
     truths = np.array([len(sentence.spans) for sentence in labelled])
     truth = stack([sentence.spans for sentence in labelled], truths.max(), 2)
@@ -76,21 +82,32 @@ def score(
             scores[f"R{rank}@{threshold}"] = best > threshold if strict else best >= threshold
     scores["mIoU"] = overlaps[:, 0].max(-1)
     # Recall follows the file's order and mAP the scores', as in Moment-DETR's evaluator.
-    given = np.arange(MAP_WINDOWS) < np.array([len(row) for row in ranked])[:, None]
-    order = np.argsort(np.where(given, -predicted[..., 2], np.inf), axis=1, kind="stable")
+    there = np.arange(MAP_WINDOWS) < np.array([len(row) for row in ranked])[:, None]
+    order = np.argsort(np.where(there, -predicted[..., 2], np.inf), axis=1, kind="stable")
     by_score = np.take_along_axis(overlaps, order[..., None], axis=1)
-    scores["mAP"] = average_precision(by_score, truths, strict)
-    return {name: 100 * float(values.mean()) for name, values in scores.items()}
+    scores["mAP"] = average_precision(by_score, truths, strict).mean(0)
+    if any(prediction.pred_saliency_scores for prediction in own):
+        for index, (sentence, prediction) in enumerate(zip(labelled, own, strict=True)):
+            if sentence.ratings:
+                marks = highlight_scores(sentence, prediction.pred_saliency_scores or [])
+                for name, value in marks.items():
+                    scores.setdefault(name, np.full(len(own), np.nan))[index] = value
+
+    lengths = (truth[..., 1] - truth[..., 0]).sum(1) / truths
+    group = np.searchsorted(list(LENGTHS.values()), lengths)
+    groups = {name: group == index for index, name in enumerate(LENGTHS) if index in group}
+    forecasts = predicted[:, 0, 2], scores["R1@0.5"]
+    return Marks(scores, [sentence.video for sentence in labelled], groups, forecasts)
 
 
-def _windows_by_qid(
+def _by_qid(
     sentences: Sequence[Sentence], predictions: Sequence[Prediction]
-) -> dict[str, list[tuple[float, ...]]]:
+) -> dict[str, Prediction]:
     videos = {str(sentence.qid): sentence.video for sentence in sentences}
-    windows = {}
+    found = {}
     for prediction in predictions:
         qid, video = str(prediction.qid), prediction.vid
-        if qid in windows:
+        if qid in found:
             raise InputError(f"The predictions have qid {qid} twice.")
         if qid not in videos:
             raise InputError(f"The predictions have qid {qid}, which the annotations do not.")
@@ -99,5 +116,5 @@ def _windows_by_qid(
                 f"qid {qid} is about the video {video} in the predictions but {videos[qid]} in the "
                 "annotations. The two files number their sentences differently."
             )
-        windows[qid] = prediction.pred_relevant_windows
-    return windows
+        found[qid] = prediction
+    return found

@@ -1,6 +1,6 @@
 """HLGT as a whole (the paper's Figure 2): encode a video once, then ground sentences in it."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import chex
 import flax.linen as nn
@@ -11,26 +11,32 @@ from jax.typing import DTypeLike
 
 from hlgt_jax.config import ModelConfig
 from hlgt_jax.decoder import ParallelDecoderLayer
-from hlgt_jax.encoder import Encoder, Encoding, PhraseConvolution
-from hlgt_jax.heads import Candidates, DenseHead, SlotHead, Slots
+from hlgt_jax.encoder import Encoder, Encoding, PhraseConvolution, windows
+from hlgt_jax.heads import Candidates, DenseHead, PresenceHead, SlotHead, Slots
 from hlgt_jax.inputs import Sentences, Videos
 from input_pipeline.text import UNKNOWN
 from whenwhat_core.layers import BlockConfig, Dropout, KeyValues, masked_mean, standardized
 
+T = TypeVar("T")
+
 # The share of words that training hides, so that the unknown word has a learned embedding too.
 HIDDEN_WORDS = 0.02
+# The group of weights that is measured on the training videos, not learned.
+STATISTICS = "statistics"
 
 
 class EncodedVideos(NamedTuple):
-    encoding: Encoding
+    chapters: Encoding  # each array is [V, P, ...]
     memories: list[KeyValues]  # one for each decoder layer
     seconds: Array  # [V]
+    scene: Array | None  # [V, D] what centring takes out of the rows
 
 
 class Output(NamedTuple):
     proposals: Candidates | Slots
-    video: Encoding  # of each sentence's video
+    video: Encoding  # of each sentence's video, with its chapters end to end
     sentence: Encoding
+    presence: Array | None  # [S, V] logits; None without dense queries
 
 
 class FeatureEmbedding(nn.Module):
@@ -54,6 +60,19 @@ class FeatureEmbedding(nn.Module):
         return appearance + self.block.dense(bias=False)(motion)
 
 
+class SceneEmbedding(nn.Module):
+    """How a video's mean row differs from that of the training videos."""
+
+    config: ModelConfig
+    block: BlockConfig
+
+    @nn.compact
+    def __call__(self, features: Array, mask: Array) -> Array:
+        usual = self.variable(STATISTICS, "mean", jnp.zeros, features.shape[-1]).value
+        scene = masked_mean(features.astype(jnp.float32), mask) - jax.lax.stop_gradient(usual)
+        return self.block.dense()(Dropout(self.config.feature_dropout)(standardized(scene)))
+
+
 class WordEmbedding(nn.Module):
     config: ModelConfig
     block: BlockConfig
@@ -68,6 +87,11 @@ class WordEmbedding(nn.Module):
             words = nn.Embed(self.vocabulary_size, min(self.block.width, 300))(words)
         vectors = standardized(words).astype(self.block.dtype)
         return Dropout(self.config.word_dropout)(vectors)
+
+
+def _end_to_end(chapters: T) -> T:
+    """[B, P, L, ...] -> [B, P x L, ...]"""
+    return jax.tree.map(lambda x: x.reshape(len(x), -1, *x.shape[3:]), chapters)
 
 
 class HLGT(nn.Module):
@@ -94,6 +118,8 @@ class HLGT(nn.Module):
         if config.queries == "dense":
             self.gate = block.dense()
             self.dense_head = DenseHead(block)
+            self.embed_scene = SceneEmbedding(config, block)
+            self.presence_head = PresenceHead(block)
         else:
             self.slot_head = SlotHead(block)
         if config.queries == "learned":
@@ -103,24 +129,32 @@ class HLGT(nn.Module):
     def encode(self, videos: Videos) -> EncodedVideos:
         """All the work that does not depend on a sentence."""
         chex.assert_rank(videos, [3, 1, 1])
-        mask = jnp.arange(videos.features.shape[1]) < videos.lengths[:, None]
-        encoding = self.video_encoder(self.embed_features(videos.features, mask), mask)
-        memories = [layer.remember_video(encoding.memory) for layer in self.decoder]
-        return EncodedVideos(encoding, memories, videos.seconds)
+        count, length = videos.features.shape[:2]
+        mask = jnp.arange(length) < videos.lengths[:, None]
+        rows = self.embed_features(videos.features, mask)
+        size = min(self.config.chapter, length)
+        cut = (windows(x, size, size).reshape(-1, size, *x.shape[2:]) for x in (rows, mask))
+        chapters = jax.tree.map(
+            lambda x: x.reshape(count, -1, *x.shape[1:]), self.video_encoder(*cut)
+        )
+        memories = [layer.remember_video(chapters.memory) for layer in self.decoder]
+        dense = self.config.queries == "dense"
+        scene = self.embed_scene(videos.features, mask) if dense else None
+        return EncodedVideos(chapters, memories, videos.seconds, scene)
 
     def ground(self, videos: EncodedVideos, sentences: Sentences) -> Output:
         chex.assert_equal_shape_prefix(sentences, 1)
-        video, memories, seconds = jax.tree.map(lambda x: x[sentences.video], videos)
+        video, memories, seconds, _ = jax.tree.map(lambda x: x[sentences.video], videos)
         mask = jnp.arange(sentences.words.shape[1]) < sentences.lengths[:, None]
         words = self.embed_words(sentences.words)
         sentence = self.sentence_encoder(self.phrases(words, mask), mask)
         summary = sentence.pooled.reshape(len(mask), -1)
 
         if self.config.queries == "dense":
-            queries, query_mask = video.tokens * self.gate(summary)[:, None], video.mask
+            queries, query_mask = video.tokens * self.gate(summary)[:, None, None], video.mask
         elif self.config.queries == "learned":
-            queries = jnp.tile(self.segment_queries.astype(self.dtype), (len(mask), 1, 1))
-            query_mask = jnp.ones(queries.shape[:2], bool)
+            queries = jnp.tile(self.segment_queries.astype(self.dtype), (len(mask), 1, 1, 1))
+            query_mask = jnp.ones(queries.shape[:3], bool)
         else:
             queries, query_mask = video.parts, video.part_mask
         for layer, memory in zip(self.decoder, memories, strict=True):
@@ -133,10 +167,15 @@ class HLGT(nn.Module):
                 sentence.memory_mask,
             )
 
-        if self.config.queries == "dense":
-            proposals = self.dense_head(queries, query_mask, masked_mean(words, mask), seconds)
-            return Output(proposals, video, sentence)
-        return Output(self.slot_head(queries, query_mask), video, sentence)
+        queries, query_mask, video = _end_to_end((queries, query_mask, video))
+        if videos.scene is None:
+            return Output(self.slot_head(queries, query_mask), video, sentence, None)
+        proposals = self.dense_head(queries, query_mask, masked_mean(words, mask), seconds)
+        everything = _end_to_end(videos.chapters)
+        rows = everything.tokens + videos.scene[:, None]
+        return Output(
+            proposals, video, sentence, self.presence_head(summary, rows, everything.mask)
+        )
 
     def __call__(self, videos: Videos, sentences: Sentences) -> Output:
         return self.ground(self.encode(videos), sentences)

@@ -9,9 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hlgt_jax import calibration
 from hlgt_jax.config import Config
 from hlgt_jax.examples import GroundingExamples
 from hlgt_jax.inputs import Sentences, Videos
+from hlgt_jax.model import STATISTICS
 from hlgt_jax.predictions import submission
 from hlgt_jax.task import GroundingTask
 from hlgt_jax.words import TokenFeatures, VocabularyWords, Words
@@ -28,6 +30,7 @@ from whenwhat_core.task import Params
 logger = logging.getLogger(__name__)
 
 TEXT = "text_features"  # the name of their recipe, in a run that has them
+EXPORTED_ROWS = 512  # room for a video in an exported model, unless the user says
 
 
 class GroundingPipeline(Pipeline):
@@ -37,7 +40,7 @@ class GroundingPipeline(Pipeline):
     config_form = Config
     required_data = ("train", "features")
     demo_annotations = "{}.jsonl"
-    input_settings = ("model.max_rows", "model.queries", "data.max_words")
+    input_settings = ("model.max_rows", "model.chapter", "model.queries", "data.max_words")
     submission = staticmethod(submission)
 
     @staticmethod
@@ -75,6 +78,18 @@ class GroundingPipeline(Pipeline):
             records, videos, self._annotated_words, self.config, training=training
         )
 
+    def pretrained(self, training: GroundingExamples) -> dict[str, Params]:
+        if self.config.model.queries != "dense":
+            return {}
+        return {STATISTICS: {"embed_scene": {"mean": training.mean_row()}}}
+
+    def finish(
+        self, weights: Params, val: GroundingExamples, predict: Callable[[Params, Any], list[Any]]
+    ) -> Params:
+        weights = weights | calibration.uncalibrated()
+        wrong = predict(weights, val.with_wrong_videos()) if len(val.videos) > 1 else []
+        return weights | calibration.fit(val.sentences, predict(weights, val), wrong)
+
     def _annotated_words(self, sentences: list[Sentence]) -> Words:
         if recipe := self.recipes.get(TEXT):
             return TokenFeatures(
@@ -84,8 +99,8 @@ class GroundingPipeline(Pipeline):
             [sentence.text for sentence in sentences], self.vocabulary, self.config
         )
 
-    def typed_words(self, texts: Sequence[str], multiple: int) -> Words:
-        """For sentences that come from a person, padded to a multiple of so many words."""
+    def typed_words(self, texts: Sequence[str]) -> Words:
+        """For sentences that come from a person."""
         for text in texts:
             check_sentence(text, "The sentence")
             if not (words := split_words(text)):
@@ -98,14 +113,16 @@ class GroundingPipeline(Pipeline):
         if recipe := self.recipes.get(TEXT):
             rows, lengths = zip(*encode_texts(texts, recipe), strict=True)
             store = ArrayStore(np.concatenate(rows), lengths, lengths)
-            result = TokenFeatures(store, self.config, multiple)
+            result = TokenFeatures(store, self.config)
         else:
-            result = VocabularyWords(texts, self.vocabulary, self.config, multiple)
+            result = VocabularyWords(texts, self.vocabulary, self.config)
         if result.cut.any():
             logger.warning("A sentence is cut to %d words.", self.config.data.max_words)
         return result
 
-    def serving(self, params: Params) -> tuple[Callable[[Arrays], Arrays], Arrays]:
+    def serving(
+        self, params: Params, rows: int | None
+    ) -> tuple[Callable[[Arrays], Arrays], Arrays]:
         task, recipe, vectors = self.task, self.recipes["features"], self.vocabulary.vectors
 
         def ground(inputs: Arrays) -> Arrays:
@@ -115,14 +132,17 @@ class GroundingPipeline(Pipeline):
             )
             sentences = Sentences(words, inputs["word_count"], jnp.zeros((), jnp.int32))
             output = task.model.apply(params, *jax.tree.map(lambda x: x[None], (videos, sentences)))
-            spans, scores, relevance = (x[0] for x in task.rank([task], [output]))
-            return {"spans": spans * inputs["seconds"], "scores": scores, "relevance": relevance}
+            ranking = task.rank([task], [params], [output], sentences.video[None])
+            ranking = ranking._replace(spans=ranking.spans * inputs["seconds"])
+            return {name: value[0] for name, value in ranking._asdict().items()}
 
         words: Any = np.zeros(self.config.data.max_words, np.int32)
         if text := self.recipes.get(TEXT):
             words = np.zeros((len(words), text.row_size), np.float32)
         return ground, {
-            "features": np.zeros((self.config.model.max_rows, recipe.row_size), np.float32),
+            "features": np.zeros(
+                (rows or self.config.model.max_rows or EXPORTED_ROWS, recipe.row_size), np.float32
+            ),
             "rows": np.int32(0),
             "seconds": np.float32(0),
             "words": words,

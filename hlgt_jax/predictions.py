@@ -10,11 +10,13 @@ from input_pipeline.annotations import Seconds
 Window = Annotated[tuple[Seconds, ...], msgspec.Meta(min_length=2, max_length=3)]
 
 
-class Prediction(msgspec.Struct, kw_only=True):
+class Prediction(msgspec.Struct, kw_only=True, omit_defaults=True):
     qid: int | str
     vid: str | int | None = None
     query: str | None = None
     pred_relevant_windows: list[Window]
+    presence: float | None = None  # the probability that it happens in this video at all
+    pred_saliency_scores: list[Seconds] | None = None  # for each of QVHighlights' clips
 
 
 def submission(split: str, predictions: list[Prediction]) -> tuple[str, bytes]:

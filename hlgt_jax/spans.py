@@ -1,6 +1,7 @@
 """Span arithmetic on the device: overlap, the candidates, and choosing among them."""
 
 import functools
+from typing import Any
 
 import chex
 import jax
@@ -14,6 +15,8 @@ LONGEST = 16
 SAMPLES = 192
 # A span's worth is the share of the IoU thresholds in this range at which it would be a hit.
 THRESHOLDS = (0.4, 0.8)
+# A span's score is its probability of overlapping the truth by this IoU.
+HIT = 0.5
 
 
 def generalized_iou(a: Array, b: Array) -> Array:
@@ -34,19 +37,20 @@ def candidates(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     stride, shortest = 1, 1
     while (shortest - 1) * stride < rows:
         for length in range(shortest * stride, (LONGEST + 1) * stride, stride):
-            starts = range(0, rows - length + stride, stride)
-            spans += [(start, start + length, stride) for start in starts]
+            starts = np.arange(0, rows - length + stride, stride, dtype=np.int32)
+            spans.append([starts, starts + length, np.full_like(starts, stride)])
         stride, shortest = 2 * stride, LONGEST // 2 + 1
-    first, end, strides = np.array(spans, np.int32).T
+    first, end, strides = np.concatenate(spans, axis=1)
     return first, end, strides
 
 
 def choose(spans: Array, log_probabilities: Array, count: int) -> tuple[Array, Array]:
-    """The `count` spans that together are likeliest to hit the truth, and what each adds.
+    """The `count` spans that together are likeliest to hit the truth, and the chance of each.
 
     The likeliest span is often not the best answer: a span in the middle of many fairly likely
     ones hits more often. So each choice is the span whose expected worth, beyond what the earlier
-    choices already have, is highest. spans [C, 2], log_probabilities [C] -> [count, 2], [count].
+    choices already have, is highest, among those no likelier to hit than the last. The chance is 0
+    once nothing is left to add. spans [C, 2], log_probabilities [C] -> [count, 2], [count].
     """
     chex.assert_shape(spans, (*log_probabilities.shape, 2))
     # Evenly spaced draws keep the table of overlaps small at any length. They come from a flatter
@@ -56,11 +60,15 @@ def choose(spans: Array, log_probabilities: Array, count: int) -> tuple[Array, A
     drawn = jnp.searchsorted(flattened, quantiles)
     spans, weights = spans[drawn], jax.nn.softmax(log_probabilities[drawn] / 2)
     low, high = THRESHOLDS
-    worth = jnp.clip((generalized_iou(spans[:, None], spans) - low) / (high - low), 0, 1)
+    overlaps = generalized_iou(spans[:, None], spans)
+    worth = jnp.clip((overlaps - low) / (high - low), 0, 1)
+    chances = jnp.where(overlaps >= HIT, weights, 0).sum(-1)
 
-    def next_span(covered: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        gains = (jnp.maximum(worth - covered, 0) * weights).sum(-1)
+    def next_span(so_far: tuple[Array, Array], _: None) -> tuple[Any, tuple[Array, Array]]:
+        covered, last_chance = so_far
+        gains = (jnp.maximum(worth - covered, 0) * weights).sum(-1) * (chances <= last_chance)
         best = gains.argmax()
-        return jnp.maximum(covered, worth[best]), (spans[best], gains[best])
+        chance = jnp.where(gains[best] > 0, chances[best], 0)
+        return (jnp.maximum(covered, worth[best]), chance), (spans[best], chance)
 
-    return jax.lax.scan(next_span, jnp.zeros(SAMPLES), length=count)[1]
+    return jax.lax.scan(next_span, (jnp.zeros(SAMPLES), jnp.float32(2)), length=count)[1]

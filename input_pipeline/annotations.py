@@ -215,8 +215,8 @@ def _moment_detr(path: Path, rows: list[tuple[str, Any]]) -> Iterator[tuple[str,
         row = checked(value, _Line, f"{path}, {place}")
         qid, spans = index if row.qid is None else row.qid, row.relevant_windows or ()
         clips, scores = row.relevant_clip_ids or (), row.saliency_scores or ()
-        if scores and len(clips) != len(scores):
-            raise InputError(f"{path}, {place}: {len(clips)} clips but {len(scores)} ratings.")
+        if scores and (len(clips) != len(scores) or {*map(len, scores)} != {len(scores[0]) or 1}):
+            raise InputError(f"{path}, {place}: each relevant clip needs each annotator's rating.")
         ratings = tuple(zip(clips, scores, strict=False))
         yield place, Sentence(qid, str(row.vid), row.query.strip(), spans, row.duration, ratings)
 

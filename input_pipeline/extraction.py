@@ -174,10 +174,19 @@ def _write_header(file: BinaryIO, shape: tuple[int, ...]) -> None:
     )
 
 
-def extract_to_cache(folder: Path, wanted: Sequence[str], extraction: Extraction) -> Path:
-    """The folder of features for the wanted videos, under the name of the folder of videos."""
+def extract_to_cache(folder: Path, wanted: Sequence[str] | None, extraction: Extraction) -> Path:
+    """The folder of features for the wanted videos, or for all that can be read.
+
+    It has the name of the folder of videos.
+    """
     out = cache_folder() / "extracted" / digest(str(folder.resolve()), extraction) / folder.name
-    if errors := extract(locate_videos(folder, wanted), extraction, out):
+    if wanted is None:
+        videos = find_videos(folder)
+        extract(videos, extraction, out)
+        for file in out.glob("*.npy"):
+            if file.stem not in videos:  # its video is gone
+                file.unlink()
+    elif errors := extract(locate_videos(folder, wanted), extraction, out):
         raise InputError(f"{errors[0]} Replace it, or take it out of the annotations.")
     return out
 

@@ -3,7 +3,7 @@
 import functools
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import grain
@@ -30,15 +30,18 @@ class Loader:
         parts: int = 1,
     ) -> None:
         self._examples, self._replicas, self._seed = examples, replicas, seed
-        sizes = [len(group) for group in examples.arrange(None)]
+        sizes = [len(group) for group in examples.arrange(self._rng(0))]
         self.per_step = min(math.ceil(batch_size / examples.capacity), max(sizes))
         self._steps = [math.ceil(size / self.per_step) for size in sizes]
         self.steps_per_epoch = sum(self._steps)
         self.padded_size = replicas.padded_size(self.per_step, parts)
         self._epoch = functools.lru_cache(maxsize=2)(self._arrange)
 
+    def _rng(self, epoch: int) -> np.random.Generator | None:
+        return None if self._seed is None else np.random.default_rng([self._seed, epoch])
+
     def _arrange(self, epoch: int) -> list[np.ndarray]:
-        rng = None if self._seed is None else np.random.default_rng([self._seed, epoch])
+        rng = self._rng(epoch)
         groups = zip(self._examples.arrange(rng), self._steps, strict=True)
         # Even steps, rather than a last one whose gradient rests on a few examples.
         steps = [rows for group, count in groups for rows in np.array_split(group, count)]
@@ -54,21 +57,17 @@ class Loader:
     def names(self, step: int, chosen: np.ndarray) -> list[str]:
         return self._examples.names(self.rows(step)[chosen])
 
-    def example(self) -> Any:
-        """One example, for its shapes."""
-        return jax.tree.map(lambda x: x[0], self._examples.load(self.rows(0), slice(1)))
-
-    def batches(self, start: int, stop: int) -> Iterable[Any]:
+    def batches(self, steps: Sequence[int]) -> Iterable[Any]:
         share = self._replicas.share(self.padded_size)
         return (
-            grain.MapDataset.range(start, stop)
+            grain.MapDataset.source(steps)
             .map(lambda step: self._replicas.put(self._examples.load(self.rows(step), share)))
             .to_iter_dataset(grain.ReadOptions(num_threads=2, prefetch_buffer_size=4))
         )
 
     def outputs(self, function: Callable[[Any], Any]) -> Iterator[tuple[np.ndarray, Any]]:
         """Each step's rows with a mapped function's results for them, over one epoch."""
-        batches = self.batches(0, self.steps_per_epoch)
+        batches = self.batches(range(self.steps_per_epoch))
         bar = tqdm(batches, "predicting", self.steps_per_epoch, leave=False, disable=None, delay=3)
         for step, result in enumerate(one_ahead(map(function, bar))):
             merged = jax.tree.map(lambda x: np.asarray(x).reshape(-1, *x.shape[2:]), result)

@@ -23,7 +23,8 @@ from whenwhat_core.config import freeze
 from whenwhat_core.errors import InputError
 from whenwhat_core.files import replace_file
 from whenwhat_core.run import Manifest, Run
-from whenwhat_core.task import Examples, Params, Scores, Task
+from whenwhat_core.scores import Marks
+from whenwhat_core.task import Examples, Params, Task
 
 Arrays = dict[str, Any]
 
@@ -36,7 +37,7 @@ class Split(Examples, Protocol):
 
     def predictions(self, outputs: Iterable[tuple[np.ndarray, Any]]) -> list[Any]: ...
 
-    def score(self, predictions: list[Any]) -> Scores: ...
+    def mark(self, predictions: list[Any]) -> Marks: ...
 
     def with_wrong_videos(self) -> "Split": ...
 
@@ -77,7 +78,9 @@ class Pipeline(abc.ABC):
     ) -> Split: ...
 
     @abc.abstractmethod
-    def serving(self, params: Params) -> tuple[Callable[[Arrays], Arrays], Arrays]:
+    def serving(
+        self, params: Params, rows: int | None
+    ) -> tuple[Callable[[Arrays], Arrays], Arrays]:
         """Prediction for one input of plain named arrays, with an input of the right shapes."""
 
     @staticmethod
@@ -92,9 +95,15 @@ class Pipeline(abc.ABC):
                 archive.writestr(*self.submission(split, predictions))
         replace_file(path, content.getvalue())
 
-    def pretrained(self) -> dict[str, Params]:
+    def pretrained(self, training: Any) -> dict[str, Params]:
         """Groups of weights that training starts from, beside those that `Task.init` makes."""
         return {}
+
+    def finish(
+        self, weights: Params, val: Any, predict: Callable[[Params, Any], list[Any]]
+    ) -> Params:
+        """The best weights, with whatever is fitted on val once training has ended."""
+        return weights
 
     @classmethod
     def locate_data(cls, data: DataConfig, run: Run) -> DataConfig:

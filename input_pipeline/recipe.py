@@ -169,7 +169,7 @@ class Recipe:
             raise InputError(
                 f"Nothing says how long {video} is, so its rows cannot become seconds. In "
                 "training, set data.step (seconds a row) or data.durations; afterwards, give "
-                "the duration in the annotations or with --duration."
+                "the duration in the annotations or with --duration (for a folder, --durations)."
             )
         seconds = rows * self.step or duration or 0.0
         check_seconds(seconds, video)

@@ -189,13 +189,29 @@ def embed_features(p, x, config):
     return linear(p["Dense_0"], x) + linear(p["Dense_1"], motion)
 
 
-def losses(p, features, seconds, words, truth, config, frozen):
-    """Every term of the loss for one sentence, and Eq. 23."""
-    model, loss = config.model, config.loss
+def presence(weights, summary, features, config):
+    """The logit of a sentence happening in a video."""
+    p, model = weights["params"], config.model
     x = embed_features(p["embed_features"], features, model)
-    tokens, clips, _, video = encoder(
-        p.get("video_encoder"), x, model, model.clip_length, model.clip_stride
-    )
+    rows = [
+        encoder(p["video_encoder"], rows, model, model.clip_length, model.clip_stride)[0]
+        for rows in np.split(x, range(model.chapter, len(x), model.chapter))
+    ]
+    scene = features.mean(0) - weights["statistics"]["embed_scene"]["mean"]
+    scene = linear(p["embed_scene"]["Dense_0"], scene / np.sqrt((scene**2).mean()))
+    query = linear(p["presence_head"]["Dense_0"], summary) / math.sqrt(model.width)
+    return math.log(np.exp((np.vstack(rows) + scene) @ query).sum() / 30)
+
+
+def losses(weights, features, others, seconds, words, truth, config, frozen):
+    """Every term of the loss for one sentence, and Eq. 23."""
+    p, model, loss = weights["params"], config.model, config.loss
+    x = embed_features(p["embed_features"], features, model)
+    chapters = [
+        encoder(p.get("video_encoder"), rows, model, model.clip_length, model.clip_stride)
+        for rows in np.split(x, range(model.chapter, len(x), model.chapter))
+    ]
+    clips = np.vstack([chapter[1] for chapter in chapters])
     if words.ndim == 1:
         words = p["embed_words"]["Embed_0"]["embedding"][words]
     words = words / np.sqrt((words**2).mean(1, keepdims=True))
@@ -206,15 +222,25 @@ def losses(p, features, seconds, words, truth, config, frozen):
         model.phrase_length,
         model.phrase_stride,
     )
-    if model.queries == "dense":
-        queries = tokens * linear(p["gate"], pooled.ravel())
-    else:
-        queries = p["segment_queries"] if model.queries == "learned" else clips
-    for layer in range(model.decoder_layers):
-        queries = decoder(p[f"decoder_{layer}"], queries, video, sentence, model.heads)
+    decoded = []
+    for tokens, _, _, video in chapters:
+        if model.queries == "dense":
+            queries = tokens * linear(p["gate"], pooled.ravel())
+        else:
+            queries = p["segment_queries"] if model.queries == "learned" else clips
+        for layer in range(model.decoder_layers):
+            queries = decoder(p[f"decoder_{layer}"], queries, video, sentence, model.heads)
+        decoded.append(queries)
+    queries = np.vstack(decoded)
     if model.queries == "dense":
         terms = dense_losses(p["dense_head"], queries, words.mean(0), seconds, truth, loss, frozen)
         total = terms["prior"] + terms["span"] + loss.relevance_weight * terms["relevance"]
+        logits = np.array(
+            [presence(weights, pooled.ravel(), v, config) for v in [features, *others]]
+        )
+        right, wrong = binary_cross_entropy(logits[0], 1), binary_cross_entropy(logits[1:], 0)
+        terms["presence"] = (right + wrong) / 2
+        total += loss.presence_weight * terms["presence"]
     else:
         terms = slot_losses(p["slot_head"], queries, truth, loss)
         total = loss.boundary_weight * terms["confidence"]

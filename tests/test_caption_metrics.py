@@ -21,7 +21,7 @@ def boundaries(*texts):
 
 
 def test_hand_computed_scores():
-    scores = metrics.score(boundaries("a b", "c"), [Prediction(0, "A b.", "a", "")])
+    scores = metrics.mark(boundaries("a b", "c"), [Prediction(0, "A b.", "a", "")]).scores()
     assert scores["CIDEr_subject"] == pytest.approx(1000 * (1 + 1) / 4 / 2)
     assert scores["CIDEr_status_before"] == pytest.approx(
         1000 * 0.5**0.5 * math.exp(-1 / 72) / 4 / 2
@@ -39,10 +39,10 @@ def test_metrics_equal_pycocoevalcap(pairs):
     candidates, references = zip(*pairs, strict=True)
     truth, ours = ({i: [" ".join(t)] for i, t in enumerate(c)} for c in (references, candidates))
     assert metrics.cider(candidates, references) == pytest.approx(
-        Cider().compute_score(truth, ours)[0]
+        Cider().compute_score(truth, ours)[1]
     )
     assert metrics.rouge_l(candidates, references) == pytest.approx(
-        Rouge().compute_score(truth, ours)[0]
+        Rouge().compute_score(truth, ours)[1]
     )
 
 
@@ -73,14 +73,16 @@ def test_avg_comes_only_with_spice(monkeypatch):
     class Spice:  # the real one downloads CoreNLP
         def compute_score(self, truth, ours):
             assert (truth, ours) == ({0: ["a b"]}, {0: ["a b"]})
-            return 0.5, []
+            return 0.5, [{"All": {"f": 0.5}}]
 
     monkeypatch.setattr("pycocoevalcap.spice.spice.Spice", Spice)
-    scores = metrics.score(boundaries("a b"), [Prediction(0, *["A b!"] * 3)], with_spice=True)
+    scores = metrics.mark(
+        boundaries("a b"), [Prediction(0, *["A b!"] * 3)], with_spice=True
+    ).scores()
     assert (scores["SPICE"], scores["AVG"]) == (50, pytest.approx((0 + 100 + 50) / 3))
 
 
 @pytest.mark.parametrize(("ids", "message"), [([0, "0"], "0 twice"), ([7], "7, which the annot")])
 def test_predictions_for_other_boundaries_are_refused(ids, message):
     with pytest.raises(InputError, match=message):
-        metrics.score(boundaries("a"), [Prediction(name, "", "", "") for name in ids])
+        metrics.mark(boundaries("a"), [Prediction(name, "", "", "") for name in ids])

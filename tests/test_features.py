@@ -4,8 +4,8 @@ import pytest
 
 from input_pipeline.config import FeatureKind
 from input_pipeline.features import FeatureSource
+from input_pipeline.given_videos import read_video
 from input_pipeline.recipe import Recipe, Stream, average_rows
-from input_pipeline.single_video import read_video
 from input_pipeline.store import feature_contents, mapped_store
 from whenwhat_core.errors import InputError
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hlgt_jax.metrics import score
+from hlgt_jax.metrics import mark
 from hlgt_jax.predictions import Prediction
 from input_pipeline.annotations import Sentence
 from whenwhat_core.errors import InputError
@@ -16,7 +16,7 @@ from whenwhat_core.errors import InputError
 def scored(truths, windows, **options):
     sentences = [Sentence(qid, "v", "", tuple(spans), None) for qid, spans in enumerate(truths)]
     predictions = [Prediction(qid=qid, pred_relevant_windows=w) for qid, w in enumerate(windows)]
-    return score(sentences, predictions, **options)
+    return mark(sentences, predictions, **options).scores()
 
 
 def test_hand_computed_scores():
@@ -79,7 +79,7 @@ def test_scores_equal_a_plain_implementation(cases):
 def test_predictions_for_other_sentences_are_refused(rows, message):
     predictions = [Prediction(qid=qid, vid=vid, pred_relevant_windows=[]) for qid, vid in rows]
     with pytest.raises(InputError, match=message):
-        score([Sentence(0, "a", "", ((0, 1),), None)], predictions)
+        mark([Sentence(0, "a", "", ((0, 1),), None)], predictions)
 
 
 def test_the_score_command_prints_flat_json_without_importing_jax(write):
@@ -90,4 +90,4 @@ def test_the_score_command_prints_flat_json_without_importing_jax(write):
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     names = [f"R{k}@{t}" for k in (1, 5) for t in (0.1, 0.3, 0.5, 0.7)] + ["mIoU", "mAP"]
     assert json.loads(result.stdout) == dict.fromkeys(names, 50)
-    assert "no prediction count as misses: qid 0" in result.stderr
+    assert "no prediction, which count as misses (1): qid 0" in result.stderr

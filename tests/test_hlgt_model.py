@@ -9,6 +9,7 @@ import pytest
 import reference_hlgt as reference
 from reference_layers import float64, random_like
 
+from hlgt_jax.calibration import uncalibrated
 from hlgt_jax.config import PAPER, Config
 from hlgt_jax.inputs import Pack, Sentences, Videos
 from hlgt_jax.losses import cycle_consistency, losses
@@ -33,6 +34,7 @@ def variant(base, loss=None, **model):
 
 CONFIGS = {
     "default": variant(Config()),
+    "chapters": variant(Config(), chapter=4),
     "paper": variant(PAPER, phrase_stride=1),
     "neither level": variant(
         PAPER, {"cycle": "none", "boundary": False}, local_level=False, global_level=False
@@ -51,7 +53,10 @@ def pack(sentences=(0, 1, 2, 3), rows=12, words=8, junk=0):
     padded.features[np.arange(rows) >= padded.lengths[:, None]] = junk
     ids = np.array([[*WORDS[i], *[junk] * (words - len(WORDS[i]))] for i in sentences])
     lengths = np.array([len(WORDS[index]) for index in sentences])
-    return Pack(padded, Sentences(ids, lengths, np.arange(len(ids))), TRUTH[list(sentences)])
+    others = np.array(videos)[:, None] != videos
+    return Pack(
+        padded, Sentences(ids, lengths, np.arange(len(ids))), TRUTH[list(sentences)], others
+    )
 
 
 @functools.cache
@@ -61,7 +66,7 @@ def setting(name):
 
     def terms(params, example):
         output = task.model.apply(params, example.videos, example.sentences)
-        return losses(output, example.truth, task.config.loss)
+        return losses(output, example, task.config.loss)
 
     return task, params, jax.jit(terms)
 
@@ -69,8 +74,9 @@ def setting(name):
 def reference_terms(name, params, frozen):
     each = [
         reference.losses(
-            params["params"],
+            params,
             float64(ROWS[v]),
+            [float64(ROWS[other]) for other in VIDEO if other != v],
             SECONDS[v],
             words,
             float64(truth[0]),
@@ -100,7 +106,8 @@ def test_gradients_equal_finite_differences(name):
     params, frozen = float64(setting(name)[1]), [{} for _ in WORDS]
     reference_terms(name, params, frozen)
     for seed in (1, 2, 3):
-        direction = float64(random_like(params, seed))
+        direction = jax.tree.map(np.zeros_like, params)
+        direction["params"] = float64(random_like(params["params"], seed))
         above, below = (
             reference_terms(
                 name, jax.tree.map(lambda p, d, h=h: p + h * d, params, direction), frozen
@@ -114,19 +121,27 @@ def test_gradients_equal_finite_differences(name):
 @pytest.mark.parametrize("name", ["default", "paper"])
 def test_every_parameter_gets_a_gradient(name):
     chex.assert_tree_all_finite(gradients(name))
-    sizes = jax.tree.leaves_with_path(jax.tree.map(lambda g: np.abs(g).max(), gradients(name)))
+    sizes = jax.tree.leaves_with_path(
+        jax.tree.map(lambda g: np.abs(g).max(), gradients(name)["params"])
+    )
     assert [jax.tree_util.keystr(path) for path, size in sizes if size < 1e-5] == []
 
 
-@pytest.mark.parametrize("name", ["default", "paper"])
+@pytest.mark.parametrize("name", ["default", "chapters", "paper"])
 def test_padding_neighbours_and_sharing_a_video_change_nothing(name):
     task, params, _ = setting(name)
 
     @jax.jit
     def both(example):
         output = task.model.apply(params, example.videos, example.sentences)
-        ranking = task.rank([task], [output])
-        return losses(output, example.truth, task.config.loss), ranking.spans, ranking.scores
+        ranking = task.rank([task], [params | uncalibrated()], [output], example.sentences.video)
+        terms = losses(output, example._replace(others=None), task.config.loss)
+        return (
+            terms,
+            ranking.spans * (ranking.scores > 0)[..., None],
+            ranking.scores,
+            ranking.presence,
+        )
 
     # Sentences 0 and 2 are about one video: once with a copy each, once with a single encoding.
     apart = jax.tree.map(lambda x: x[np.array([2, 0])], both(pack()))
@@ -151,6 +166,6 @@ def test_bfloat16_computes_close_to_float32_and_keeps_losses_in_float32():
     example = pack()
     output = jax.jit(half.model.apply)(params, example.videos, example.sentences)
     chex.assert_type([output.video.tokens, output.proposals.spans], [jnp.bfloat16, jnp.float32])
-    loss = jax.jit(losses, static_argnums=2)(output, example.truth, task.config.loss)["loss"]
+    loss = jax.jit(losses, static_argnums=2)(output, example, task.config.loss)["loss"]
     chex.assert_type(loss, jnp.float32)
     chex.assert_trees_all_close(loss, terms(params, example)["loss"], rtol=0.05)

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from input_pipeline.packing import Packing
+from input_pipeline.padding import Shapes
 
 
 @given(
@@ -33,3 +34,20 @@ def test_little_is_padding_and_epochs_differ():
     np.testing.assert_array_equal(first, again)
     packs = [{frozenset(pack) for pack in rows[..., 0].tolist()} for rows in (first, second)]
     assert not packs[0] & packs[1]
+
+
+def test_a_shape_must_be_worth_its_compilation():
+    def chosen(lengths, width=64):
+        return sorted(Shapes(lengths[:, None], units=[8], tokens=[1], width=width).shapes.flat)
+
+    lengths = np.array([30] * 1000 + [60] * 1000 + [3999])
+    assert chosen(lengths) == [64, 4000]
+    assert chosen(lengths.repeat(10)) == chosen(lengths, width=1024) == [32, 64, 4000]
+    assert chosen(lengths[::50]) == [4000]
+
+
+@given(st.lists(st.tuples(st.integers(1, 99), st.integers(1, 30)), min_size=1))
+def test_every_example_fits_its_shape(sizes):
+    shapes = Shapes(sizes := np.array(sizes), units=[4, 1], tokens=[1e4, 1e5], width=64)
+    assert (shapes.shapes[shapes.choose(sizes)] >= sizes).all() and len(shapes.shapes) <= 6
+    assert (shapes.holding(sizes) >= sizes).all()

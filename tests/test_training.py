@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import chex
 import jax
@@ -22,6 +23,7 @@ from whenwhat_core.checkpoints import saved_steps
 from whenwhat_core.mesh import Replicas
 from whenwhat_core.progress import Progress
 from whenwhat_core.run import Run
+from whenwhat_core.scores import Marks
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +63,9 @@ def test_evaluate_predict_and_score_agree_after_the_run_has_moved(run, tmp_path,
     moved = shutil.copytree(run, tmp_path / "moved")
     metrics = json.loads((moved / "metrics.json").read_text())
     evaluated = json.loads(cli("evaluate", moved, "--json"))
-    assert evaluated == {name: metrics[name] for name in ("test", "test_wrong_video")}
+    assert evaluated["runs"] == [{name: metrics[name] for name in ("test", "test_wrong_video")}]
+    low, high = evaluated["interval"]["R1@0.7"]
+    assert low < evaluated["test"]["R1@0.7"] == metrics["test"]["R1@0.7"] < high
     assert f"{metrics['val']['mAP']:.2f} ± 0.00" in cli("evaluate", moved, run, "--split=val")
 
     truth, out = moved / "data" / "test.jsonl", tmp_path / "out.jsonl"
@@ -131,8 +135,10 @@ def test_training_stops_when_val_stops_improving(tmp_path, cli, monkeypatch):
     qualities = iter([1, 3, 2, 3, 0, 0, 0, 0])
     monkeypatch.setattr(
         GroundingExamples,
-        "score",
-        lambda *_: dict.fromkeys(GroundingTask.headline, next(qualities)),
+        "mark",
+        lambda *_: Marks(
+            dict.fromkeys(GroundingTask.headline, np.array([next(qualities)])), [], {}
+        ),
     )
     cli(*command(tmp_path, train__patience=2))
     scored = [line for line in lines(tmp_path / "history.jsonl") if "val/R1@0.5" in line]
@@ -144,8 +150,8 @@ def test_a_batch_depends_only_on_the_seed_and_the_step(run):
     data = pipeline.locate_data(pipeline.config.data, Run(run))
     examples = pipeline.examples(pipeline.read(run / "data/train.jsonl", data), data, training=True)
     one, four = (Loader(examples, Replicas(devices=jax.devices()[:n]), 48, seed=0) for n in (1, 4))
-    *_, straight = one.batches(0, 21)
-    (resumed,) = four.batches(20, 21)
+    *_, straight = one.batches(range(21))
+    (resumed,) = four.batches([20])
     flat = functools.partial(jax.tree.map, lambda x: np.asarray(x).reshape(-1, *x.shape[2:]))
     chex.assert_trees_all_equal(flat(straight), jax.tree.map(lambda x: x[:3], flat(resumed)))
     assert not any(x[3].any() for x in jax.tree.leaves(flat(resumed)))
@@ -215,7 +221,7 @@ def test_the_demos_sample_video_answers_like_its_features_and_draws(run, tmp_pat
 
 
 def test_an_export_runs_without_this_project(run, tmp_path, cli):
-    cli("export", run, tmp_path / "model")
+    cli("export", run, tmp_path / "model", "--rows=24")
     ids = json.loads((tmp_path / "model.json").read_text())["vocabulary"]
     rows = lines(run / "predictions/test.jsonl")[:3]
     words = np.zeros((3, 64), np.int32)
@@ -232,3 +238,78 @@ def test_an_export_runs_without_this_project(run, tmp_path, cli):
     )
     expected = [row["pred_relevant_windows"][0][:2] for row in rows]
     np.testing.assert_allclose(outputs["spans"][:, 0], expected, atol=2e-3)
+
+
+def test_presence_tells_the_right_video_from_others_and_search_finds_it(run, tmp_path, cli):
+    folder, rows = tmp_path / "features", lines(run / "data/test.jsonl")[::3]
+    shutil.copytree(run / "data/features", folder, ignore=shutil.ignore_patterns("train*", "val*"))
+    (folder / "broken.npy").write_bytes(b"")
+    grounder, sentences = whenwhat.Grounder.load(run), [row["query"] for row in rows]
+    videos = dict(grounder.encode_all(folder))
+    presence = np.array(
+        [[a.presence for a in grounder.answer(v, sentences)] for v in videos.values()]
+    )
+    own = np.array([[row["vid"] == name for row in rows] for name in videos])
+    assert len(videos) == 10 and presence[own].mean() > presence[~own].mean() + 0.1
+
+    printed = [*map(json.loads, cli("ground", run, folder, *sentences, "--json").splitlines())]
+    assert "broken.npy" in cli.err
+    for line, found in zip(printed, grounder.search(videos, sentences), strict=True):
+        assert [tuple(moment.values()) for moment in line["moments"]] == found
+        (answer,) = grounder.answer(videos[line["vid"]], [line["query"]])
+        assert found[0].score == pytest.approx(answer.presence * answer.moments[0].score, abs=1e-4)
+    among_three = [
+        row["vid"] in [m["vid"] for m in p["moments"][:3]]
+        for row, p in zip(rows, printed, strict=True)
+    ]
+    assert np.mean(among_three) > 0.55  # by chance, at most 0.3
+    assert "test-0" in cli("ground", run, run / "data/videos", sentences[0])
+
+
+def test_videos_of_very_different_lengths_keep_their_rows_and_give_highlights(
+    tmp_path, cli, monkeypatch
+):
+    """A two-row event is as sharp in 600 rows as in 20."""
+    rng, rows = np.random.default_rng(0), []
+    (tmp_path / "features").mkdir()
+    for index in range(80):
+        features = rng.normal(size=(600 if index % 2 else 20, 4)) / 10
+        starts = rng.choice(len(features) // 4, 2, replace=False) * 4
+        for kind, start in enumerate(starts.tolist()):
+            features[start : start + 2, kind] += 1
+            truth = {"relevant_windows": [[start, start + 2]], "relevant_clip_ids": [start // 2]}
+            sentence = {"vid": str(index), "query": "ab"[kind], "saliency_scores": [[4, 3, 3]]}
+            rows.append(json.dumps(sentence | truth))
+        np.save(tmp_path / f"features/{index}.npy", features)
+    (tmp_path / "all.jsonl").write_text("\n".join(rows))
+    monkeypatch.setattr("input_pipeline.padding.WORTH_TOKENS", 20_000)
+    data = {
+        "demo_videos": 0,
+        "train": tmp_path / "all.jsonl",
+        "features": tmp_path / "features",
+        "step": 1,
+        "highlights": True,
+        "held_out": 0.2,
+    }
+    settings = {f"data__{name}": value for name, value in data.items()}
+    cli(
+        *command(
+            tmp_path / "run", model__max_rows=0, model__centre=True, train__epochs=12, **settings
+        )
+    )
+    scores = json.loads((tmp_path / "run/metrics.json").read_text())["val"]
+    assert min(scores["R1@0.5"], scores["HL-VeryGood-Hit1"]) > 90
+
+    cli(
+        "predict",
+        tmp_path / "run",
+        "--annotations",
+        tmp_path / "all.jsonl",
+        "--out",
+        tmp_path / "s.zip",
+        "--submission",
+    )
+    with zipfile.ZipFile(tmp_path / "s.zip") as archive:
+        assert archive.namelist() == ["hl_val_submission.jsonl", "hl_test_submission.jsonl"]
+        short, _, long = map(json.loads, archive.read("hl_test_submission.jsonl").splitlines()[:3])
+    assert [len(row["pred_saliency_scores"]) for row in (short, long)] == [10, 300]

@@ -7,16 +7,28 @@ from whenwhat_core.errors import InputError
 
 if TYPE_CHECKING:
     from gebc_jax.captioner import Caption, Captioner
-    from hlgt_jax.grounder import Grounder, Moment
+    from hlgt_jax.grounder import Answer, Found, Grounder, Moment
     from whenwhat.settings import load_config
     from whenwhat.training import train
 
-__all__ = ["Caption", "Captioner", "Grounder", "InputError", "Moment", "load_config", "train"]
+__all__ = [
+    "Answer",
+    "Caption",
+    "Captioner",
+    "Found",
+    "Grounder",
+    "InputError",
+    "Moment",
+    "load_config",
+    "train",
+]
 
 # Imported on first use, so that the command line starts without JAX.
 _MODULES = {
     "Caption": "gebc_jax.captioner",
     "Captioner": "gebc_jax.captioner",
+    "Answer": "hlgt_jax.grounder",
+    "Found": "hlgt_jax.grounder",
     "Grounder": "hlgt_jax.grounder",
     "Moment": "hlgt_jax.grounder",
     "load_config": "whenwhat.settings",

@@ -48,12 +48,14 @@ def _grounding_panel(grounder: Grounder, player: gr.Video) -> Callable[[], None]
     @_showing_errors
     def find(path: Path, text: str) -> tuple[gr.Radio, Any]:
         video = encode(path)
-        moments = grounder.ground(video, text)
+        (answer,) = grounder.answer(video, [text])
         choices = [
-            f"{start:.1f} to {end:.1f} s (score {score:.2f})" for start, end, score in moments[:5]
+            f"{start:.1f} to {end:.1f} s (score {score:.2f})"
+            for start, end, score in answer.moments[:5]
         ]
-        figure = timeline(video.duration, [(text, moments, grounder.relevance(video, text))], path)
-        return gr.Radio(choices, value=None), figure
+        figure = timeline(video.duration, [(text, answer)], path)
+        chance = f"The chance that it happens in this video at all: {answer.presence:.2f}"
+        return gr.Radio(choices, value=None, info=chance), figure
 
     def add_timeline() -> None:
         plot = gr.Plot(show_label=False, format="png")

@@ -62,11 +62,13 @@ def build_parser() -> argparse.ArgumentParser:
     add("--durations", default="", metavar="FILES", help="if the annotations have none")
     _add_scoring(add)
 
-    add = command(commands.ground, "Find sentences in one video.")
+    add = command(commands.ground, "Find sentences in one video, or across a folder.")
     add("run", metavar="RUN")
-    add("video", metavar="VIDEO_OR_FEATURES", help="for several streams, files with commas between")
+    add("video", metavar="VIDEO_OR_FEATURES", help="or a folder; commas between several streams")
     add("sentences", nargs="+", metavar="SENTENCE")
     add("--plot", type=Path, metavar="FILE", help="draw the timeline")
+    add("--top", type=_positive, metavar="N", help="moments to give for each sentence")
+    add("--durations", default="", metavar="FILES", help="for a folder, if the run has no step")
     _add_one_video(add)
 
     add = command(commands.caption, "Say what changed at a moment of one video.")
@@ -94,12 +96,21 @@ def build_parser() -> argparse.ArgumentParser:
     add = command(commands.export, "Write a run as an artefact that needs only JAX.")
     add("run", metavar="RUN")
     add("out", type=Path, metavar="OUT")
+    add(
+        "--rows", type=_positive, help="for grounding: room for a video (default: max_rows, or 512)"
+    )
 
     add = command(commands.app, "Try runs on videos in a browser, on this machine only.")
     add("runs", nargs="+", metavar="RUN", help="for grounding, for captioning, or both")
     add("--videos", type=Path, metavar="FOLDER", help="to pick from; default: the run's own")
     add("--port", type=int)
     return parser
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
 
 
 def _add_config(add: Add) -> None:
@@ -193,9 +204,14 @@ def _report(error: BaseException) -> int:
     return 1
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def tune_process() -> None:
+    """Settings that suit a process of our own, and that a library must not make for others."""
     keep_freed_memory()
     gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    tune_process()
     for package in PACKAGES:
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [_AboveProgressBar()], False

@@ -7,7 +7,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from whenwhat.report import listing, table
+from whenwhat.report import evaluation_tables, listing, table
 from whenwhat_core.errors import InputError
 from whenwhat_core.paths import as_path
 
@@ -53,7 +53,7 @@ def train(args: Namespace) -> None:
 
     from whenwhat import training
 
-    print(table([training.train(config, workdir)]))
+    print(table(training.train(config, workdir)))
     logger.info("The run is in %s.", workdir)
     if config.data.demo_videos:
         _suggest_question(workdir, config.task)
@@ -96,17 +96,15 @@ def _ensemble(folders: list[str], args: Namespace) -> "Ensemble":
 
 
 def evaluate(args: Namespace) -> None:
+    from whenwhat.evaluation import summarize
+
     results = []
     for folders in [args.runs] if args.ensemble else [[run] for run in args.runs]:
         ensemble = _ensemble(folders, args)
         scoring = _scoring(args, ensemble.pipeline.task_name)
         results.append(ensemble.evaluate(args.split, _given(args, *DATA_FLAGS), **scoring))
-    if len({tuple((split, *scores) for split, scores in each.items()) for each in results}) > 1:
-        raise InputError("These runs have different tasks or splits. Evaluate them one by one.")
-    if args.json:
-        print("\n".join(map(json.dumps, results)))
-    else:
-        print(table(results, strict=args.strict))
+    summary = summarize(results)
+    print(json.dumps(summary) if args.json else evaluation_tables(summary, strict=args.strict))
 
 
 def predict(args: Namespace) -> None:
@@ -142,51 +140,30 @@ def score(args: Namespace) -> None:
         from gebc_jax import metrics as caption_metrics
         from input_pipeline.boundaries import read_boundaries
 
-        scores = caption_metrics.score(
+        scores = caption_metrics.mark(
             read_boundaries(args.annotations),
             predictions(caption_metrics.Prediction),
             **_scoring(args, "captioning"),
-        )
+        ).scores()
     else:
         from hlgt_jax import metrics
         from input_pipeline.annotations import read_sentences
 
-        scores = metrics.score(
+        scores = metrics.mark(
             read_sentences(args.annotations, durations),
             predictions(metrics.Prediction),
             **_scoring(args, "grounding"),
-        )
-    print(json.dumps(scores) if args.json else table([{"score": scores}], strict=args.strict))
+        ).scores()
+    print(json.dumps(scores) if args.json else table({"score": scores}, strict=args.strict))
 
 
 def ground(args: Namespace) -> None:
-    import msgspec
-
     from hlgt_jax.grounder import Grounder
-    from hlgt_jax.predictions import Prediction
-    from input_pipeline.config import as_paths
-    from input_pipeline.single_video import video_file
+    from input_pipeline.given_videos import holds_many
+    from whenwhat import answers
 
-    if args.plot:
-        from whenwhat import plots
-
-        plots.check_picture_name(args.plot)
-    grounder = Grounder.load(args.run)
-    video = grounder.encode(args.video, duration=args.duration, video_id=args.id)
-    name = args.id or as_paths(args.video)[0].stem
-    answers = grounder.ground(video, args.sentences)
-    for qid, (sentence, moments) in enumerate(zip(args.sentences, answers, strict=True)):
-        if args.json:
-            line = Prediction(qid=qid, vid=name, query=sentence, pred_relevant_windows=[*moments])
-            print(msgspec.json.encode(line).decode())
-        else:
-            print(sentence)
-            for start, end, worth in moments[:3]:
-                print(f"  {start:7.1f} to {end:7.1f} s   score {worth:.2f}")
-    if args.plot:
-        curves = [grounder.relevance(video, sentence) for sentence in args.sentences]
-        rows = list(zip(args.sentences, answers, curves, strict=True))
-        plots.timeline(video.duration, rows, video_file(args.video)).savefig(args.plot)
+    many = holds_many(args.video) and args.id is None
+    (answers.search if many else answers.in_one_video)(Grounder.load(args.run), args)
 
 
 def caption(args: Namespace) -> None:
@@ -241,7 +218,7 @@ def export(args: Namespace) -> None:
     from whenwhat.export import export
     from whenwhat_core.run import Run
 
-    description = export(Run(args.run), args.out)
+    description = export(Run(args.run), args.out, args.rows)
     logger.info("Wrote %s, and its inputs and vocabulary to %s.", args.out, description)
 
 

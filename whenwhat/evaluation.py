@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import statistics
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,8 @@ from whenwhat_core.compilation import explaining_memory, use_compilation_cache
 from whenwhat_core.errors import InputError
 from whenwhat_core.mesh import Replicas
 from whenwhat_core.run import Run
-from whenwhat_core.task import Params, Scores
+from whenwhat_core.scores import Marks, averaged, calibration_error
+from whenwhat_core.task import Params
 from whenwhat_core.weights import load_weights
 
 WRONG_VIDEO = "_wrong_video"
@@ -44,15 +46,15 @@ class Predictor:
 
     def evaluate(
         self, weights: list[Params], name: str, split: Split, **scoring: Any
-    ) -> tuple[list[Any], dict[str, Scores]]:
+    ) -> tuple[list[Any], dict[str, Marks]]:
         """A split's predictions; and if it has labels, its scores and those of the control."""
         predictions = self.predict(weights, split)
         scores = {}
         if split.labelled:
-            scores[name] = split.score(predictions, **scoring)
+            scores[name] = split.mark(predictions, **scoring)
             if len(split.videos) > 1:
                 wrong = self.predict(weights, split.with_wrong_videos())
-                scores[name + WRONG_VIDEO] = split.score(wrong, **scoring)
+                scores[name + WRONG_VIDEO] = split.mark(wrong, **scoring)
         return predictions, scores
 
 
@@ -96,7 +98,7 @@ class Ensemble:
 
     def evaluate(
         self, name: str | None, paths: Mapping[str, str], **scoring: Any
-    ) -> dict[str, Scores]:
+    ) -> dict[str, Marks]:
         """Scores a split of the run's data: by default test, if that has labels, or else val."""
         data = self._data(paths)
         chosen = name or ("test" if data.test else "val")
@@ -115,3 +117,31 @@ class Ensemble:
         else:
             split = self._examples(self.pipeline.read(annotations, data), data)
         return self._predictor.predict(self._weights, split)
+
+
+def summarize(runs: Sequence[dict[str, Marks]]) -> dict[str, Any]:
+    """Under each split's name the runs' mean scores; and for the first split, how sure they are."""
+    split, first = next(iter(runs[0].items()))
+    for run in runs:
+        marks = run.get(split)
+        if not marks or (marks.videos, [*marks.values]) != (first.videos, [*first.values]):
+            raise InputError("These runs have different tasks or splits. Evaluate them one by one.")
+    mean = averaged([run[split] for run in runs])
+    each = [{name: marks.scores() for name, marks in run.items()} for run in runs]
+    summary: dict[str, Any] = {
+        name: averaged([run[name] for run in runs]).scores() for name in runs[0]
+    }
+    summary["runs"] = each
+    if len(runs) > 1:
+        summary["spread"] = {
+            name: {n: statistics.stdev(run[name][n] for run in each) for n in scores}
+            for name, scores in each[0].items()
+        }
+    summary["interval"] = mean.intervals()
+    summary["by_length"] = {
+        name: {"sentences": int(chosen.sum())} | mean.scores(chosen)
+        for name, chosen in mean.groups.items()
+    }
+    if errors := [calibration_error(*f) for run in runs if (f := run[split].forecasts)]:
+        summary["calibration_error"] = statistics.fmean(errors)
+    return summary

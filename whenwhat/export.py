@@ -11,12 +11,12 @@ from whenwhat_core.run import Run
 from whenwhat_core.weights import load_weights
 
 
-def export(run: Run, out: Path) -> Path:
+def export(run: Run, out: Path, rows: int | None = None) -> Path:
     """Writes the artefact, and beside it a description of its inputs, whose path is returned."""
     kind = pipeline_for(run.read_manifest().config["task"])
     # One artefact serves every platform, and bfloat16 is slow on a CPU.
     pipeline = kind.load(run, {"train.precision": "float32"})
-    function, example = pipeline.serving(load_weights(run))
+    function, example = pipeline.serving(load_weights(run), rows)
     (batch,) = jax.export.symbolic_shape("batch")
     inputs = {name: jax.ShapeDtypeStruct((batch, *x.shape), x.dtype) for name, x in example.items()}
     exported = jax.export.export(jax.jit(jax.vmap(function)), platforms=("cpu", "cuda", "tpu"))(

@@ -4,13 +4,16 @@ import json
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from whenwhat_core.errors import InputError
+
+if TYPE_CHECKING:
+    from hlgt_jax.grounder import Answer
 
 BLUE, GREY = "#2563eb", "#94a3b8"
 THUMBNAILS, SPANS_SHOWN = 12, 3
@@ -23,12 +26,10 @@ def check_picture_name(path: Path) -> None:
 
 def timeline(
     duration: float,
-    answers: Sequence[
-        tuple[str, Sequence[tuple[float, float, float]], tuple[np.ndarray, np.ndarray]]
-    ],
+    answers: Sequence[tuple[str, "Answer"]],
     video: Path | None = None,
 ) -> Figure:
-    """Each answer is a sentence, its moments, and its relevance as (times, values)."""
+    """A panel for each sentence, under the video's frames."""
     heights = ([0.95] if video else []) + [1.9] * len(answers)
     figure = Figure(figsize=(11, sum(heights) + 0.4), layout="constrained")
     axes = list(
@@ -36,7 +37,7 @@ def timeline(
     )
     if video:
         _thumbnails(axes.pop(0), video, duration)
-    for axis, (sentence, moments, (times, relevance)) in zip(axes, answers, strict=True):
+    for axis, (sentence, (moments, _, times, relevance)) in zip(axes, answers, strict=True):
         axis.set_title(textwrap.shorten(sentence, 120), loc="left", parse_math=False)
         axis.fill_between(times, relevance, color=GREY, alpha=0.5, linewidth=0)
         for rank, (start, end, score) in enumerate(moments[:SPANS_SHOWN]):

@@ -1,34 +1,65 @@
 """Scores and findings, for people to read."""
 
-import statistics
 import textwrap
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-Scores = Mapping[str, float]
+Splits = Mapping[str, Mapping[str, float]]
 
 
-def table(runs: Sequence[Mapping[str, Scores]], *, strict: bool = False) -> str:
-    """A line for each score and a column for each split. Several runs give mean and spread."""
-    splits = list(runs[0])
-    names = list(runs[0][splits[0]])
+def _aligned(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    )
+
+
+def table(
+    splits: Splits,
+    *,
+    strict: bool = False,
+    spread: Splits | None = None,
+    interval: Mapping[str, Sequence[float]] | None = None,
+) -> str:
+    """A line for each score and a column for each split. `interval` is the first split's."""
 
     def cell(split: str, name: str) -> str:
-        values = [run[split][name] for run in runs]
-        spread = f" ± {statistics.stdev(values):.2f}" if len(values) > 1 else ""
-        return f"{statistics.fmean(values):.2f}{spread}"
+        if name not in splits[split]:
+            return ""
+        return f"{splits[split][name]:.2f}" + (f" ± {spread[split][name]:.2f}" if spread else "")
 
+    names = list(next(iter(splits.values())))
     rows = [["", *(split.replace("_wrong_video", ", wrong video") for split in splits)]]
     rows += [[name, *(cell(split, name) for split in splits)] for name in names]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    ]
     notes = ["In percent"]
     if "mIoU" in names:
         notes.append(f"a hit is IoU {'>' if strict else '>='} the threshold")
-    if len(runs) > 1:
-        notes.append(f"mean ± standard deviation of {len(runs)} runs")
-    return "\n".join([*lines, "; ".join(notes) + "."])
+    if spread:
+        notes.append("mean ± standard deviation of the runs")
+    if interval:
+        notes.append("intervals are from resampling videos")
+        for row in rows:
+            row.insert(
+                2, "{:.1f} to {:.1f}".format(*interval[row[0]]) if row[0] else "95% interval"
+            )
+    return f"{_aligned(rows)}\n{'; '.join(notes)}."
+
+
+def evaluation_tables(summary: Mapping[str, Any], *, strict: bool) -> str:
+    splits = {name: summary[name] for name in summary["runs"][0]}
+    parts = [
+        table(splits, strict=strict, spread=summary.get("spread"), interval=summary["interval"])
+    ]
+    if groups := summary["by_length"]:
+        names = ("R1@0.3", "R1@0.5", "R1@0.7", "R5@0.5")
+        rows = [
+            [group, f"{scores['sentences']:,}", *(f"{scores[name]:.2f}" for name in names)]
+            for group, scores in groups.items()
+        ]
+        parts.append(_aligned([["true span", "sentences", *names], *rows]))
+    if (error := summary.get("calibration_error")) is not None:
+        parts.append(f"Expected calibration error of the best span's score: {error:.3f}")
+    return "\n\n".join(parts)
 
 
 def listing(findings: Mapping[str, Sequence[str]]) -> list[str]:

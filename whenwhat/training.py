@@ -25,8 +25,9 @@ from whenwhat_core.loop import fit
 from whenwhat_core.mesh import Replicas
 from whenwhat_core.randomness import random_key
 from whenwhat_core.run import SCHEDULE, Run
+from whenwhat_core.scores import Scores
 from whenwhat_core.step import Trainer
-from whenwhat_core.task import Params, Scores
+from whenwhat_core.task import Params
 from whenwhat_core.weights import load_weights, overlay, save_weights
 
 logger = logging.getLogger(__name__)
@@ -68,6 +69,12 @@ def _is_finished(run: Run, config: Any) -> bool:
     return False
 
 
+def first_params(pipeline: Pipeline, training: Split) -> Params:
+    first = training.load(training.arrange(None)[0][:1], slice(1))
+    init = compiled(lambda *inputs: pipeline.task.init(random_key(pipeline.config.seed), *inputs))
+    return jax.device_get(init(jax.tree.map(lambda x: x[0], first), pipeline.pretrained(training)))
+
+
 def _train(pipeline: Pipeline, splits: dict[str, Split], run: Run) -> dict[str, Scores]:
     use_compilation_cache()
     config, seed = pipeline.config.train, pipeline.config.seed
@@ -78,10 +85,10 @@ def _train(pipeline: Pipeline, splits: dict[str, Split], run: Run) -> dict[str, 
     predictor = Predictor([pipeline])
 
     def validate(weights: Params) -> Scores:
-        return splits["val"].score(predictor.predict([predictor.place(weights)], splits["val"]))
+        predictions = predictor.predict([predictor.place(weights)], splits["val"])
+        return splits["val"].mark(predictions).scores()
 
-    init = compiled(lambda *inputs: pipeline.task.init(random_key(seed), *inputs))
-    params = jax.device_get(init(loader.example(), pipeline.pretrained()))
+    params = first_params(pipeline, training)
     if config.init_from and not has_checkpoints(run):
         earlier = Run(config.init_from)
         known = len(type(pipeline).load(earlier).vocabulary)
@@ -97,11 +104,14 @@ def _finish(
 ) -> dict[str, Scores]:
     from whenwhat.plots import learning_curves
 
-    weights = predictor.place(load_best(run))
+    def predict(weights: Params, split: Split) -> list[Any]:
+        return predictor.predict([predictor.place(weights)], split)
+
+    weights = pipeline.finish(load_best(run), splits["val"], predict)
     metrics: dict[str, Scores] = {}
     for name, split in splits.items():
-        predictions, scores = predictor.evaluate([weights], name, split)
-        metrics |= scores
+        predictions, marks = predictor.evaluate([predictor.place(weights)], name, split)
+        metrics |= {name: each.scores() for name, each in marks.items()}
         if hosts.is_leader():
             write_json_lines(run.predictions / f"{name}.jsonl", predictions)
     if hosts.is_leader():

@@ -20,6 +20,7 @@ class Bundles:
     """Within each group of weights, the small matrices form one [1, N] and the vectors one [N]."""
 
     def __init__(self, params: Params) -> None:
+        self._structure: Any
         leaves, self._structure = jax.tree.flatten_with_path(params)
         self._shapes = [leaf.shape for _, leaf in leaves]
         self._members: dict[tuple[str, str], list[int]] = {}

@@ -122,9 +122,8 @@ class Attention(nn.Module):
         chex.assert_equal_rank([x, mask])
         chex.assert_axis_dimension(mask, -1, memory.keys.shape[-2])
         queries = self._heads(self.query(x)) * memory.keys.shape[-1] ** -0.5
-        logits = jnp.einsum(
-            "...qd,...kd->...qk", queries, memory.keys, preferred_element_type=jnp.float32
-        )
+        # Asking for a float32 result here would make the gradient's products float32.
+        logits = jnp.einsum("...qd,...kd->...qk", queries, memory.keys)
         weights = masked_softmax(logits, mask[..., None, :, :]).astype(queries.dtype)
         return self.out((weights @ memory.values).swapaxes(-2, -3).reshape(x.shape))
 

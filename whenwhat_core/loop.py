@@ -15,8 +15,9 @@ from whenwhat_core.interruption import Interruption
 from whenwhat_core.mesh import Replicas
 from whenwhat_core.progress import MOST_SKIPPED, Progress
 from whenwhat_core.run import Run
+from whenwhat_core.scores import Scores
 from whenwhat_core.step import Trainer
-from whenwhat_core.task import Batches, Params, Scores
+from whenwhat_core.task import Batches, Params
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ def fit(
                 step % per_epoch == 0 and 0 < config.patience * per_epoch <= waited
             )
 
-        for batch in [] if finished() else batches.batches(step, last):
+        for batch in [] if finished() else batches.batches(range(step, last)):
             state, outcome = train_step(state, batch)
             progress.add(outcome)
             step += 1

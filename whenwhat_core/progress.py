@@ -11,8 +11,8 @@ import numpy as np
 from tqdm import tqdm
 
 from whenwhat_core.errors import first_few
+from whenwhat_core.scores import Scores
 from whenwhat_core.step import Outcome, Trainer
-from whenwhat_core.task import Scores
 
 logger = logging.getLogger(__name__)
 

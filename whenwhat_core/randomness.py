@@ -5,6 +5,7 @@ and takes seconds to compile. A hash fuses into whatever reads it, and is the sa
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.extend
@@ -28,7 +29,7 @@ def _bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
     return _mix((places * _GOLDEN + key[0]) ^ key[1]).astype(f"uint{width}")
 
 
-def _fold_in(key: Array, data: Array) -> Array:
+def _fold_in(key: Array, data: Any) -> Array:
     return _mix(key * _GOLDEN + data.astype(np.uint32))
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from jax import Array
 
 Params = Any
-Scores = dict[str, float]
 # The group of weights that learns at `train.backbone_learning_rate`.
 BACKBONES = "backbones"
 
@@ -32,7 +31,7 @@ class Examples(Protocol):
     def arrange(self, rng: np.random.Generator | None) -> list[np.ndarray]:
         """For one epoch, one row of integers per example, in groups that share a shape.
 
-        The groups' sizes never change. Without `rng`, nor does their order.
+        The groups' sizes are the same for any `rng`. Without one, the order is fixed.
         """
 
     def load(self, rows: np.ndarray, share: slice) -> Any:
@@ -43,7 +42,7 @@ class Examples(Protocol):
 
 
 class Batches(Protocol):
-    def batches(self, start: int, stop: int) -> Iterable[Any]:
+    def batches(self, steps: Sequence[int]) -> Iterable[Any]:
         """The batches of those steps, on the devices."""
 
     def names(self, step: int, chosen: np.ndarray) -> list[str]:

@@ -1,19 +1,24 @@
-"""One video or its features, as a person hands them to a trained run."""
+"""Videos or their features, as a person hands them to a trained run."""
 
+import logging
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
 from input_pipeline.config import as_paths
 from input_pipeline.features import ARRAY_SUFFIXES, FeatureSource, read_array_file
-from input_pipeline.recipe import Recipe
-from input_pipeline.video_ids import VIDEO_SUFFIXES
+from input_pipeline.recipe import Extraction, Recipe
+from input_pipeline.sources import holds_videos
+from input_pipeline.video_ids import VIDEO_SUFFIXES, VideoIds
 from whenwhat_core.errors import InputError
 from whenwhat_core.paths import as_path
+
+logger = logging.getLogger(__name__)
 
 _Stream = np.ndarray | str | os.PathLike[str]
 Features = _Stream | Sequence[_Stream]
@@ -43,6 +48,52 @@ def read_video(
         paths = [as_path(stream) for stream in streams]
         recipe.check_sources([p.parent if p.suffix in ARRAY_SUFFIXES else p for p in paths])
     arrays, places = zip(*(_read(each, video_id, recipe) for each in streams), strict=True)
+    return _prepared(arrays, places, recipe, max_rows, duration)
+
+
+def holds_many(features: str) -> bool:
+    """Whether it names a folder or an HDF5 file, rather than one video or its features."""
+    paths = as_paths(features)
+    return bool(paths) and not video_file(features) and paths[0].suffix not in ARRAY_SUFFIXES
+
+
+def read_videos(
+    folders: str, recipe: Recipe, max_rows: int | None, durations: Mapping[str, float]
+) -> Iterator[tuple[str, np.ndarray, float, float | None]]:
+    """Each video's name, prepared rows, the seconds that those cover, and its duration if known."""
+    paths = as_paths(folders)
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist.")
+    if holds_videos(paths[0]):
+        from input_pipeline.extraction import extract_to_cache
+
+        extractions = _extractions(recipe, paths[0])
+        paths = [extract_to_cache(paths[0], None, each) for each in extractions]
+    recipe.check_sources(paths)
+    sources, ids, errors = [*map(FeatureSource, paths)], VideoIds(durations), []
+    for name in tqdm(sources[0].names, unit="video", leave=False, disable=None, delay=2):
+        duration = durations.get(ids.find(name) or "")
+        try:
+            for source in sources:
+                source.require([name])
+            arrays, places = [s.read(name) for s in sources], [s.place(name) for s in sources]
+            yield name, *_prepared(arrays, places, recipe, max_rows, duration), duration
+        except InputError as error:
+            errors.append(error)
+    if len(errors) == len(sources[0].names):
+        raise errors[0]
+    for each in errors:
+        logger.warning("Not searched: %s", each)
+
+
+def _prepared(
+    arrays: Sequence[np.ndarray],
+    places: Sequence[str],
+    recipe: Recipe,
+    max_rows: int | None,
+    duration: float | None,
+) -> tuple[np.ndarray, float]:
     rows, count = recipe.prepare(arrays, places, max_rows)
     if recipe.contradicts(count, duration):
         raise InputError(
@@ -59,6 +110,15 @@ def video_file(features: Features | None) -> Path | None:
     return None
 
 
+def _extractions(recipe: Recipe, path: Path) -> list[Extraction]:
+    if not (recipe.step and all(stream.backbone for stream in recipe.streams)):
+        raise InputError(
+            "The run does not know how its features were made, so it cannot make them from "
+            f"{path}. Give it features, or train on those of `whenwhat extract`."
+        )
+    return [Extraction(stream.backbone, recipe.step) for stream in recipe.streams]
+
+
 def _from_video_file(path: Path, recipe: Recipe, max_rows: int | None) -> tuple[Any, float]:
     from input_pipeline.extraction import extractor
     from input_pipeline.pixels import PixelRows
@@ -66,12 +126,7 @@ def _from_video_file(path: Path, recipe: Recipe, max_rows: int | None) -> tuple[
     if recipe.network:
         pixels = PixelRows(path, recipe.backbone(), recipe.step)
         return pixels, recipe.extent(len(pixels), None, path)
-    if not (recipe.step and all(stream.backbone for stream in recipe.streams)):
-        raise InputError(
-            "The run does not know how its features were made, so it cannot make them from "
-            f"{path}. Give it features, or train on those of `whenwhat extract`."
-        )
-    arrays = [extractor(stream.backbone).features(path, recipe.step) for stream in recipe.streams]
+    arrays = [extractor(e.backbone).features(path, e.step) for e in _extractions(recipe, path)]
     rows, count = recipe.prepare(arrays, [path] * len(arrays), max_rows)
     return rows, recipe.extent(count, None, path)
 

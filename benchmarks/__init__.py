@@ -1,0 +1,1 @@
+"""Speed and accuracy, measured through the code that users run: python -m benchmarks --help"""

@@ -1,0 +1,152 @@
+"""Training and prediction for both models, from prepared features to the finished answer."""
+
+import functools
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import whenwhat
+from benchmarks import generated, operations
+from benchmarks.timing import Row, fastest
+from input_pipeline.loader import Loader
+from whenwhat.checking import Checked, check_data, resolve
+from whenwhat.evaluation import Predictor
+from whenwhat.training import first_params
+from whenwhat_core.compilation import compiled
+from whenwhat_core.layers import compute_dtype
+from whenwhat_core.mesh import Replicas
+from whenwhat_core.run import Run
+from whenwhat_core.step import Trainer
+from whenwhat_core.task import Params
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+@functools.cache
+def peak() -> float:
+    """Operations a second of a large matrix product in the models' precision, on all devices."""
+    size = 2048 if on_cpu() else 8192
+    matrix = jax.random.normal(jax.random.key(0), (size, size), compute_dtype("auto"))
+    products = jax.jit(jnp.matmul), compiled(jnp.matmul)
+    seconds = min(fastest(functools.partial(each, matrix, matrix), 8) for each in products)
+    return jax.device_count() * 2 * size**3 / seconds
+
+
+def prepared(name: str, data: dict[str, Any], folder: Path, **settings: Any) -> Checked:
+    config = whenwhat.load_config(name)
+    config.data.update(data)
+    config.update_from_flattened_dict({k.replace("__", "."): v for k, v in settings.items()})
+    return check_data(*resolve(config), Run(folder), begun=False)
+
+
+def _examples(batch: Any) -> list[Any]:
+    merged = jax.tree.map(np.concatenate, jax.device_get(batch))
+    count = len(jax.tree.leaves(merged)[0])
+    return [jax.tree.map(lambda x, n=n: x[n], merged) for n in range(count)]
+
+
+def _row(name: str, items: float, needed: float, seconds: float, **more: float) -> Row:
+    rates = {"per_second": items / seconds, "share_of_peak": needed / seconds / peak()}
+    return {"name": name, **rates, "operations_each": needed / items, **more}
+
+
+def training(name: str, checked: Checked, params: Params, steps: int) -> Row:
+    """Times steps that are spread evenly over an epoch's shapes, as the loader delivers them."""
+    pipeline, config, replicas = checked.pipeline, checked.pipeline.config.train, Replicas()
+    examples = checked.splits["train"]
+    loader = Loader(examples, replicas, config.batch_size, seed=0)
+    trainer = Trainer(pipeline.task, config, 0, loader.steps_per_epoch, params)
+    step, state = replicas.map(trainer.step, updates_state=True), replicas.place(trainer.init())
+
+    @functools.cache
+    def shape(step: int) -> tuple[int, ...]:
+        return tuple(x.size for x in jax.tree.leaves(examples.load(loader.rows(step), slice(1))))
+
+    in_order = sorted(range(loader.steps_per_epoch), key=shape)
+    chosen = [in_order[int((n + 0.5) * len(in_order) / steps)] for n in range(steps)]
+    for batch in loader.batches(list({shape(each): each for each in chosen}.values())):
+        state, _ = jax.block_until_ready(step(state, batch))
+
+    batches, items, waiting = iter(loader.batches(chosen)), [], 0.0
+    batch, began = next(batches), time.perf_counter()
+    while batch is not None:
+        state, outcome = step(state, batch)
+        items.append(jax.block_until_ready(outcome).loss.items)  # so that a wait shows as one
+        asked = time.perf_counter()
+        batch = next(batches, None)
+        waiting += time.perf_counter() - asked
+    jax.block_until_ready(state)
+    seconds = time.perf_counter() - began
+
+    count = getattr(operations, pipeline.task_name)
+    needed = sum(count(pipeline, _examples(batch), True) for batch in loader.batches(chosen))
+    weights = sum(weight.size for weight in jax.tree.leaves(params))
+    return _row(
+        name,
+        int(sum(items)),
+        needed,
+        seconds,
+        waiting_for_input=waiting / seconds,
+        parameters=weights,
+    )
+
+
+def prediction(name: str, checked: Checked, params: Params) -> Row:
+    """Times the whole val split, with the choice of spans or the words' decoding."""
+    pipeline, val = checked.pipeline, checked.splits["val"]
+    predictor = Predictor([pipeline])
+    weights = [predictor.place(params)]
+    count = len(predictor.predict(weights, val))
+    seconds = fastest(lambda: predictor.predict(weights, val), 1, warm=False)
+    loader = Loader(val, Replicas(), pipeline.config.train.batch_size)
+    examples = [
+        e for batch in loader.batches(range(loader.steps_per_epoch)) for e in _examples(batch)
+    ]
+    needed = getattr(operations, pipeline.task_name)(pipeline, examples, False)
+    return _row(name, count * (3 if pipeline.task_name == "captioning" else 1), needed, seconds)
+
+
+def both(name: str, checked: Checked, steps: int, suffix: str = "") -> Iterator[Row]:
+    params = first_params(checked.pipeline, checked.splits["train"])
+    yield training(f"{name}_train{suffix}", checked, params, steps if on_cpu() else 10 * steps)
+    yield prediction(f"{name}_predict{suffix}", checked, params)
+
+
+def paper_hlgt(folder: Path, **settings: Any) -> Checked:
+    sizes = {"train": 400, "val": 40} if on_cpu() else {"train": 1500, "val": 1500}
+    data = generated.grounding(folder / "activitynet", generated.SETS["activitynet"], **sizes)
+    return prepared("activitynet:paper", data, folder, **settings)
+
+
+def captioner(folder: Path, config: str, **settings: Any) -> Checked:
+    data = generated.captioning(folder / "gebc", train=6000, val=100 if on_cpu() else 2000)
+    return prepared(config, data, folder, **settings)
+
+
+def paper(folder: Path) -> Iterator[Row]:
+    """Both models at their papers' sizes and batch sizes."""
+    yield from both("hlgt", paper_hlgt(folder), steps=8)
+    yield from both("gebc", captioner(folder, "kinetics_gebc:paper"), steps=4)
+
+
+def grounding(folder: Path) -> Iterator[Row]:
+    """The default HLGT, on short videos and on long ones."""
+    for name, videos in {"charades_sta": (2000, 500), "tacos": (24, 12)}.items():
+        data = generated.grounding(
+            folder / name, generated.SETS[name], train=videos[0], val=videos[1]
+        )
+        yield from both("hlgt", prepared(name, data, folder), steps=24, suffix=f"_{name}")
+
+
+def captioning(folder: Path) -> Iterator[Row]:
+    """The default captioner, at its own width and at the paper's."""
+    yield from both("gebc", captioner(folder, "kinetics_gebc"), steps=6, suffix="_default")
+    wide = captioner(folder, "kinetics_gebc", model__width=768, model__heads=12)
+    yield from both("gebc", wide, steps=6, suffix="_default_768")

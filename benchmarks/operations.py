@@ -1,0 +1,93 @@
+"""The operations that a batch needs: matrix products only, with no padding and no repeated work.
+
+A product of m by k and k by n is m x k x n multiply-adds, and a multiply-add is two operations.
+Training needs three times as many, less the gradients of inputs that nothing learns from.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gebc_jax.inputs import Example
+from hlgt_jax.config import ModelConfig
+from hlgt_jax.inputs import Pack
+from input_pipeline.pipeline import Pipeline
+
+
+def _encoder(length: int, window: int, stride: int, model: ModelConfig) -> tuple[int, int]:
+    """The multiply-adds for one chapter or sentence, and the length of its memory."""
+    d, ffn = model.width, 2 * model.expansion
+    parts = max(math.ceil((length - window) / stride), 0) + 1
+    sizes = [min(window, length - part * stride) for part in range(parts)]
+    # The two levels share the projection to queries, keys and values. The rest is done for each.
+    temporal = 3 * length * d * d + sum(
+        (1 + ffn + 2) * n * d * d + 2 * n * n * d for n in [length, *sizes]
+    )
+    local = (4 + ffn) * parts * d * d + 2 * parts * parts * d
+    whole = (2 + ffn + 2 * parts) * d * d + 2 * parts * d
+    return temporal + local + whole, 2 + length + parts
+
+
+def grounding(pipeline: Pipeline, packs: list[Pack], training: bool) -> float:
+    """For packs in which each video need be encoded once. One layer of each kind is assumed."""
+    model, inputs, total = pipeline.config.model, 0, 0
+    d, dense = model.width, model.queries == "dense"
+    seen: set[bytes] = set()
+    for pack in packs:
+        chapters = [
+            [
+                (n, *_encoder(n, model.clip_length, model.clip_stride, model))
+                for n in np.diff([*range(0, rows, model.chapter), rows]).tolist()
+            ]
+            for rows in pack.videos.lengths.tolist()
+        ]
+        for own, features in zip(chapters, pack.videos.features, strict=True):
+            if (video := features[0].tobytes()) not in seen:
+                seen.add(video)
+                inputs += sum(n for n, _, _ in own) * pack.videos.features.shape[-1] * d
+                total += sum(cost + 2 * memory * d * d for _, cost, memory in own)
+        for words, slot in zip(pack.sentences.lengths.tolist(), pack.sentences.video, strict=True):
+            if not words:
+                continue
+            cost, told = _encoder(words, model.phrase_length, model.phrase_stride, model)
+            inputs += 6 * words * pack.sentences.words.shape[-1] * d
+            total += cost + 2 * told * d * d
+            for rows, _, memory in chapters[slot]:
+                queries = rows if dense else model.slots
+                head = 4 if dense else 1
+                total += queries * (8 + 2 * model.expansion + head) * d * d
+                total += 2 * queries * (queries + memory + told) * d
+    return 2.0 * (2 * inputs + 3 * total if training else inputs + total)
+
+
+def captioning(pipeline: Pipeline, windows: list[Example], training: bool) -> float:
+    """Decoding is counted for `data.max_words` steps, which an untrained model always takes."""
+    config: Any = pipeline.config
+    d, layers, inputs, total = config.model.width, config.model.layers, 0, 0
+    block = (4 + 2 * config.model.expansion) * d * d
+    vectors = pipeline.vocabulary.vectors
+    word_width = min(d, 300) if vectors is None else vectors.shape[1]
+    for window, captions in windows:
+        label = np.count_nonzero(window.label)
+        prefix = 2 * label  # over both streams
+        for name, frames in window.frames.items():
+            tokens = frames.mask.sum() * max(pipeline.recipes[name].regions, 1)
+            inputs += tokens * frames.features.shape[-1] * d
+            prefix += tokens
+        if not label:
+            continue
+        # In the last layer, nothing reads what the prefix takes from the other stream.
+        total += prefix * ((2 * layers - 1) * block + 2 * d * d) + label * word_width * d
+        total += 2 * (layers - 1) * prefix * prefix * d
+        lengths = (
+            np.count_nonzero(captions, -1)
+            if training
+            else [config.data.max_words] * len(window.fields)
+        )
+        for words in lengths:
+            total += words * (
+                word_width * d + 4 * layers * block + 2 * d * len(pipeline.vocabulary)
+            )
+            total += 4 * layers * words * (prefix + words) * d
+    return 2.0 * (2 * inputs + 3 * total if training else inputs + total)

@@ -1,0 +1,70 @@
+"""The count of operations, against the products that JAX really traces; and mixed precision."""
+
+import math
+import re
+
+import jax
+import numpy as np
+import pytest
+
+from benchmarks import generated, operations
+from benchmarks.models import prepared
+from whenwhat_core.mesh import Replicas
+from whenwhat_core.randomness import random_key
+from whenwhat_core.step import Trainer
+
+SMALL = {"model__width": 48, "model__heads": 2, "train__precision": "bfloat16"}
+
+
+@pytest.fixture(
+    scope="module",
+    params=["activitynet", "activitynet:paper", "kinetics_gebc", "kinetics_gebc:paper"],
+)
+def model(request, tmp_path_factory):
+    """A pipeline, the shapes of its weights, and a batch of one example with no padding."""
+    folder = tmp_path_factory.mktemp("data")
+    if request.param.startswith("kinetics"):
+        data = generated.captioning(folder, train=3, val=1)
+        settings = {}
+    else:
+        kind = generated.GroundingSet((9,) * 8, (2,) * 8, (8,) * 8, step=0, width=8, rows=32)
+        data, settings = generated.grounding(folder, kind, train=2, val=1), {"pack__sentences": 4}
+    pipeline, splits, _ = prepared(request.param, data, folder, **SMALL, **settings)
+    batch = splits["train"].load(splits["train"].arrange(None)[0][:1], slice(1))
+    if request.param.startswith("kinetics"):
+        batch = jax.tree.map(np.ones_like, batch)
+    example = jax.tree.map(lambda x: x[0], batch)
+    return pipeline, jax.eval_shape(pipeline.task.init, random_key(0), example, {}), batch, example
+
+
+def test_the_needed_operations_are_most_of_those_computed_and_never_more(model):
+    pipeline, shapes, _, example = model
+
+    def loss(params):
+        return pipeline.task.loss(params, example, random_key(0)).sums["loss"]
+
+    computed, text = 0, jax.jit(jax.grad(loss)).lower(shapes).as_text()
+    for axes, left, out in re.findall(
+        r"contracting_dims = \[([\d, ]*)\].*: \(tensor<(\S*)>,.*-> tensor<(\S*)>", text
+    ):
+        sizes, result = ([*map(int, shape.split("x")[:-1])] for shape in (left, out))
+        computed += (
+            2 * math.prod(result) * math.prod(sizes[int(a)] for a in re.findall(r"\d+", axes))
+        )
+    assert 0.9 < getattr(operations, pipeline.task_name)(pipeline, [example], True) / computed <= 1
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_mixed_precision_lowers_for_accelerators_with_no_float32_product(model, platform):
+    pipeline, shapes, batch, _ = model
+    params = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+    config, replicas = pipeline.config.train, Replicas(devices=jax.devices()[:1])
+    trainer, task = Trainer(pipeline.task, config, 0, 10, params), pipeline.task
+    programs = [
+        replicas.map(trainer.step, updates_state=True).trace(trainer.init(), replicas.put(batch)),
+        jax.jit(lambda weights: task.predict([task], [weights], batch)).trace(params),
+    ]
+    for program in programs:
+        text = program.lower(lowering_platforms=(platform,)).as_text()
+        products = re.findall(r"(?:dot_general|convolution).*: \((.*)\) ->", text)
+        assert products and not [operands for operands in products if "f32" in operands]
