@@ -12,7 +12,7 @@ from hlgt_jax.config import default_config
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    config = default_config(variant)
+    config = default_config(variant, sentences=37_421)
     config.data.train = "data/activitynet/train.json"
     config.data.val = "data/activitynet/val.json"
     config.data.test = "data/activitynet/test.json"

@@ -12,7 +12,7 @@ from hlgt_jax.config import default_config
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    config = default_config(variant)
+    config = default_config(variant, sentences=12_408)
     # Durations are read from the Charades_v1_*.csv files beside these.
     config.data.train = "data/charades_sta/charades_sta_train.txt"
     config.data.test = "data/charades_sta/charades_sta_test.txt"

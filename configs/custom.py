@@ -2,6 +2,8 @@
 
 python train.py --config=configs/custom.py --config.data.train=train.jsonl \\
     --config.data.features=features --config.data.word_vectors=glove.6B.300d.txt
+
+For far more data, copy this file and call `default_config(variant, sentences=HOW_MANY)`.
 """
 
 from ml_collections import ConfigDict
@@ -10,13 +12,4 @@ from hlgt_jax.config import default_config
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    config = default_config(variant)
-    # A few thousand sentences are soon learned by heart: keep the model small and noisy.
-    config.model.width = 32
-    config.model.dropout = config.model.word_dropout = 0.3
-    config.model.feature_dropout = 0.75
-    config.model.evidence_weight = 0.5
-    config.train.epochs = 12
-    config.train.learning_rate = 2e-3
-    config.train.weight_decay = 1.0
-    return config
+    return default_config(variant)

@@ -12,7 +12,7 @@ from hlgt_jax.config import default_config
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    config = default_config(variant)
+    config = default_config(variant, sentences=9_790)
     config.data.train = "data/tacos/train.json"
     config.data.val = "data/tacos/val.json"
     config.data.test = "data/tacos/test.json"

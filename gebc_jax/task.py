@@ -19,7 +19,7 @@ from whenwhat_core.layers import compute_dtype
 from whenwhat_core.task import BACKBONES, Loss, Params
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class CaptioningTask:
     config: Config
     vocabulary: Vocabulary

@@ -1,12 +1,16 @@
 """HLGT's settings and their defaults. A config file states only what differs from these."""
 
 import dataclasses
-from typing import Literal
+from typing import Any, Literal
 
 from ml_collections import ConfigDict
 
 from input_pipeline.config import DataConfig
 from whenwhat_core.config import Count, Fraction, Size, TrainConfig, Weight, variant_of
+
+
+# The defaults were chosen by cross-validation on about this many training sentences.
+TUNED_FOR = 2500
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,14 +32,14 @@ class GroundingDataConfig(DataConfig):
 class ModelConfig:
     """`config.model`. The tables are the paper's ablations."""
 
-    width: Size = 128
+    width: Size = 32
     heads: Size = 4
     # Width inside a feed-forward network, as a multiple of `width`.
     expansion: Size = 2
-    dropout: Fraction = 0.1
+    dropout: Fraction = 0.3
     # Dropout on the features and on the word vectors.
-    feature_dropout: Fraction = 0.3
-    word_dropout: Fraction = 0.1
+    feature_dropout: Fraction = 0.75
+    word_dropout: Fraction = 0.3
     # Initial size of each residual branch. When it is small, the model starts out shallow.
     branch_scale: Weight = 0.1
     # A video with more rows is averaged down to this many; 0 keeps every row.
@@ -44,6 +48,8 @@ class ModelConfig:
     chapter: Size = 128
     # Subtracts the video's mean row, and tells each row how much it differs from its neighbours.
     centre: bool = True
+    # With `centre`, training adds this much of another video's rows, or takes it away.
+    blend: Weight = 0.7
     # Rows in a clip and words in a phrase, and the distance from one's start to the next.
     clip_length: Size = 8
     clip_stride: Size = 8
@@ -66,7 +72,7 @@ class ModelConfig:
     # What the decoder attends to. "pooled" is only the vectors of Eqs. 12 and 13.
     memory: Literal["tokens", "pooled"] = "tokens"
     # With dense queries: how far a prediction trusts the video over the sentence's prior.
-    evidence_weight: Weight = 1.0
+    evidence_weight: Weight = 0.5
 
     def __post_init__(self) -> None:
         if self.width % self.heads or self.width % 2:
@@ -116,7 +122,9 @@ class Config:
     pack: PackConfig = dataclasses.field(default_factory=PackConfig)
     model: ModelConfig = dataclasses.field(default_factory=ModelConfig)
     loss: LossConfig = dataclasses.field(default_factory=LossConfig)
-    train: TrainConfig = dataclasses.field(default_factory=TrainConfig)
+    train: TrainConfig = dataclasses.field(
+        default_factory=lambda: TrainConfig(epochs=12, learning_rate=2e-3, weight_decay=1.0)
+    )
 
 
 # Section IV-B. The paper does not give the feed-forward width, dropout, slots or patience.
@@ -126,12 +134,14 @@ PAPER = Config(
         width=1024,
         heads=8,
         expansion=4,
+        dropout=0.1,
         feature_dropout=0.0,
         word_dropout=0.0,
         branch_scale=1.0,
         max_rows=256,
         chapter=256,
         centre=False,
+        blend=0.0,
         clip_length=16,
         clip_stride=8,
         phrase_stride=2,
@@ -150,6 +160,26 @@ PAPER = Config(
 )
 
 
-def default_config(variant: str = "") -> ConfigDict:
-    """The defaults or, for the variant "paper", the paper's sizes, losses and schedule."""
-    return variant_of(variant, Config(), PAPER)
+def scaled_to(sentences: int) -> Config:
+    """The defaults for that much training data. More of it bears a wider model with less noise."""
+    base, more = Config(), max(sentences / TUNED_FOR, 1)
+    less = round(more**-0.25, 2)
+    noise = ("dropout", "feature_dropout", "word_dropout", "blend")
+    changes: dict[str, Any] = {name: round(getattr(base.model, name) * less, 2) for name in noise}
+    model = dataclasses.replace(
+        base.model,
+        width=base.model.width * round(more**0.5),
+        evidence_weight=round(1 - (1 - base.model.evidence_weight) * less, 2),
+        **changes,
+    )
+    train = dataclasses.replace(
+        base.train,
+        learning_rate=round(base.train.learning_rate * less, 5),
+        weight_decay=round(base.train.weight_decay / more**0.5, 2),
+    )
+    return dataclasses.replace(base, model=model, train=train)
+
+
+def default_config(variant: str = "", *, sentences: int = TUNED_FOR) -> ConfigDict:
+    """The defaults for that many training sentences or, for the variant "paper", the paper's."""
+    return variant_of(variant, scaled_to(sentences), PAPER)

@@ -11,18 +11,13 @@ from jax.typing import DTypeLike
 
 from hlgt_jax.config import ModelConfig
 from hlgt_jax.decoder import ParallelDecoderLayer
+from hlgt_jax.embeddings import FeatureEmbedding, SceneEmbedding, WordEmbedding
 from hlgt_jax.encoder import Encoder, Encoding, PhraseConvolution, windows
 from hlgt_jax.heads import Candidates, DenseHead, PresenceHead, SlotHead, Slots
 from hlgt_jax.inputs import Sentences, Videos
-from input_pipeline.text import UNKNOWN
-from whenwhat_core.layers import BlockConfig, Dropout, KeyValues, masked_mean, standardized
+from whenwhat_core.layers import BlockConfig, KeyValues, masked_mean
 
 T = TypeVar("T")
-
-# The share of words that training hides, so that the unknown word has a learned embedding too.
-HIDDEN_WORDS = 0.02
-# The group of weights that is measured on the training videos, not learned.
-STATISTICS = "statistics"
 
 
 class EncodedVideos(NamedTuple):
@@ -37,56 +32,6 @@ class Output(NamedTuple):
     video: Encoding  # of each sentence's video, with its chapters end to end
     sentence: Encoding
     presence: Array | None  # [S, V] logits; None without dense queries
-
-
-class FeatureEmbedding(nn.Module):
-    config: ModelConfig
-    block: BlockConfig
-
-    @nn.compact
-    def __call__(self, features: Array, mask: Array) -> Array:
-        x = jnp.where(mask[..., None], features.astype(jnp.float32), 0)
-        if not self.config.centre:
-            return self.block.dense()(Dropout(self.config.feature_dropout)(standardized(x)))
-        # What stays the same throughout, such as the room, says nothing about when.
-        x = jnp.where(mask[..., None], x - masked_mean(x, mask)[:, None], 0)
-        power = masked_mean(jnp.square(x).mean(-1, keepdims=True), mask)[:, None]
-        x *= jax.lax.rsqrt(power + 1e-12)
-        change = jnp.sqrt(jnp.square(jnp.diff(x, axis=1)).mean(-1) + 1e-12)[..., None]
-        change = jnp.where(mask[:, 1:, None], change - masked_mean(change, mask[:, 1:])[:, None], 0)
-        change = jnp.pad(change, ((0, 0), (1, 1), (0, 0)))
-        motion = 3 * jnp.concatenate([change[:, :-1], change[:, 1:]], -1)
-        appearance = self.block.dense()(Dropout(self.config.feature_dropout)(x))
-        return appearance + self.block.dense(bias=False)(motion)
-
-
-class SceneEmbedding(nn.Module):
-    """How a video's mean row differs from that of the training videos."""
-
-    config: ModelConfig
-    block: BlockConfig
-
-    @nn.compact
-    def __call__(self, features: Array, mask: Array) -> Array:
-        usual = self.variable(STATISTICS, "mean", jnp.zeros, features.shape[-1]).value
-        scene = masked_mean(features.astype(jnp.float32), mask) - jax.lax.stop_gradient(usual)
-        return self.block.dense()(Dropout(self.config.feature_dropout)(standardized(scene)))
-
-
-class WordEmbedding(nn.Module):
-    config: ModelConfig
-    block: BlockConfig
-    vocabulary_size: int
-
-    @nn.compact
-    def __call__(self, words: Array) -> Array:
-        if jnp.issubdtype(words.dtype, jnp.integer):
-            if self.has_rng("dropout") and self.config.word_dropout:
-                hidden = jax.random.bernoulli(self.make_rng("dropout"), HIDDEN_WORDS, words.shape)
-                words = jnp.where(hidden, UNKNOWN, words)
-            words = nn.Embed(self.vocabulary_size, min(self.block.width, 300))(words)
-        vectors = standardized(words).astype(self.block.dtype)
-        return Dropout(self.config.word_dropout)(vectors)
 
 
 def _end_to_end(chapters: T) -> T:

@@ -11,9 +11,9 @@ import numpy as np
 
 from hlgt_jax import calibration
 from hlgt_jax.config import Config
+from hlgt_jax.embeddings import STATISTICS
 from hlgt_jax.examples import GroundingExamples
 from hlgt_jax.inputs import Sentences, Videos
-from hlgt_jax.model import STATISTICS
 from hlgt_jax.predictions import submission
 from hlgt_jax.task import GroundingTask
 from hlgt_jax.words import TokenFeatures, VocabularyWords, Words

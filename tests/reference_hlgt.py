@@ -155,11 +155,11 @@ def dense_losses(p, rows, sentence, seconds, truth, config, frozen):
     basis = np.array(
         [
             [
+                a == 0,
                 *bumps(a / n, 0, 1, 8),
+                b == n,
                 *bumps(b / n, 0, 1, 8),
                 *bumps(math.log2((b - a) / n * seconds), -1, 9, 20),
-                a == 0,
-                b == n,
             ]
             for a, b in spans
         ]
@@ -185,8 +185,10 @@ def embed_features(p, x, config):
     x = x / np.sqrt((x**2).mean() + 1e-12)
     change = np.sqrt((np.diff(x, axis=0) ** 2).mean(1))
     change = [0, *(change - change.sum() / max(len(change), 1)), 0]
-    motion = 3 * np.column_stack([change[:-1], change[1:]])
-    return linear(p["Dense_0"], x) + linear(p["Dense_1"], motion)
+    padded = np.pad(x, ((4, 4), (0, 0)))
+    likeness = np.array([padded[t : t + 9] @ x[t] / x.shape[1] for t in range(len(x))])
+    motion = 3 * np.column_stack([change[:-1], change[1:], likeness - likeness.mean(0)])
+    return linear(p["Dense_0"], motion) + linear(p["Dense_1"], x)
 
 
 def presence(weights, summary, features, config):

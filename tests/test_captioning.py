@@ -44,15 +44,11 @@ def test_caption_gives_the_predictions_of_training(run, cli):
         caption = captioner.caption(video, boundary.time, label=boundary.label)
         assert {"boundary_id": boundary.id, **caption._asdict()} == row
 
-    first = [
-        "caption",
-        run,
-        "--video",
-        run / "data/features/test-0.npy",
-        "--at",
-        boundaries[0].time,
-    ]
-    first += ["--label", "change of subject"]
+        if caption.status_before == "/0":
+            features = run / f"data/features/{boundary.video}.npy"
+            first = ["caption", run, "--video", features, "--at", boundary.time]
+            first += ["--label", boundary.label.lower()]
+
     assert json.loads(cli(*first, "--json"))["status_before"] == "/0"
     assert "before:  (not in view)" in cli(*first)
     assert "outside the video" in cli(*first, "--at=25", fails=True)

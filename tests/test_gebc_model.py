@@ -170,16 +170,13 @@ def test_decoding_stops_when_all_wanted_rows_have_ended():
 def test_one_device_equals_four_and_every_parameter_moves():
     model = dataclasses.replace(CONFIG.model, layers=1, dropout=0.2, label_dropout=0.3)
     task = CaptioningTask(dataclasses.replace(CONFIG, model=model), VOCABULARY)
-    trainer, params, results = PlainDescent(task, TrainConfig(ema=0), 0, 1), weights(0, task), []
+    params, results = weights(0, task), []
+    trainer = PlainDescent(task, TrainConfig(ema=0, clip_norm=1e9), 0, 1, params)
     for count in (1, 4):
         replicas = Replicas(devices=jax.devices()[:count])
-        state = jax.eval_shape(trainer.init, window(0), {})._replace(
-            step=np.int32(0), params=params
-        )
         step = replicas.map(trainer.step, updates_state=True)
-        results.append(
-            jax.device_get(step(jax.device_put(state, replicas.replicated), replicas.put(BATCH)))
-        )
+        state, outcome = step(replicas.place(trainer.init()), replicas.put(BATCH))
+        results.append((trainer.weights(state), jax.device_get(outcome.loss)))
     chex.assert_tree_all_finite(results)
     chex.assert_trees_all_close(*results, rtol=1e-5, atol=1e-6)
-    assert jax.tree.all(jax.tree.map(lambda a, b: (a != b).any(), params, results[0][0].params))
+    assert jax.tree.all(jax.tree.map(lambda a, b: (a != b).any(), params, results[0][0]))

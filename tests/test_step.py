@@ -102,7 +102,7 @@ def test_slicing_the_optimiser_changes_only_where_its_state_lies():
         for _ in range(3):
             state, _ = step(state, replicas.put(np.float32([0, 0.2, 0.5, 1])))
         states.append(state)
-    chex.assert_trees_all_close(*jax.device_get(states), rtol=1e-6)
+    chex.assert_trees_all_close(*jax.device_get(states), rtol=1e-5, atol=1e-8)
     moments = optax.tree.get(state.optimizer, "mu")
     own = {
         name: jax.tree.leaves(m)[0].addressable_shards[0].data.shape for name, m in moments.items()

@@ -1,0 +1,26 @@
+"""QVHighlights: 150-second clips, several true windows a sentence, and rated highlights.
+
+python train.py --config=configs/qvhighlights.py
+whenwhat predict runs/qvhighlights --annotations data/qvhighlights/highlight_test_release.jsonl \\
+    --submission --out submission.zip
+"""
+
+from ml_collections import ConfigDict
+
+from hlgt_jax.config import default_config
+
+
+def get_config(variant: str = "") -> ConfigDict:
+    config = default_config(variant, sentences=7_218)
+    folder = "data/qvhighlights"
+    config.data.train = f"{folder}/highlight_train_release.jsonl"
+    config.data.val = f"{folder}/highlight_val_release.jsonl"
+    config.data.features = f"{folder}/slowfast_features,{folder}/clip_features"
+    config.data.text_features = f"{folder}/clip_text_features"
+    config.data.step = 2.0
+    config.data.highlights = True
+    config.data.published = (
+        "Annotations: data/ in https://github.com/jayleicn/moment_detr\n"
+        "Features: moment_detr_features.tar.gz, linked from README.md there"
+    )
+    return config
