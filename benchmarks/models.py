@@ -57,7 +57,7 @@ def _row(name: str, items: float, needed: float, seconds: float, **more: float) 
     return {"name": name, **rates, "operations_each": needed / items, **more}
 
 
-def training(name: str, checked: Checked, params: Params, steps: int) -> Row:
+def training(name: str, checked: Checked, params: Params, steps: int, passes: int = 3) -> Row:
     """Times steps that are spread evenly over an epoch's shapes, as the loader delivers them."""
     pipeline, config, replicas = checked.pipeline, checked.pipeline.config.train, Replicas()
     examples = checked.splits["train"]
@@ -71,29 +71,28 @@ def training(name: str, checked: Checked, params: Params, steps: int) -> Row:
 
     in_order = sorted(range(loader.steps_per_epoch), key=shape)
     chosen = [in_order[int((n + 0.5) * len(in_order) / steps)] for n in range(steps)]
-    for batch in loader.batches(list({shape(each): each for each in chosen}.values())):
-        state, _ = jax.block_until_ready(step(state, batch))
-
-    batches, items, waiting = iter(loader.batches(chosen)), [], 0.0
-    batch, began = next(batches), time.perf_counter()
-    while batch is not None:
-        state, outcome = step(state, batch)
-        items.append(jax.block_until_ready(outcome).loss.items)  # so that a wait shows as one
-        asked = time.perf_counter()
-        batch = next(batches, None)
-        waiting += time.perf_counter() - asked
-    jax.block_until_ready(state)
-    seconds = time.perf_counter() - began
+    # Each step counts with its fastest pass, since the first compiles and touches new memory.
+    times, items = np.zeros((passes, steps, 2)), 0
+    for own in times:
+        batches, items = iter(loader.batches(chosen)), 0
+        for index in range(steps):
+            began = time.perf_counter()
+            batch = next(batches)
+            given = time.perf_counter()
+            state, outcome = jax.block_until_ready(step(state, batch))
+            own[index] = time.perf_counter() - began, given - began
+            items += int(outcome.loss.items)
+    seconds, waiting = times[..., 0].min(0).sum(), times[1:, 1:, 1].sum() / times[1:, 1:, 0].sum()
 
     count = getattr(operations, pipeline.task_name)
     needed = sum(count(pipeline, _examples(batch), True) for batch in loader.batches(chosen))
     weights = sum(weight.size for weight in jax.tree.leaves(params))
     return _row(
         name,
-        int(sum(items)),
+        items,
         needed,
         seconds,
-        waiting_for_input=waiting / seconds,
+        waiting_for_input=waiting,
         parameters=weights,
     )
 
@@ -104,7 +103,7 @@ def prediction(name: str, checked: Checked, params: Params) -> Row:
     predictor = Predictor([pipeline])
     weights = [predictor.place(params)]
     count = len(predictor.predict(weights, val))
-    seconds = fastest(lambda: predictor.predict(weights, val), 1, warm=False)
+    seconds = fastest(lambda: predictor.predict(weights, val), 2, warm=False)
     loader = Loader(val, Replicas(), pipeline.config.train.batch_size)
     examples = [
         e for batch in loader.batches(range(loader.steps_per_epoch)) for e in _examples(batch)

@@ -79,9 +79,7 @@ class CaptionExamples:
         )
         per_frame = sum(max(kind.recipe.regions, 1) for kind in kinds.values())
         tokens = [per_frame, 2 * self.capacity]  # a word is in both streams
-        self._shapes = Shapes(
-            self._sizes.clip(1), units=[1, 1], tokens=tokens, width=config.model.width
-        )
+        self._shapes = Shapes(self._sizes.clip(1), config, units=[1, 1], tokens=tokens)
 
     def arrange(self, rng: np.random.Generator | None) -> list[np.ndarray]:
         if rng is None:

@@ -19,6 +19,7 @@ from gebc_jax.inputs import Frames, Windows
 from input_pipeline.text import PADDING, UNKNOWN
 from whenwhat_core.layers import (
     BlockConfig,
+    Dense,
     Dropout,
     KeyValues,
     TransformerBlock,
@@ -45,6 +46,8 @@ class Cache(NamedTuple):
 
 
 def _write(cache: KeyValues, new: KeyValues, place: Array | int) -> KeyValues:
+    if isinstance(place, int) and place == cache.keys.shape[2]:  # training leaves no room
+        return jax.tree.map(lambda x, y: jnp.concatenate([x, y], axis=2), cache, new)
     return jax.tree.map(
         lambda x, y: jax.lax.dynamic_update_slice_in_dim(x, y, place, 2), cache, new
     )
@@ -127,7 +130,7 @@ class DualStreamTransformer(nn.Module):
         self.layers = [DualStreamLayer(block) for _ in range(config.layers)]
         self.heads = [block.dense(self.vocabulary_size) for _ in STREAMS]
 
-    def _words(self, project: nn.Dense, ids: Array, positions: Array) -> Array:
+    def _words(self, project: Dense, ids: Array, positions: Array) -> Array:
         tokens = project(standardized(self.embed_words(ids)))
         return tokens + sinusoids(positions, self.config.width).astype(tokens.dtype)
 
@@ -196,6 +199,6 @@ class DualStreamTransformer(nn.Module):
         words = jnp.concatenate([starts, captions[..., :-1]], -1).reshape(batch, -1)
         caption, position = jnp.divmod(jnp.arange(count * length), length)
         visible = (caption[:, None] == caption) & (position[:, None] >= position)
-        cache = self.prefix(windows, room=count * length)
+        cache = self.prefix(windows, room=0)
         logits, _ = self.extend(cache, words, position, jnp.tile(visible, (batch, 1, 1)), 0)
         return logits.reshape(2, *captions.shape, -1)

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from gebc_jax.config import Config
@@ -53,7 +54,7 @@ class CaptioningTask:
         params = self.model.init(key, self._with_features(pretrained, windows), captions)
         if self.vocabulary.vectors is not None:
             # Words with no vector, such as the markers /0 and /1, keep their random one.
-            vectors = jnp.pad(self.vocabulary.vectors.astype("float32"), ((0, 3), (0, 0)))
+            vectors = np.pad(self.vocabulary.vectors.astype(np.float32), ((0, 3), (0, 0)))
             table = params["params"]["embed_words"]
             table["embedding"] = jnp.where(vectors.any(-1)[:, None], vectors, table["embedding"])
         return params | pretrained

@@ -8,7 +8,6 @@ from ml_collections import ConfigDict
 from input_pipeline.config import DataConfig
 from whenwhat_core.config import Count, Fraction, Size, TrainConfig, Weight, variant_of
 
-
 # The defaults were chosen by cross-validation on about this many training sentences.
 TUNED_FOR = 2500
 

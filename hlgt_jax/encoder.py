@@ -1,6 +1,7 @@
 """HLGT's encoder (Sections III-B and III-C). A video and a sentence each go through one."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import chex
@@ -53,11 +54,20 @@ class TemporalTransformer(nn.Module):
     block: BlockConfig
     layers: int
 
-    @nn.compact
-    def __call__(self, x: Array, mask: Array) -> Array:
-        for _ in range(self.layers):
-            x = TransformerBlock(self.block)(x, mask[..., None, :])
-        return self.block.norm()(x)
+    def setup(self) -> None:
+        self.blocks = [TransformerBlock(self.block) for _ in range(self.layers)]
+        self.norm = self.block.norm()
+
+    def project(self, x: Array) -> tuple[Array, ...]:
+        """The first layer's work on each row alone, which clips and the whole sequence share."""
+        return self.blocks[0].project(x) if self.blocks else (x,)
+
+    def __call__(self, projected: Sequence[Array], mask: Array) -> Array:
+        mask = mask[..., None, :]
+        x = self.blocks[0].finish(projected, mask) if self.blocks else projected[0]
+        for block in self.blocks[1:]:
+            x = block(x, mask)
+        return self.norm(x)
 
 
 class Fusion(nn.Module):
@@ -129,23 +139,25 @@ class Encoder(nn.Module):
         tokens, pooled = [], []
 
         parts, part_mask = x, mask
+        shared = config.local_level or (config.global_level and config.share_temporal)
+        projected = temporal.project(x) if shared else ()
         if config.local_level:
             places, part_mask = window_masks(mask, self.window, self.stride)
-            inside = temporal(windows(x, self.window, self.stride), places)
+            inside = temporal([windows(y, self.window, self.stride) for y in projected], places)
             parts = fusion(inside, places)
             tokens.append(merge_windows(inside, places, self.stride, length))
             context = parts + self._positions(parts)  # Eqs. 6 and 7
-            context = TemporalTransformer(self.block, config.global_local_layers, name="local")(
-                context, part_mask
-            )
+            local = TemporalTransformer(self.block, config.global_local_layers, name="local")
+            context = local(local.project(context), part_mask)
             pooled.append(masked_mean(context, part_mask))  # Eqs. 8 and 9
 
         if config.global_level:
             if not config.share_temporal:
                 temporal = TemporalTransformer(self.block, config.temporal_layers, name="unshared")
+                projected = temporal.project(x)
             if not config.share_fusion:
                 fusion = Fusion(self.block, name="unshared_fusion")
-            tokens.append(temporal(x, mask))
+            tokens.append(temporal(projected, mask))
             whole = fusion(tokens[-1], mask)[:, None]
             if not config.local_level:
                 parts = context = tokens[-1]

@@ -82,13 +82,11 @@ class GroundingExamples:
         longest = np.append(draws.max(1), lengths.max())[:, None]
         # Each of these shapes is compiled for each class of videos.
         tokens = len(lengths) / len(longest) / len(self._classes)
-        return Shapes(
-            longest, units=[config.model.phrase_stride], tokens=[tokens], width=config.model.width
-        )
+        return Shapes(longest, config, units=[config.model.phrase_stride], tokens=[tokens])
 
     def _by_length(self, config: Config) -> tuple[np.ndarray, list[_Class]]:
         lengths, pack, model = self._set.lengths[self._video, None], config.pack, config.model
-        shapes = Shapes(lengths, units=[model.clip_stride], tokens=[1], width=model.width)
+        shapes = Shapes(lengths, config, units=[model.clip_stride], tokens=[1])
         class_of, classes = shapes.choose(lengths), []
         for index, (length,) in enumerate(shapes.shapes.tolist()):
             members = np.flatnonzero(class_of == index)

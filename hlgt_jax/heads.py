@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hlgt_jax.spans import candidates
+from hlgt_jax.spans import candidates, per_candidate, runs
 from whenwhat_core.layers import MASKED, BlockConfig, gelu
 
 
@@ -87,35 +87,30 @@ class DenseHead(nn.Module):
         shifts = jnp.tanh(extras[..., :2]) / 2  # of a start and of an end, in rows
 
         first, end, stride = candidates(mask.shape[1])
-        sizes, size = np.unique(end - first, return_inverse=True)
+        sizes = np.array([run.length for run in runs(mask.shape[1])])
         lengths = jnp.maximum(mask.sum(-1, keepdims=True), 1)
         edges = _shares(jnp.arange(mask.shape[1] + 1), lengths)
         lasting = _shares(sizes, lengths) * seconds[:, None]
         prior_start, prior_end, prior_size = Prior(self.block)(sentence, edges, lasting)
 
-        # All that a span takes from its first row, and from its last: [S, T, 4].
+        # All that a span takes from its first row, and from its last: [4, S, T].
         inside = jnp.where(mask, scores[..., 2], 0)
         running = jnp.cumsum(inside, axis=1)
-        starts = jnp.stack(
-            [scores[..., 0], running - inside, prior_start[:, :-1], shifts[..., 0]], -1
-        )
-        ends = jnp.stack([scores[..., 1], running, prior_end[:, 1:], shifts[..., 1]], -1)
+        starts = jnp.stack([scores[..., 0], running - inside, prior_start[:, :-1], shifts[..., 0]])
+        ends = jnp.stack([scores[..., 1], running, prior_end[:, 1:], shifts[..., 1]])
         # Padding repeats the last row, so that a span past the end reads as one that ends there.
-        ends = jnp.where(
-            mask[..., None], ends, jnp.take_along_axis(ends, lengths[..., None] - 1, 1)
-        )
-        starts, ends = starts[:, first], ends[:, end.clip(max=mask.shape[1]) - 1]
+        is_last = jnp.arange(mask.shape[1]) == lengths - 1
+        ends = jnp.where(mask, ends, jnp.where(is_last, ends, 0).sum(-1, keepdims=True))
+        starts, ends, prior_size = per_candidate(starts, ends, prior_size)
 
         valid, stop = end - stride < lengths, jnp.minimum(end, lengths)
-        mean_inside = (ends[..., 1] - starts[..., 1]) / jnp.maximum(stop - first, 1)
-        prior = starts[..., 2] + ends[..., 2] + prior_size[:, size]
-        grid = jnp.stack(jnp.broadcast_arrays(first, stop), -1)
+        mean_inside = (ends[1] - starts[1]) / jnp.maximum(stop - first, 1)
         return Candidates(
-            grid=grid / lengths[..., None],
-            spans=(grid + jnp.stack([starts[..., 3], ends[..., 3]], -1)) / lengths[..., None],
+            grid=jnp.stack([first / lengths, stop / lengths], -1),
+            spans=jnp.stack([first + starts[3], stop + ends[3]], -1) / lengths[..., None],
             mask=valid,
-            prior=jax.nn.log_softmax(jnp.where(valid, prior, MASKED)),
-            evidence=jnp.where(valid, starts[..., 0] + ends[..., 0] + mean_inside, 0),
+            prior=jax.nn.log_softmax(jnp.where(valid, starts[2] + ends[2] + prior_size, MASKED)),
+            evidence=jnp.where(valid, starts[0] + ends[0] + mean_inside, 0),
             relevance=extras[..., 2],
             row_mask=mask,
         )

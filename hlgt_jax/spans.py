@@ -1,7 +1,6 @@
 """Span arithmetic on the device: overlap, the candidates, and choosing among them."""
 
-import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -26,22 +25,59 @@ def generalized_iou(a: Array, b: Array) -> Array:
     return overlap / jnp.maximum(hull, 1e-9)
 
 
-@functools.cache
-def candidates(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """First row, last row + 1 and stride [C] of the spans that a dense head scores.
+class Run(NamedTuple):
+    """Candidate spans of one length: from row 0, from row `stride`, and so on."""
+
+    length: int
+    stride: int
+    number: int
+
+
+def runs(rows: int) -> list[Run]:
+    """The spans that a dense head scores. The last of a run may reach past the end.
 
     Every span of up to 16 rows is one. Each doubling of the length doubles the stride of both
     ends, so there are under 24 for each row and any span has one within an IoU of about 0.9.
     """
-    spans = []
+    found = []
     stride, shortest = 1, 1
     while (shortest - 1) * stride < rows:
         for length in range(shortest * stride, (LONGEST + 1) * stride, stride):
-            starts = np.arange(0, rows - length + stride, stride, dtype=np.int32)
-            spans.append([starts, starts + length, np.full_like(starts, stride)])
+            found.append(Run(length, stride, len(range(0, rows - length + stride, stride))))
         stride, shortest = 2 * stride, LONGEST // 2 + 1
-    first, end, strides = np.concatenate(spans, axis=1)
-    return first, end, strides
+    return [run for run in found if run.number]
+
+
+def candidates(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """First row, last row + 1 and stride [C] of all the runs' spans."""
+    length, stride, number = np.array(runs(rows), np.int32).T
+    first = np.concatenate([np.arange(each, dtype=np.int32) for each in number]) * stride.repeat(
+        number
+    )
+    return first, first + length.repeat(number), stride.repeat(number)
+
+
+@jax.jit
+def per_candidate(starts: Array, ends: Array, sizes: Array) -> tuple[Array, Array, Array]:
+    """Picks for each candidate from its first row [..., T], its last [..., T] and its run [..., ?].
+
+    By slices, since the gradient of an indexed look-up is a slow scatter.
+    """
+    own = runs(starts.shape[-1])
+    ends = jnp.pad(ends, [(0, 0)] * (ends.ndim - 1) + [(0, own[-1].stride)], mode="edge")
+
+    def every(x: Array, first: int, run: Run) -> Array:
+        return jax.lax.slice_in_dim(
+            x, first, first + (run.number - 1) * run.stride + 1, run.stride, -1
+        )
+
+    return (
+        jnp.concatenate([every(starts, 0, run) for run in own], -1),
+        jnp.concatenate([every(ends, run.length - 1, run) for run in own], -1),
+        jnp.concatenate(
+            [sizes[..., n : n + 1].repeat(run.number, -1) for n, run in enumerate(own)], -1
+        ),
+    )
 
 
 def choose(spans: Array, log_probabilities: Array, count: int) -> tuple[Array, Array]:

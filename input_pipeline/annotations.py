@@ -124,7 +124,8 @@ def _parse(path: Path, text: str) -> list[Sentence]:
 
 
 def is_json(text: str) -> bool:
-    return bool(re.match(r"\s*(\{|\[\s*[{\]])", text))
+    """Also below a comment or a code fence, so that the error is about that line."""
+    return bool(re.match(r"\s*((#|//|```).*\n\s*)?(\{|\[\s*[{\]])", text))
 
 
 def with_durations(sentences: list[Sentence], durations: Mapping[str, float]) -> list[Sentence]:

@@ -1,13 +1,13 @@
 """Choosing the few shapes that a split's batches are padded to. Each is compiled once."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-MOST_SHAPES = 6
 # A further shape must save this share of an epoch's tokens and, in a model up to 64 wide, this
 # many of them. A wider model's tokens cost more, so fewer will do.
-WORTH_A_SHARE, WORTH_TOKENS = 0.04, 200_000
+WORTH_A_SHARE, WORTH_TOKENS = 0.03, 200_000
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -24,21 +24,21 @@ class Shapes:
     """For examples of `sizes` [N, axes]. One more along an axis costs its `tokens`."""
 
     def __init__(
-        self, sizes: np.ndarray, *, units: Sequence[int], tokens: Sequence[float], width: int
+        self, sizes: np.ndarray, config: Any, *, units: Sequence[int], tokens: Sequence[float]
     ) -> None:
         self._tokens = np.array(tokens)
         sizes, counts = np.unique(sizes, axis=0, return_counts=True)
-        largest = [round_up(most, unit) for most, unit in zip(sizes.max(0), units, strict=True)]
-        rungs = [[*map(ladder, size, units)] for size in sizes]
-        options = np.unique(np.minimum(rungs, largest), axis=0)
+        options = np.unique(-(-sizes // units) * units, axis=0)
 
         def cost(shapes: np.ndarray) -> float:
             return self._costs(sizes, shapes).min(1) @ counts
 
-        self.shapes = np.array([largest])
-        while len(self.shapes) < MOST_SHAPES:
+        self.shapes = options.max(0, keepdims=True)
+        while len(self.shapes) < config.train.most_shapes:
             more = min((np.vstack([self.shapes, option]) for option in options), key=cost)
-            enough = max(WORTH_A_SHARE * cost(self.shapes), WORTH_TOKENS * min(64 / width, 1))
+            enough = max(
+                WORTH_A_SHARE * cost(self.shapes), WORTH_TOKENS * min(64 / config.model.width, 1)
+            )
             if cost(self.shapes) - cost(more) < enough:
                 break
             self.shapes = more

@@ -5,6 +5,7 @@ import functools
 import io
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -72,6 +73,8 @@ class Table:
                     self.columns = found
                     self._check_header(header, number)
                     self.rows = list(self._read(lines, header, number))
+                    if self.rows and _is_total(self.rows[-1]):
+                        self.rows.pop()
                     return
 
     @property
@@ -177,6 +180,12 @@ class Table:
         return bool(clocks) and all(clock[3] == "00" for clock in clocks)
 
 
+def _is_total(row: Row) -> bool:
+    """A spreadsheet's closing row: the word Total, and otherwise only numbers."""
+    words = [cell.lower().rstrip(":") for cell in row.cells.values() if re.search(r"[^\d\W]", cell)]
+    return words == ["total"]
+
+
 def _heading(cell: str) -> tuple[str, str]:
     """ "Start_Time (s)" -> ("start time", "s")"""
     name = " ".join(re.sub(r"[_\-#*\ufeff]|(?<=[a-z])(?=[A-Z])", " ", cell).lower().split())
@@ -186,5 +195,5 @@ def _heading(cell: str) -> tuple[str, str]:
 
 def _plain(cell: str) -> str:
     """Without a unit, a spreadsheet's marks for text, and the typographer's spaces and minus."""
-    cell = " ".join(cell.lower().replace("\u2212", "-").split())
+    cell = " ".join(unicodedata.normalize("NFKC", cell).lower().replace("\u2212", "-").split())
     return re.sub(r'^\'|^="(.*)"$|(?<=\d) ?(?:s|secs?|seconds)$', r"\1", cell)

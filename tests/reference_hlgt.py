@@ -30,8 +30,8 @@ def trm(p, x, memory, heads):  # Eqs. 1 and 2
 
 def temporal(p, x, heads):  # Eq. 3
     for layer in range(len(p) - 1):
-        x = trm(p[f"TransformerBlock_{layer}"], x, x, heads)
-    return norm(p["LayerNorm_0"], x)
+        x = trm(p[f"blocks_{layer}"], x, x, heads)
+    return norm(p["norm"], x)
 
 
 def fusion(p, z):  # Eqs. 4 and 5

@@ -2,6 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from hlgt_jax.config import Config, ModelConfig
 from input_pipeline.packing import Packing
 from input_pipeline.padding import Shapes
 
@@ -38,7 +39,8 @@ def test_little_is_padding_and_epochs_differ():
 
 def test_a_shape_must_be_worth_its_compilation():
     def chosen(lengths, width=64):
-        return sorted(Shapes(lengths[:, None], units=[8], tokens=[1], width=width).shapes.flat)
+        config = Config(model=ModelConfig(width=width))
+        return sorted(Shapes(lengths[:, None], config, units=[8], tokens=[1]).shapes.flat)
 
     lengths = np.array([30] * 1000 + [60] * 1000 + [3999])
     assert chosen(lengths) == [64, 4000]
@@ -48,6 +50,6 @@ def test_a_shape_must_be_worth_its_compilation():
 
 @given(st.lists(st.tuples(st.integers(1, 99), st.integers(1, 30)), min_size=1))
 def test_every_example_fits_its_shape(sizes):
-    shapes = Shapes(sizes := np.array(sizes), units=[4, 1], tokens=[1e4, 1e5], width=64)
+    shapes = Shapes(sizes := np.array(sizes), Config(), units=[4, 1], tokens=[1e4, 1e5])
     assert (shapes.shapes[shapes.choose(sizes)] >= sizes).all() and len(shapes.shapes) <= 6
     assert (shapes.holding(sizes) >= sizes).all()

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hlgt_jax.metrics import iou
-from hlgt_jax.spans import candidates, choose, generalized_iou
+from hlgt_jax.spans import candidates, choose, generalized_iou, per_candidate, runs
 from input_pipeline.padding import ladder
 
 
@@ -57,3 +57,11 @@ def test_videos_of_any_length_share_a_few_shapes():
     padded = {rows: ladder(rows, 128) for rows in range(1, 250_001)}
     assert len(set(padded.values())) == 22
     assert all(rows <= size <= 1.5 * rows + 128 for rows, size in padded.items())
+
+
+@pytest.mark.parametrize("rows", [1, 17, 100])
+def test_slices_pick_each_candidates_own_rows(rows):
+    first, end, _ = candidates(rows)
+    sizes = np.array([run.length for run in runs(rows)])
+    picked = per_candidate(np.arange(rows), np.arange(rows), sizes)
+    np.testing.assert_array_equal(picked, [first, end.clip(max=rows) - 1, end - first])

@@ -31,6 +31,7 @@ one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture
         "\ufeff" + CLEAN.replace("\n", ",,\r\n,,,,,\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.encode("utf-16"),
+        CLEAN.replace("1.5", "\uff11\uff0e\uff15") + "Total,1.5,3787.25,\n",
         "My notes\n\n" + CLEAN.replace("\n007", f"\n{HEADER}007"),
         "sep=;\nVideo;Start (s);END;Sentence\n-a.1;1,5;62;opens, then shuts\n"
         "007;0;3.725,25;café 开门",

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import gc
+import io
 import logging
 import os
 import signal
@@ -212,6 +213,8 @@ def tune_process() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     tune_process()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take every script
+        sys.stdout.reconfigure(encoding="utf-8")
     for package in PACKAGES:
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [_AboveProgressBar()], False

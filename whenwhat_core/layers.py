@@ -6,6 +6,7 @@ given a "dropout" key.
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import chex
@@ -16,6 +17,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from whenwhat_core.config import Precision
+from whenwhat_core.rowwise import rowwise, to_every_row
 
 # The logit of what is masked out. Finite, so that a fully masked row gives no NaN.
 MASKED = -1e9
@@ -70,6 +72,69 @@ class Dropout(nn.Module):
         return jnp.where(draws >= jnp.uint32(self.rate * 2**32), x * (1 / (1 - self.rate)), 0)
 
 
+@jax.jit
+def _affine(rows: Array, kernel: Array, bias: Array | None = None) -> Array:
+    return rows @ kernel if bias is None else rows @ kernel + to_every_row(bias, rows)
+
+
+class Dense(nn.Module):
+    """Linen's, by way of `rowwise`."""
+
+    width: int
+    bias: bool = True
+    scale: float = 1.0  # of the first weights, relative to LeCun's
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        init = nn.initializers.variance_scaling(self.scale**2, "fan_in", "uniform")
+        weights = [self.param("kernel", init, (x.shape[-1], self.width))]
+        if self.bias:
+            weights.append(self.param("bias", nn.initializers.zeros, (self.width,)))
+        return rowwise(
+            _affine, *(each.astype(self.dtype) for each in (x, *weights)), width=self.width
+        )
+
+
+def _centred(x: Array) -> tuple[Array, Array]:
+    x -= x.mean(-1, keepdims=True)
+    scale = jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-5)
+    return x * scale, scale
+
+
+@jax.custom_jvp
+def _standard(x: Array) -> Array:
+    return _centred(x)[0]
+
+
+@_standard.defjvp
+def _standard_jvp(inputs: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """In this form the gradient reads one saved array and takes two sums."""
+    (y, scale), (change,) = _centred(*inputs), tangents
+    along = change.mean(-1, keepdims=True) + y * (y * change).mean(-1, keepdims=True)
+    return y, scale * (change - along)
+
+
+@jax.jit
+def _normalize(rows: Array, scale: Array, bias: Array) -> Array:
+    x = _standard(rows.astype(jnp.float32)).astype(rows.dtype)
+    return x * to_every_row(scale, x) + to_every_row(bias, x)
+
+
+class LayerNorm(nn.Module):
+    """Linen's, by way of `rowwise`, with PyTorch's epsilon."""
+
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        return rowwise(
+            _normalize, *(each.astype(self.dtype) for each in (x, scale, bias)), width=x.shape[-1]
+        )
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BlockConfig:
     width: int
@@ -81,15 +146,14 @@ class BlockConfig:
     branch_scale: float = 1.0  # initial size of a branch's output, relative to LeCun's
     dtype: DTypeLike = jnp.float32
 
-    def dense(self, width: int | None = None, *, bias: bool = True) -> nn.Dense:
-        return nn.Dense(width or self.width, use_bias=bias, dtype=self.dtype)
+    def dense(self, width: int | None = None, *, bias: bool = True) -> Dense:
+        return Dense(width or self.width, bias, dtype=self.dtype)
 
-    def branch_output(self) -> nn.Dense:
-        init = nn.initializers.variance_scaling(self.branch_scale**2, "fan_in", "uniform")
-        return nn.Dense(self.width, kernel_init=init, dtype=self.dtype)
+    def branch_output(self) -> Dense:
+        return Dense(self.width, scale=self.branch_scale, dtype=self.dtype)
 
-    def norm(self, name: str | None = None) -> nn.LayerNorm:
-        return nn.LayerNorm(epsilon=1e-5, dtype=self.dtype, name=name)
+    def norm(self, name: str | None = None) -> LayerNorm:
+        return LayerNorm(self.dtype, name=name)
 
 
 class KeyValues(NamedTuple):
@@ -117,11 +181,21 @@ class Attention(nn.Module):
         values = x if values is None else values
         return KeyValues(self._heads(self.key(x)), self._heads(self.value(values)))
 
+    def project(self, x: Array) -> tuple[Array, Array, Array]:
+        """Queries, keys and values [..., L, D], for a caller that attends in several ways."""
+        return self.query(x), self.key(x), self.value(x)
+
+    def among(self, queries: Array, keys: Array, values: Array, mask: Array) -> Array:
+        return self._mix(queries, KeyValues(self._heads(keys), self._heads(values)), mask)
+
     def __call__(self, x: Array, memory: KeyValues, mask: Array) -> Array:
         """x [..., Q, D] and mask [..., Q or 1, K] -> [..., Q, D]."""
+        return self._mix(self.query(x), memory, mask)
+
+    def _mix(self, x: Array, memory: KeyValues, mask: Array) -> Array:
         chex.assert_equal_rank([x, mask])
         chex.assert_axis_dimension(mask, -1, memory.keys.shape[-2])
-        queries = self._heads(self.query(x)) * memory.keys.shape[-1] ** -0.5
+        queries = self._heads(x) * memory.keys.shape[-1] ** -0.5
         # Asking for a float32 result here would make the gradient's products float32.
         logits = jnp.einsum("...qd,...kd->...qk", queries, memory.keys)
         weights = masked_softmax(logits, mask[..., None, :, :]).astype(queries.dtype)
@@ -191,3 +265,13 @@ class TransformerBlock(nn.Module):
 
     def __call__(self, x: Array, mask: Array, memory: KeyValues | None = None) -> Array:
         return self.feed_forward(self.attend(x, mask, memory))
+
+    def project(self, x: Array) -> tuple[Array, ...]:
+        """What self-attention computes for each row alone, to be regrouped for `finish`."""
+        return x, *self.attend.attention.project(self.attend.residual.read(x))
+
+    def finish(self, projected: Sequence[Array], mask: Array) -> Array:
+        x, *rest = projected
+        return self.feed_forward(
+            self.attend.residual.add(x, self.attend.attention.among(*rest, mask))
+        )

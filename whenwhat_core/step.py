@@ -90,7 +90,9 @@ class Trainer:
             self.bundles.split(state.params), state.step, batch
         )
         gradients = self.bundles.join(gradients, jnp)
-        gradients, loss = jax.lax.psum((gradients, jax.tree.map(jnp.sum, losses)), DATA_AXIS)
+        loss = jax.tree.map(jnp.sum, losses)
+        if jax.lax.axis_size(DATA_AXIS) > 1:  # a sum over one replica would still copy
+            gradients, loss = jax.lax.psum((gradients, loss), DATA_AXIS)
         items, norm = jnp.maximum(loss.items, 1), optax.tree.norm(gradients)
         scale = 1 / jnp.maximum(items, norm / self.config.clip_norm)  # the mean, clipped
         update = self.optimizer.update
