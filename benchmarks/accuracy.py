@@ -23,7 +23,7 @@ from whenwhat.cli import tune_process
 from whenwhat.settings import override
 from whenwhat_core.files import write_json_lines
 
-SCORES = ("R1@0.5", "R1@0.7", "R5@0.5")
+SCORES = ("R1@0.5", "R1@0.7", "R5@0.5", "mAP")
 _NO_LOCAL, _NO_GLOBAL = {"model.local_level": False}, {"model.global_level": False}
 _PLAIN_LOSS = {"loss.cycle": "none", "loss.boundary": False}
 _SHALLOW = _NO_LOCAL | _NO_GLOBAL | {"model.decoder_layers": 0, "loss.cycle": "none"}
@@ -33,6 +33,7 @@ _PAPER = {f"loss.{name}": value for name, value in dataclasses.asdict(PAPER.loss
     for name in (
         "queries",
         "centre",
+        "skip",
         "branch_scale",
         "expansion",
         "max_rows",

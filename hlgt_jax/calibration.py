@@ -1,6 +1,7 @@
 """Turning the model's beliefs into probabilities that come true as often as they say.
 
-Each is Platt's scaling, fitted on val when training ends and kept with the weights.
+All is fitted on val when training ends, and kept with the weights: first how far to trust the video
+over the prior, and then Platt's scaling of each probability.
 """
 
 from collections.abc import Sequence
@@ -16,14 +17,17 @@ from hlgt_jax.spans import HIT
 from input_pipeline.annotations import Sentence
 from whenwhat_core.task import Params
 
-# The group of weights: a slope and an offset for the best span, for the others and for presence.
+# The group of weights: a slope and an offset for the best span, for the others and for presence;
+# and a factor on `model.evidence_weight`, which is one of `TRUSTS`.
 CALIBRATION = "calibration"
+TRUSTS = (1.0, 1.4, 2.0)
 _UNCHANGED = np.array([1, 0], np.float32)
 _EDGE = 1e-4  # a probability is kept this far from 0 and 1
 
 
-def uncalibrated() -> Params:
-    return {CALIBRATION: dict.fromkeys(("best", "others", "presence"), _UNCHANGED)}
+def uncalibrated(trust: float = 1.0) -> Params:
+    lines = dict.fromkeys(("best", "others", "presence"), _UNCHANGED)
+    return {CALIBRATION: lines | {"trust": np.array([trust], np.float32)}}
 
 
 def _logit(probabilities: Array) -> Array:
@@ -57,7 +61,7 @@ def fit_line(probabilities: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
 def fit(
     sentences: Sequence[Sentence], right: Sequence[Prediction], wrong: Sequence[Prediction]
 ) -> Params:
-    """From uncalibrated predictions in each sentence's own video and, if any, in another."""
+    """The lines, from uncalibrated predictions in each sentence's own video and, if any, in another."""
     pairs = [(s.spans, p.pred_relevant_windows) for s, p in zip(sentences, right, strict=True)]
     truths, windows = zip(*(pair for pair in pairs if pair[0]), strict=True)
     truth, found = stack(truths, max(map(len, truths)), 2), stack(windows, 10, 3)
@@ -70,4 +74,4 @@ def fit(
     presence = np.array([prediction.presence for prediction in (*right, *wrong)])
     is_own = np.arange(len(presence)) < len(right)
     lines["presence"] = fit_line(presence, is_own) if wrong else _UNCHANGED
-    return {CALIBRATION: lines}
+    return lines

@@ -41,6 +41,8 @@ class ModelConfig:
     word_dropout: Fraction = 0.3
     # Initial size of each residual branch. When it is small, the model starts out shallow.
     branch_scale: Weight = 0.1
+    # Adds an encoder's output, at a learned scale that starts small, to its input.
+    skip: bool = True
     # A video with more rows is averaged down to this many; 0 keeps every row.
     max_rows: Count = 0
     # Attention reaches over chapters of this many rows, so the cost is linear in a video's length.
@@ -71,6 +73,7 @@ class ModelConfig:
     # What the decoder attends to. "pooled" is only the vectors of Eqs. 12 and 13.
     memory: Literal["tokens", "pooled"] = "tokens"
     # With dense queries: how far a prediction trusts the video over the sentence's prior.
+    # Calibration may raise it up to twofold. 0 makes the spans video-blind.
     evidence_weight: Weight = 0.5
 
     def __post_init__(self) -> None:
@@ -88,7 +91,7 @@ class LossConfig:
 
     # Table IX: Eq. 21 ("exp_cos") and its three rivals. Table IV's models i to iv have "none".
     cycle: Literal["exp_cos", "cos", "l1", "l2", "none"] = "exp_cos"
-    cycle_weight: Weight = 0.1
+    cycle_weight: Weight = 0.02
     # Table IV. Off, the boundaries are trained by their L1 distance alone.
     boundary: bool = True
     # Eq. 22's lambda_l1 and lambda_IoU, and Eq. 23's lambda_f.
@@ -141,6 +144,7 @@ PAPER = Config(
         chapter=256,
         centre=False,
         blend=0.0,
+        skip=False,
         clip_length=16,
         clip_stride=8,
         phrase_stride=2,

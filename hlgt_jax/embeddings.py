@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from hlgt_jax.config import ModelConfig
+from hlgt_jax.encoder import windows
 from input_pipeline.text import UNKNOWN
 from whenwhat_core.layers import BlockConfig, Dropout, masked_mean, standardized
 
@@ -15,6 +16,8 @@ HIDDEN_WORDS = 0.02
 STATISTICS = "statistics"
 # A row is told how alike it is to this many rows on each side.
 REACH = 4
+# What stays the same over this many rows is taken to be the scene.
+SCENE = 16
 
 
 def motion(x: Array, mask: Array) -> Array:
@@ -40,6 +43,13 @@ def motion(x: Array, mask: Array) -> Array:
     return 3 * jnp.concatenate([earlier(distance, 1), distance, likeness], -1)
 
 
+def within_scenes(rows: Array, mask: Array) -> Array:
+    """[V, T, D], less the mean over each stretch of `SCENE` rows."""
+    cut, places = windows(rows, SCENE, SCENE), windows(mask, SCENE, SCENE)
+    rest = jnp.where(places[..., None], cut - masked_mean(cut, places)[:, :, None], 0)
+    return rest.reshape(len(rows), -1, rows.shape[-1])[:, : rows.shape[1]]
+
+
 class FeatureEmbedding(nn.Module):
     config: ModelConfig
     block: BlockConfig
@@ -54,11 +64,13 @@ class FeatureEmbedding(nn.Module):
         power = masked_mean(jnp.square(x).mean(-1, keepdims=True), mask)[:, None]
         x *= jax.lax.rsqrt(power + 1e-12)
         cue = self.block.dense(bias=False)(motion(x, mask))
+        rows = self.block.dense()(Dropout(self.config.feature_dropout)(x))
         if self.config.blend and self.has_rng("dropout"):
-            # Unlike dropout, this noise varies as real videos do.
-            signs = jax.random.rademacher(self.make_rng("dropout"), (len(x), 1, 1))
-            x += self.config.blend * signs * jnp.roll(x, 1, axis=0)
-        return cue + self.block.dense()(Dropout(self.config.feature_dropout)(x))
+            # Unlike dropout, this noise varies as real videos do. It leaves out changes of scene,
+            # which in a long video are evidence.
+            signs = jax.random.rademacher(self.make_rng("dropout"), (len(x), 1, 1), rows.dtype)
+            rows += self.config.blend * signs * jnp.roll(within_scenes(rows, mask), 1, axis=0)
+        return cue + rows
 
 
 class SceneEmbedding(nn.Module):

@@ -168,6 +168,10 @@ class Encoder(nn.Module):
 
         merged = jnp.stack(tokens or [x]).mean(0)
         vectors = jnp.stack(pooled or [masked_mean(x, mask)], axis=1)  # Eqs. 12 and 13
+        if config.skip and tokens:
+            depth = self.param("depth", nn.initializers.constant(0.2), ()).astype(x.dtype)
+            merged = 0.5 * x + depth * merged
+            vectors = 0.5 * masked_mean(x, mask)[:, None] + depth * vectors
         memory = [(vectors, jnp.ones(vectors.shape[:2], bool))]
         if config.memory == "tokens":
             memory.append((merged + self._positions(merged), mask))

@@ -1,6 +1,7 @@
 """Grounding, as the commands see it."""
 
 import logging
+import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -86,9 +87,14 @@ class GroundingPipeline(Pipeline):
     def finish(
         self, weights: Params, val: GroundingExamples, predict: Callable[[Params, Any], list[Any]]
     ) -> Params:
-        weights = weights | calibration.uncalibrated()
+        def quality(attempt: tuple[Params, list[Any]]) -> float:
+            return statistics.fmean(val.mark(attempt[1]).scores().values())
+
+        options = [weights | calibration.uncalibrated(trust) for trust in calibration.TRUSTS]
+        weights, right = max(((each, predict(each, val)) for each in options), key=quality)
         wrong = predict(weights, val.with_wrong_videos()) if len(val.videos) > 1 else []
-        return weights | calibration.fit(val.sentences, predict(weights, val), wrong)
+        lines = weights[calibration.CALIBRATION] | calibration.fit(val.sentences, right, wrong)
+        return weights | {calibration.CALIBRATION: lines}
 
     def _annotated_words(self, sentences: list[Sentence]) -> Words:
         if recipe := self.recipes.get(TEXT):

@@ -72,7 +72,11 @@ class GroundingTask:
         if isinstance(outputs[0].proposals, Slots):
             ranking = _pooled_slots(outputs)
         else:
-            ranking = _shared_belief(outputs, [t.config.model.evidence_weight for t in tasks], own)
+            trusts = [
+                task.config.model.evidence_weight * params[CALIBRATION]["trust"]
+                for task, params in zip(tasks, weights, strict=True)
+            ]
+            ranking = _shared_belief(outputs, trusts, own)
         lines = jax.tree.map(
             lambda *each: _mean(each), *(params[CALIBRATION] for params in weights)
         )
@@ -96,12 +100,14 @@ def _pooled_slots(outputs: Sequence[Output]) -> Ranking:
     return Ranking(best, scores, (covers * scores[..., None]).max(1), scores[:, 0])
 
 
-def _shared_belief(outputs: Sequence[Any], evidence_weights: list[float], own: Array) -> Ranking:
+def _shared_belief(outputs: Sequence[Any], evidence_weights: list[Any], own: Array) -> Ranking:
     proposals = [output.proposals for output in outputs]
     logits = _mean(
         p.prior + w * p.evidence for p, w in zip(proposals, evidence_weights, strict=True)
     )
-    refined = _mean(each.spans for each in proposals).clip(0, 1)
+    blind = _mean(evidence_weights) == 0
+    # Refinement looks at the video too, so a video-blind model goes without.
+    refined = _mean(jnp.where(blind, p.grid, p.spans) for p in proposals).clip(0, 1)
     best, scores = jax.vmap(functools.partial(spans.choose, count=RETURNED_SPANS))(refined, logits)
     relevance = _mean(jax.nn.sigmoid(each.relevance) for each in proposals)
     presence = _mean(output.presence for output in outputs)[jnp.arange(len(own)), own]

@@ -84,6 +84,8 @@ def encoder(p, x, config, window, stride):
             whole = trm(p[f"global_{layer}"], whole, context, heads)  # Eqs. 10 and 11
         pooled.append(whole[0])
     tokens, pooled = np.mean(tokens or [x], 0), np.array(pooled or [x.mean(0)])  # Eqs. 12 and 13
+    if config.skip and (config.local_level or config.global_level):
+        tokens, pooled = x / 2 + p["depth"] * tokens, x.mean(0) / 2 + p["depth"] * pooled
     everything = np.vstack([pooled, tokens + positions(range(len(x)), width), *extra])
     return tokens, parts, pooled, everything if config.memory == "tokens" else pooled
 

@@ -55,7 +55,10 @@ def test_a_run_learns_from_the_video_and_holds_its_results(run):
     assert [line["epoch"] for line in scored] == [1, 2, 3, 4, 5, 6]
     best = max(scored, key=lambda line: sum(line[f"val/{n}"] for n in GroundingTask.headline))
     assert saved_steps(Run(run).best)[-1] == best["step"]
-    assert metrics["val"]["mAP"] == best["val/mAP"]
+    # Calibration keeps the best checkpoint's own trust in the video unless another scores higher.
+    assert (
+        sum(metrics["val"].values()) >= sum(best[f"val/{name}"] for name in metrics["val"]) - 1e-6
+    )
     assert next((run / "tensorboard").iterdir()).stat().st_size > 1000
 
 
