@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test test-extras lint install
 
 demo: .venv/base
 	$(BIN)/python train.py --config=configs/demo.py
 
 test: .venv/dev
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# These need PyTorch, the Hugging Face hub and Chromium.
+test-extras: .venv/parity
+	$(BIN)/pytest -n 2 --dist loadfile tests/parity tests/browser
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -27,3 +31,7 @@ $(BIN)/python:
 .venv/dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --editable '.[dev]'
 	touch .venv/base $@
+
+.venv/parity: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --editable '.[dev,parity]'
+	touch .venv/base .venv/dev $@

@@ -61,7 +61,7 @@ def fit_line(probabilities: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
 def fit(
     sentences: Sequence[Sentence], right: Sequence[Prediction], wrong: Sequence[Prediction]
 ) -> Params:
-    """The lines, from uncalibrated predictions in each sentence's own video and, if any, in another."""
+    """The lines, from uncalibrated predictions in the right videos and, if any, in wrong ones."""
     pairs = [(s.spans, p.pred_relevant_windows) for s, p in zip(sentences, right, strict=True)]
     truths, windows = zip(*(pair for pair in pairs if pair[0]), strict=True)
     truth, found = stack(truths, max(map(len, truths)), 2), stack(windows, 10, 3)

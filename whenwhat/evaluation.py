@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import statistics
+import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,11 @@ class Predictor:
 
     def place(self, weights: Params) -> Params:
         return self._replicas.place(weights)
+
+    def compile_ahead(self, weights: list[Params], split: Split) -> None:
+        """Compiles for the split's first batch in a thread, so that it overlaps the step's."""
+        (batch,) = Loader(split, self._replicas, self._batch_size).batches([0])
+        threading.Thread(target=self._predict.lower(weights, batch).compile).start()
 
     def predict(self, weights: list[Params], split: Split) -> list[Any]:
         loader = Loader(split, self._replicas, self._batch_size)

@@ -93,6 +93,7 @@ def _train(pipeline: Pipeline, splits: dict[str, Split], run: Run) -> dict[str, 
         earlier = Run(config.init_from)
         known = len(type(pipeline).load(earlier).vocabulary)
         params = overlay(params, load_weights(earlier), known, len(pipeline.vocabulary) - known)
+    predictor.compile_ahead([predictor.place(params)], splits["val"])
     trainer = Trainer(pipeline.task, config, seed, loader.steps_per_epoch, params)
     fit(trainer, replicas, loader, validate, run)
     hosts.wait_for_all()  # for the leader's last checkpoint

@@ -11,8 +11,8 @@ import urllib.parse
 import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from small_runs import command
 from test_captioning import SMALL
-from test_training import command
 
 import whenwhat
 from whenwhat.cli import main
