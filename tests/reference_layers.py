@@ -16,7 +16,7 @@ def random_like(shapes, seed=0):
 
     def draw(path, shape):
         size = shape.shape[-2] ** -0.5 if path[-1].key == "kernel" else 0.3
-        centre = float(path[-1].key in ("scale", "mixture"))
+        centre = float(path[-1].key in ("scale", "mixture", "depth"))
         return rng.normal(centre, size, shape.shape).astype(np.float32)
 
     return jax.tree.map_with_path(draw, shapes)

@@ -4,6 +4,7 @@ import math
 import re
 
 import jax
+import jax.extend
 import numpy as np
 import pytest
 
@@ -37,20 +38,25 @@ def model(request, tmp_path_factory):
     return pipeline, jax.eval_shape(pipeline.task.init, random_key(0), example, {}), batch, example
 
 
+def products(jaxpr):
+    """The operations of its matrix products, without those that only add or sum a bias."""
+    total = sum(map(products, jax.extend.core.subjaxprs(jaxpr)))
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "dot_general":
+            left, out = equation.invars[0].aval.shape, equation.outvars[0].aval.shape
+            inner = math.prod(left[axis] for axis in equation.params["dimension_numbers"][0][0])
+            if inner > 1 and not (len(out) == 2 and 1 in out and inner > 48):
+                total += 2 * math.prod(out) * inner
+    return total
+
+
 def test_the_needed_operations_are_most_of_those_computed_and_never_more(model):
     pipeline, shapes, _, example = model
 
     def loss(params):
         return pipeline.task.loss(params, example, random_key(0)).sums["loss"]
 
-    computed, text = 0, jax.jit(jax.grad(loss)).lower(shapes).as_text()
-    for axes, left, out in re.findall(
-        r"contracting_dims = \[([\d, ]*)\].*: \(tensor<(\S*)>,.*-> tensor<(\S*)>", text
-    ):
-        sizes, result = ([*map(int, shape.split("x")[:-1])] for shape in (left, out))
-        computed += (
-            2 * math.prod(result) * math.prod(sizes[int(a)] for a in re.findall(r"\d+", axes))
-        )
+    computed = products(jax.make_jaxpr(jax.grad(loss))(shapes).jaxpr)
     assert 0.9 < getattr(operations, pipeline.task_name)(pipeline, [example], True) / computed <= 1
 
 

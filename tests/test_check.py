@@ -188,7 +188,8 @@ def test_data_and_the_run_may_be_in_a_bucket(data, bucket, tmp_path, cli):
 
     table = cli(*command("s3://b/run", **remote))
     assert cli(*command("s3://b/run", **remote)) == table and "already finished" in cli.err
-    assert cli("evaluate", "s3://b/run") == table
+    metrics = json.loads(as_path("s3://b/run/metrics.json").read_text())
+    assert json.loads(cli("evaluate", "s3://b/run", "--json"))["runs"] == [metrics]
     assert len(lines(as_path("s3://b/run/history.jsonl"))) == 1
     features = "s3://b/rgb/0012.npy,s3://b/flow.h5"
     answer = json.loads(cli("ground", "s3://b/run", features, "xyzzy plugh", "--id=0012", "--json"))

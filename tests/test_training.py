@@ -1,6 +1,7 @@
 """The loop and the commands, on a very small HLGT and the demo world."""
 
 import functools
+import itertools
 import json
 import shutil
 import subprocess
@@ -135,7 +136,7 @@ def test_a_finished_run_is_left_alone(run, cli):
 def test_training_stops_when_val_stops_improving(tmp_path, cli, monkeypatch):
     from hlgt_jax.examples import GroundingExamples
 
-    qualities = iter([1, 3, 2, 3, 0, 0, 0, 0])
+    qualities = itertools.chain([1, 3, 2, 3], itertools.repeat(0))
     monkeypatch.setattr(
         GroundingExamples,
         "mark",

@@ -24,7 +24,7 @@ def rowwise(function: Callable[..., Array], x: Array, *weights: Array, width: in
 
 def to_every_row(vector: Array, rows: Array) -> Array:
     """[D] -> [N, D], as a product, so that its gradient is one too."""
-    return jnp.ones((len(rows), 1), vector.dtype) @ vector[None]
+    return jnp.ones((rows.shape[0], 1), vector.dtype) @ vector[None]
 
 
 def _apply(x: Array, *weights: Array, function: Callable[..., Array], width: int) -> Array:
