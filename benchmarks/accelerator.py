@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -25,7 +26,8 @@ def _agreement(name: str, half: Checked, full: Checked) -> Row:
         loss = checked.pipeline.task.loss
         call = jax.jit(jax.value_and_grad(lambda p: loss(p, example, random_key(0)).sums["loss"]))
         placed = jax.device_put(params)
-        return *call(placed), fastest(lambda: call(placed), 3)
+        value, gradient = call(placed)
+        return value, gradient, fastest(lambda: call(placed), 3)
 
     with jax.default_matmul_precision("highest"):
         loss, gradient, _ = run(full)
@@ -39,7 +41,7 @@ def _agreement(name: str, half: Checked, full: Checked) -> Row:
 def _attention() -> Iterator[Row]:
     """The gradient of one attention layer at HLGT's size in the paper, as it is and by cuDNN."""
     layer = Attention(BlockConfig(width=1024, heads=8, hidden=1024, dtype="bfloat16"))
-    x, mask = np.ones((64, 256, 1024), "bfloat16"), np.ones((64, 1, 256), bool)
+    x, mask = jnp.ones((64, 256, 1024), "bfloat16"), jnp.ones((64, 1, 256), bool)
 
     def ours(layer: Attention, x: jax.Array) -> jax.Array:
         return layer(x, layer.remember(x), mask)

@@ -29,7 +29,7 @@ def _loader(name: str, checked: Checked) -> Row:
     loader = Loader(
         checked.splits["train"], Replicas(), checked.pipeline.config.train.batch_size, seed=0
     )
-    sizes = []
+    sizes: list[int] = []
 
     def read() -> None:
         batches = map(jax.block_until_ready, loader.batches(range(150)))

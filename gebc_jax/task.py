@@ -56,7 +56,9 @@ class CaptioningTask:
             # Words with no vector, such as the markers /0 and /1, keep their random one.
             vectors = np.pad(self.vocabulary.vectors.astype(np.float32), ((0, 3), (0, 0)))
             table = params["params"]["embed_words"]
-            table["embedding"] = jnp.where(vectors.any(-1)[:, None], vectors, table["embedding"])
+            table["embedding"] = jnp.where(
+                vectors.any(-1, keepdims=True), vectors, table["embedding"]
+            )
         return params | pretrained
 
     def loss(self, params: Params, example: Example, key: Array) -> Loss:

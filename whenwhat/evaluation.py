@@ -35,7 +35,7 @@ class Predictor:
         tasks = [pipeline.task for pipeline in pipelines]
         self._memory_settings = tasks[0].memory_settings
         predict = functools.partial(tasks[0].predict, tasks)
-        self._predict = self._replicas.map(predict, updates_state=False)
+        self._predict: Any = self._replicas.map(predict, updates_state=False)
 
     def place(self, weights: Params) -> Params:
         return self._replicas.place(weights)

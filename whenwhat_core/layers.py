@@ -271,7 +271,7 @@ class TransformerBlock(nn.Module):
         return x, *self.attend.attention.project(self.attend.residual.read(x))
 
     def finish(self, projected: Sequence[Array], mask: Array) -> Array:
-        x, *rest = projected
+        x, queries, keys, values = projected
         return self.feed_forward(
-            self.attend.residual.add(x, self.attend.attention.among(*rest, mask))
+            self.attend.residual.add(x, self.attend.attention.among(queries, keys, values, mask))
         )
