@@ -17,6 +17,10 @@ from whenwhat_core.limits import check_seconds
 
 # Containers round their timestamps, some to a millisecond.
 ROUNDING = 1e-3
+# Tags that are not UTF-8 must not keep a video from opening. Newer PyAV sees to that itself.
+_ANY_TAGS: dict[str, Any] = {}
+if int(av.__version__.partition(".")[0]) < 19:
+    _ANY_TAGS["metadata_errors"] = "ignore"
 
 
 def is_video(path: Path) -> bool:
@@ -49,12 +53,12 @@ def _video_stream(path: Path) -> Iterator[Any]:
         options = {"protocol_whitelist": "none"}
         with (
             path.open("rb") as file,
-            av.open(file, options=options, metadata_errors="ignore") as container,
+            av.open(file, options=options, **_ANY_TAGS) as container,
         ):
             if not container.streams.video:
                 raise InputError(f"{path} has no picture.")
             stream = container.streams.best("video")
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             yield stream
     except (av.FFmpegError, OSError) as error:
         raise InputError(f"{path} cannot be read as a video: {error.strerror}.") from None
@@ -137,7 +141,7 @@ def write_video(path: Path, frames: np.ndarray, fps: float) -> None:
         stream = container.add_stream(
             "libx264", Fraction(fps), options={"crf": "12", "preset": "veryfast"}
         )
-        stream.height, stream.width = frames.shape[1:3]
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
         for pixels in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
         container.mux(stream.encode())

@@ -153,3 +153,10 @@ def test_from_a_folder_of_videos_to_an_answer(tmp_path, resnet, cli):
     assert "was extracted with demo" in cli(
         "ground", run, tmp_path / f"other/{row['vid']}.npy", "a", fails=True
     )
+
+
+def test_a_tag_that_is_not_utf8_does_not_keep_a_video_from_opening(tmp_path):
+    write_video(path := tmp_path / "a.mp4", np.zeros((2, 16, 16, 3), np.uint8), 1)
+    assert b"Lavf" in path.read_bytes()  # the tag that names the encoder
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"caf\xe9"))
+    assert len(list(frames_of_rows(path, 1, [0]))) == 2
