@@ -7,7 +7,7 @@ demo: .venv/base
 	$(BIN)/python train.py --config=configs/demo.py
 
 test: .venv/dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # These need PyTorch, the Hugging Face hub and Chromium.
 test-extras: .venv/parity

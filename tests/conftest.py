@@ -23,6 +23,11 @@ def pytest_configure(config):
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(os.environ["WHENWHAT_CACHE"], "compiled"))
 
 
+def pytest_collection_modifyitems(items):
+    """The files that start real processes go first, so that no core is left idle at the end."""
+    items.sort(key=lambda item: item.path.stem not in ("test_hosts", "test_failures"))
+
+
 @pytest.fixture
 def write(tmp_path):
     """Writes text or bytes to a new file, and returns its path."""
