@@ -73,13 +73,10 @@ class CaptionExamples:
             length = min(max(map(len, words)), most)
             self._captions = vocabulary.ids(words, length).reshape(len(boundaries), 3, length)
 
-        own = self._captions[self._sampling.boundary[:, None], self._sampling.fields]
-        self._sizes = np.column_stack(
-            [self._sampling.mask.sum(1), np.count_nonzero(own, -1).max(1)]
-        )
+        # Not by the captions' lengths: batches of equally long captions train a worse model.
+        self._sizes = self._sampling.mask.sum(1, keepdims=True).clip(1)
         per_frame = sum(max(kind.recipe.regions, 1) for kind in kinds.values())
-        tokens = [per_frame, 2 * self.capacity]  # a word is in both streams
-        self._shapes = Shapes(self._sizes.clip(1), config, units=[1, 1], tokens=tokens)
+        self._shapes = Shapes(self._sizes, config, units=[1], tokens=[per_frame])
 
     def arrange(self, rng: np.random.Generator | None) -> list[np.ndarray]:
         if rng is None:
@@ -91,7 +88,7 @@ class CaptionExamples:
         return [self.boundaries[index].id for index in self._sampling.boundary[rows[rows >= 0]]]
 
     def load(self, rows: np.ndarray, share: slice) -> Example:
-        length, words = self._shapes.holding(self._sizes[rows[rows >= 0]])
+        (length,) = self._shapes.holding(self._sizes[rows[rows >= 0]])
         chosen = jax.tree.map(lambda x: x[rows[share]], self._sampling)
         present = rows[share] >= 0
         mask = chosen.mask & present[:, None]
@@ -106,7 +103,7 @@ class CaptionExamples:
 
         frames = {name: frames_of(kind) for name, kind in self._kinds.items()}
         windows = Windows(frames, self._labels[chosen.boundary] * present[:, None], chosen.fields)
-        captions = self._captions[chosen.boundary[:, None], chosen.fields, :words]
+        captions = self._captions[chosen.boundary[:, None], chosen.fields]
         return Example(windows, captions * present[:, None, None])
 
     def with_wrong_videos(self) -> "CaptionExamples":
