@@ -12,18 +12,18 @@ from benchmarks.models import both, captioner, on_cpu, paper_hlgt
 from benchmarks.timing import Row, fastest, timed
 from whenwhat.checking import Checked
 from whenwhat.training import first_params
-from whenwhat_core.layers import Attention, BlockConfig
-from whenwhat_core.randomness import random_key
+from whenwhat_core.nn.layers import Attention, BlockConfig
+from whenwhat_core.nn.random import random_key
 
 
 def _agreement(name: str, half: Checked, full: Checked) -> Row:
     """Of the loss and the gradient on one example, at the first weights."""
     examples = full.splits["train"]
     batch = examples.load(examples.arrange(None)[0][:1], slice(1))
-    example, params = jax.tree.map(lambda x: x[0], batch), first_params(full.pipeline, examples)
+    example, params = jax.tree.map(lambda x: x[0], batch), first_params(full.experiment, examples)
 
     def run(checked: Checked) -> tuple[jax.Array, jax.Array, float]:
-        loss = checked.pipeline.task.loss
+        loss = checked.experiment.task.loss
         call = jax.jit(jax.value_and_grad(lambda p: loss(p, example, random_key(0)).sums["loss"]))
         placed = jax.device_put(params)
         value, gradient = call(placed)

@@ -17,11 +17,11 @@ from ml_collections import ConfigDict
 
 import whenwhat
 from hlgt_jax.config import PAPER
-from input_pipeline.annotations import read_sentences
-from input_pipeline.features import FeatureSource
+from input_pipeline.annotations.sentences import read_sentences
+from input_pipeline.features.readers import FeatureSource
 from whenwhat.cli import tune_process
 from whenwhat.settings import override
-from whenwhat_core.files import write_json_lines
+from whenwhat_core.io.files import write_json_lines
 
 SCORES = ("R1@0.5", "R1@0.7", "R5@0.5", "mAP")
 _NO_LOCAL, _NO_GLOBAL = {"model.local_level": False}, {"model.global_level": False}

@@ -12,22 +12,22 @@ import numpy as np
 from benchmarks import generated
 from benchmarks.models import captioner, paper_hlgt, prepared
 from benchmarks.timing import Row, command, fastest, finish, flags, start, timed
-from input_pipeline import demo_world
-from input_pipeline.annotations import read_sentences
-from input_pipeline.boundaries import FIELDS, read_boundaries
-from input_pipeline.extraction import extractor
-from input_pipeline.loader import Loader
-from input_pipeline.video import write_video
+from input_pipeline.annotations.boundaries import FIELDS, read_boundaries
+from input_pipeline.annotations.sentences import read_sentences
+from input_pipeline.batching.loader import Loader
+from input_pipeline.demo import world
+from input_pipeline.video.decoding import write_video
+from input_pipeline.video.extraction import extractor
 from whenwhat.checking import Checked
-from whenwhat_core.files import write_json_lines
-from whenwhat_core.mesh import Replicas
+from whenwhat_core.devices.mesh import Replicas
+from whenwhat_core.io.files import write_json_lines
 
 BACKBONE = "microsoft/resnet-50"
 
 
 def _loader(name: str, checked: Checked) -> Row:
     loader = Loader(
-        checked.splits["train"], Replicas(), checked.pipeline.config.train.batch_size, seed=0
+        checked.splits["train"], Replicas(), checked.experiment.config.train.batch_size, seed=0
     )
     sizes: list[int] = []
 
@@ -82,10 +82,10 @@ def scoring(folder: Path) -> Iterator[Row]:
 
 def extraction(folder: Path) -> Iterator[Row]:
     """Rows a second, decoding included. It downloads the backbone."""
-    events, video = demo_world.invent_events(np.random.default_rng(0)), folder / "video.mp4"
-    write_video(video, demo_world.render(events, fps=24, pixels=480), 24)
+    events, video = world.invent_events(np.random.default_rng(0)), folder / "video.mp4"
+    write_video(video, world.render(events, fps=24, pixels=480), 24)
     seconds = fastest(lambda: extractor(BACKBONE).features(video, 0.25), 1)
-    yield timed("extract_resnet50", seconds, demo_world.SECONDS / 0.25)
+    yield timed("extract_resnet50", seconds, world.SECONDS / 0.25)
 
 
 def scale(folder: Path) -> Iterator[Row]:

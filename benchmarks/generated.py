@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from whenwhat_core.files import write_json, write_json_lines
+from whenwhat_core.io.files import write_json, write_json_lines
 
 PERCENTILES = (0, 5, 25, 50, 75, 90, 99, 100)
 WORDS = 3625  # as in Kinetics-GEBC's training captions

@@ -10,8 +10,9 @@ import numpy as np
 import whenwhat
 from benchmarks.timing import Row, command, fastest, start, timed
 from hlgt_jax.metrics import iou
-from input_pipeline import demo_features, demo_world
-from whenwhat_core.files import read_json
+from input_pipeline.demo import world
+from input_pipeline.demo.backbone import describe_frames
+from whenwhat_core.io.files import read_json
 
 SENTENCE = "the red circle grows"
 EVENTS = 20  # asked for in each long video
@@ -51,16 +52,16 @@ def commands(folder: Path) -> Iterator[Row]:
 
 def hour_of_clips(
     rng: np.random.Generator,
-) -> tuple[np.ndarray, list[demo_world.Event], np.ndarray]:
+) -> tuple[np.ndarray, list[world.Event], np.ndarray]:
     """Features of 150 demo clips end to end, with four-second events that each happen once."""
 
-    def kind(event: demo_world.Event) -> tuple[str, str]:
+    def kind(event: world.Event) -> tuple[str, str]:
         return event.subject, event.action.base
 
-    clips: list[list[demo_world.Event]] = []
-    targets: list[demo_world.Event] = []
-    while len(clips) < 3600 // demo_world.SECONDS:
-        events = demo_world.invent_events(rng)
+    clips: list[list[world.Event]] = []
+    targets: list[world.Event] = []
+    while len(clips) < 3600 // world.SECONDS:
+        events = world.invent_events(rng)
         if {*map(kind, events)} & {*map(kind, targets)}:
             continue
         if len(targets) < EVENTS:
@@ -71,8 +72,8 @@ def hour_of_clips(
             targets.append(fitting[0])
         clips.append(events)
     order = rng.permutation(len(clips))
-    features = [demo_features.describe_frames(demo_world.render(clips[index])) for index in order]
-    offsets = np.argsort(order)[:EVENTS, None] * demo_world.SECONDS
+    features = [describe_frames(world.render(clips[index])) for index in order]
+    offsets = np.argsort(order)[:EVENTS, None] * world.SECONDS
     return (
         np.concatenate(features),
         targets,
@@ -93,12 +94,12 @@ def lengths(folder: Path) -> Iterator[Row]:
         )
         hits += (iou(np.array([moments[0][:2] for moments in found]), truth) >= 0.5).tolist()
 
-    video = grounder.encode(features[: 120 * demo_world.FPS])
+    video = grounder.encode(features[: 120 * world.FPS])
     times = [fastest(lambda: grounder.ground(video, SENTENCE), 1) for _ in range(50)]
     yield timed("further_sentence", statistics.median(times))
 
     def seconds(minutes: int) -> float:
-        rows = features[: minutes * 60 * demo_world.FPS]
+        rows = features[: minutes * 60 * world.FPS]
         return fastest(lambda: grounder.ground(grounder.encode(rows), SENTENCE), 10)
 
     yield timed("ground_6_minutes", seconds(6))

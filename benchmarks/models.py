@@ -13,16 +13,16 @@ import numpy as np
 import whenwhat
 from benchmarks import generated, operations
 from benchmarks.timing import Row, fastest
-from input_pipeline.loader import Loader
+from input_pipeline.batching.loader import Loader
 from whenwhat.checking import Checked, check_data, resolve
 from whenwhat.evaluation import Predictor
 from whenwhat.training import first_params
-from whenwhat_core.compilation import compiled
-from whenwhat_core.layers import compute_dtype
-from whenwhat_core.mesh import Replicas
-from whenwhat_core.run import Run
-from whenwhat_core.step import Trainer
-from whenwhat_core.task import Params
+from whenwhat_core.devices.compilation import compiled
+from whenwhat_core.devices.mesh import Replicas
+from whenwhat_core.nn.layers import compute_dtype
+from whenwhat_core.runs.folder import RunFolder
+from whenwhat_core.training.step import Trainer
+from whenwhat_core.training.task import Params
 
 
 def on_cpu() -> bool:
@@ -42,7 +42,7 @@ def prepared(name: str, data: dict[str, Any], folder: Path, **settings: Any) -> 
     config = whenwhat.load_config(name)
     config.data.update(data)
     config.update_from_flattened_dict({k.replace("__", "."): v for k, v in settings.items()})
-    return check_data(*resolve(config), Run(folder), begun=False)
+    return check_data(*resolve(config), RunFolder(folder), begun=False)
 
 
 def _examples(batch: Any) -> list[Any]:
@@ -61,10 +61,10 @@ def _row(
 
 def training(name: str, checked: Checked, params: Params, steps: int, passes: int = 3) -> Row:
     """Times steps that are spread evenly over an epoch's shapes, as the loader delivers them."""
-    pipeline, config, replicas = checked.pipeline, checked.pipeline.config.train, Replicas()
+    experiment, config, replicas = checked.experiment, checked.experiment.config.train, Replicas()
     examples = checked.splits["train"]
     loader = Loader(examples, replicas, config.batch_size, seed=0)
-    trainer = Trainer(pipeline.task, config, 0, loader.steps_per_epoch, params)
+    trainer = Trainer(experiment.task, config, 0, loader.steps_per_epoch, params)
     step, state = replicas.map(trainer.step, updates_state=True), replicas.place(trainer.init())
 
     @functools.cache
@@ -87,8 +87,8 @@ def training(name: str, checked: Checked, params: Params, steps: int, passes: in
         peaks.append(peak())
     seconds, waiting = times[..., 0].min(0).sum(), times[1:, 1:, 1].sum() / times[1:, 1:, 0].sum()
 
-    count = getattr(operations, pipeline.task_name)
-    needed = sum(count(pipeline, _examples(batch), True) for batch in loader.batches(chosen))
+    count = getattr(operations, experiment.task_name)
+    needed = sum(count(experiment, _examples(batch), True) for batch in loader.batches(chosen))
     weights = sum(weight.size for weight in jax.tree.leaves(params))
     return _row(
         name,
@@ -103,25 +103,25 @@ def training(name: str, checked: Checked, params: Params, steps: int, passes: in
 
 def prediction(name: str, checked: Checked, params: Params) -> Row:
     """Times the whole val split, with the choice of spans or the words' decoding."""
-    pipeline, val = checked.pipeline, checked.splits["val"]
-    predictor = Predictor([pipeline])
+    experiment, val = checked.experiment, checked.splits["val"]
+    predictor = Predictor([experiment])
     weights = [predictor.place(params)]
     count = len(predictor.predict(weights, val))
     times, peaks = [], [peak()]
     for _ in range(2):
         times.append(fastest(lambda: predictor.predict(weights, val), 1, warm=False))
         peaks.append(peak())
-    loader = Loader(val, Replicas(), pipeline.config.train.batch_size)
+    loader = Loader(val, Replicas(), experiment.config.train.batch_size)
     examples = [
         e for batch in loader.batches(range(loader.steps_per_epoch)) for e in _examples(batch)
     ]
-    needed = getattr(operations, pipeline.task_name)(pipeline, examples, False)
-    items = count * (3 if pipeline.task_name == "captioning" else 1)
+    needed = getattr(operations, experiment.task_name)(experiment, examples, False)
+    items = count * (3 if experiment.task_name == "captioning" else 1)
     return _row(name, items, needed, min(times), peaks)
 
 
 def both(name: str, checked: Checked, steps: int, suffix: str = "") -> Iterator[Row]:
-    params = first_params(checked.pipeline, checked.splits["train"])
+    params = first_params(checked.experiment, checked.splits["train"])
     yield training(f"{name}_train{suffix}", checked, params, steps if on_cpu() else 10 * steps)
     yield prediction(f"{name}_predict{suffix}", checked, params)
 

@@ -12,7 +12,7 @@ import numpy as np
 from gebc_jax.inputs import Example
 from hlgt_jax.config import ModelConfig
 from hlgt_jax.inputs import Pack
-from input_pipeline.pipeline import Pipeline
+from input_pipeline.experiment import Experiment
 
 
 def _encoder(length: int, window: int, stride: int, model: ModelConfig) -> tuple[int, int]:
@@ -29,9 +29,9 @@ def _encoder(length: int, window: int, stride: int, model: ModelConfig) -> tuple
     return temporal + local + whole, 2 + length + parts
 
 
-def grounding(pipeline: Pipeline, packs: list[Pack], training: bool) -> float:
+def grounding(experiment: Experiment, packs: list[Pack], training: bool) -> float:
     """For packs in which each video need be encoded once. One layer of each kind is assumed."""
-    model, inputs, total = pipeline.config.model, 0, 0
+    model, inputs, total = experiment.config.model, 0, 0
     d, dense = model.width, model.queries == "dense"
     seen: set[bytes] = set()
     for pack in packs:
@@ -61,18 +61,18 @@ def grounding(pipeline: Pipeline, packs: list[Pack], training: bool) -> float:
     return 2.0 * (2 * inputs + 3 * total if training else inputs + total)
 
 
-def captioning(pipeline: Pipeline, windows: list[Example], training: bool) -> float:
+def captioning(experiment: Experiment, windows: list[Example], training: bool) -> float:
     """Decoding is counted for `data.max_words` steps, which an untrained model always takes."""
-    config: Any = pipeline.config
+    config: Any = experiment.config
     d, layers, inputs, total = config.model.width, config.model.layers, 0, 0
     block = (4 + 2 * config.model.expansion) * d * d
-    vectors = pipeline.vocabulary.vectors
+    vectors = experiment.vocabulary.vectors
     word_width = min(d, 300) if vectors is None else vectors.shape[1]
     for window, captions, _ in windows:
         label = np.count_nonzero(window.label)
         prefix = 2 * label  # over both streams
         for name, frames in window.frames.items():
-            tokens = frames.mask.sum() * max(pipeline.recipes[name].regions, 1)
+            tokens = frames.mask.sum() * max(experiment.recipes[name].regions, 1)
             inputs += tokens * frames.features.shape[-1] * d
             prefix += tokens
         if not label:
@@ -87,7 +87,7 @@ def captioning(pipeline: Pipeline, windows: list[Example], training: bool) -> fl
         )
         for words in lengths:
             total += words * (
-                word_width * d + 4 * layers * block + 2 * d * len(pipeline.vocabulary)
+                word_width * d + 4 * layers * block + 2 * d * len(experiment.vocabulary)
             )
             total += 4 * layers * words * (prefix + words) * d
     return 2.0 * (2 * inputs + 3 * total if training else inputs + total)

@@ -10,15 +10,15 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 
+from gebc_jax.experiment import CaptioningExperiment
 from gebc_jax.inputs import Example, Frames, Windows, decode_words, frames_at, label_ids, sample
-from gebc_jax.pipeline import CaptioningPipeline
 from gebc_jax.task import CaptioningTask
-from input_pipeline.given_videos import Features, read_video, video_file
-from whenwhat_core.compilation import compiled, use_compilation_cache
+from input_pipeline.features.prediction_input import Features, read_video, video_file
+from whenwhat_core.devices.compilation import compiled, use_compilation_cache
 from whenwhat_core.errors import InputError
-from whenwhat_core.run import Run
-from whenwhat_core.task import Params
-from whenwhat_core.weights import load_weights
+from whenwhat_core.runs.folder import RunFolder
+from whenwhat_core.runs.weights import load_weights
+from whenwhat_core.training.task import Params
 
 logger = logging.getLogger(__name__)
 
@@ -53,18 +53,22 @@ class Captioner:
     >>> subject, before, after = captioner.caption(video, at=4.2)
     """
 
-    def __init__(self, pipelines: Sequence[CaptioningPipeline], weights: Sequence[Params]) -> None:
-        self._pipeline, self._weights = pipelines[0], jax.device_put(list(weights))
-        self.labels = self._pipeline.labels  # the types of boundary that the runs know
-        tasks = [pipeline.task for pipeline in pipelines]
+    def __init__(
+        self, experiments: Sequence[CaptioningExperiment], weights: Sequence[Params]
+    ) -> None:
+        self._experiment, self._weights = experiments[0], jax.device_put(list(weights))
+        self.labels = self._experiment.labels  # the types of boundary that the runs know
+        tasks = [experiment.task for experiment in experiments]
         self._predict = compiled(functools.partial(CaptioningTask.predict, tasks))
 
     @classmethod
     def load(cls, *runs: str | Path, beam: int | None = None) -> Self:
         use_compilation_cache()
-        folders = [Run(run) for run in runs]
-        pipelines = CaptioningPipeline.load_ensemble(folders, {"decode.beam": beam} if beam else {})
-        return cls(pipelines, [load_weights(run) for run in folders])
+        folders = [RunFolder(run) for run in runs]
+        experiments = CaptioningExperiment.load_ensemble(
+            folders, {"decode.beam": beam} if beam else {}
+        )
+        return cls(experiments, [load_weights(run) for run in folders])
 
     def encode(
         self,
@@ -82,7 +86,7 @@ class Captioner:
         """
         given = {"features": features, "motion": motion, "regions": regions}
         kinds = {}
-        for name, recipe in self._pipeline.recipes.items():
+        for name, recipe in self._experiment.recipes.items():
             source = given.pop(name)
             if (source := video_file(features) if source is None else source) is None:
                 flag = "--video" if name == "features" else f"--{name}"
@@ -111,16 +115,16 @@ class Captioner:
         """
         if not isinstance(video, PreparedVideo) or video._captioner is not self:
             raise InputError("`caption` takes what this Captioner's `encode` returned.")
-        pipeline, config = self._pipeline, self._pipeline.config
+        experiment, config = self._experiment, self._experiment.config
         times = (previous or 0.0, at, video.duration if next is None else next)
         if not 0 <= at <= video.duration:
             raise InputError(f"{at:g} s is outside the video, which lasts {video.duration:g} s.")
         if not 0 <= times[0] <= at <= times[2]:
             raise InputError(f"{at:g} s is not between the previous and the next boundary.")
-        if label and label.lower() not in map(str.lower, pipeline.labels):
-            raise InputError(f"The run knows only these labels: {list(pipeline.labels)}.")
-        if not label and pipeline.labels and not config.model.label_dropout:
-            raise InputError(f"The run needs a label (--label), one of {list(pipeline.labels)}.")
+        if label and label.lower() not in map(str.lower, experiment.labels):
+            raise InputError(f"The run knows only these labels: {list(experiment.labels)}.")
+        if not label and experiment.labels and not config.model.label_dropout:
+            raise InputError(f"The run needs a label (--label), one of {list(experiment.labels)}.")
 
         end = min((extent for _, extent in video._kinds.values()), default=np.inf)
         sampling = sample(np.array([times]), np.array([end]), config.window)
@@ -130,13 +134,13 @@ class Captioner:
             rows, extent = video._kinds[name]
             sizes = np.full(count, len(rows)), np.full(count, extent)
             return frames_at(
-                lambda _, indices: rows[indices], *sizes, sampling, pipeline.recipes[name]
+                lambda _, indices: rows[indices], *sizes, sampling, experiment.recipes[name]
             )
 
         frames = {name: frames_of(name) for name in video._kinds}
-        labels = label_ids([label] * count, pipeline.labels, pipeline.vocabulary)
+        labels = label_ids([label] * count, experiment.labels, experiment.vocabulary)
         decoded = self._predict(
             self._weights, Example(Windows(frames, labels, sampling.fields), None)
         )
         words = np.asarray(decoded.words).reshape(3, -1)
-        return Caption(*(decode_words(ids, pipeline.vocabulary) for ids in words))
+        return Caption(*(decode_words(ids, experiment.vocabulary) for ids in words))

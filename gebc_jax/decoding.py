@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from gebc_jax.inputs import END
-from input_pipeline.text import PADDING
-from whenwhat_core.layers import MASKED
+from input_pipeline.text.vocabulary import PADDING
+from whenwhat_core.nn.layers import MASKED
 
 # (cache, words [B, Q], step, visible [B, Q, steps x Q]) -> (probabilities [B, Q, U], cache)
 NextWord = Callable[[Any, Array, Array, Array], tuple[Array, Any]]

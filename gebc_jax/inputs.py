@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gebc_jax.config import WindowConfig
-from input_pipeline.recipe import Recipe
-from input_pipeline.text import UNKNOWN, Vocabulary, join_words, split_words
+from input_pipeline.features.recipe import Recipe
+from input_pipeline.text.vocabulary import UNKNOWN, Vocabulary, join_words, split_words
 from whenwhat_core.live import UNLIMITED, Room
 
 # Ends a caption. Its id follows those of padding and of the unknown word.

@@ -7,7 +7,7 @@ from jax import Array
 
 from gebc_jax.config import LossConfig
 from gebc_jax.model import GLOBAL, LOCAL
-from input_pipeline.text import PADDING
+from input_pipeline.text.vocabulary import PADDING
 
 
 def losses(logits: Array, captions: Array, config: LossConfig) -> dict[str, Array]:

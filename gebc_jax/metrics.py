@@ -12,9 +12,9 @@ import numpy as np
 from gebc_jax.predictions import Prediction
 from gebc_jax.treebank import tokenize
 from input_pipeline import audit
-from input_pipeline.boundaries import FIELDS, Boundary
+from input_pipeline.annotations.boundaries import FIELDS, Boundary
 from whenwhat_core.errors import InputError
-from whenwhat_core.scores import Marks
+from whenwhat_core.training.scores import Marks
 
 Tokens = tuple[str, ...]
 

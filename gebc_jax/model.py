@@ -16,8 +16,9 @@ from jax.typing import DTypeLike
 
 from gebc_jax.config import ModelConfig
 from gebc_jax.inputs import Frames, Windows
-from input_pipeline.text import PADDING, UNKNOWN
-from whenwhat_core.layers import (
+from input_pipeline.text.vocabulary import PADDING, UNKNOWN
+from whenwhat_core.live import EVERY_ROW, UNLIMITED, Live
+from whenwhat_core.nn.layers import (
     BlockConfig,
     Dense,
     Dropout,
@@ -26,7 +27,6 @@ from whenwhat_core.layers import (
     sinusoids,
     standardized,
 )
-from whenwhat_core.live import EVERY_ROW, UNLIMITED, Live
 
 LOCAL, GLOBAL = STREAMS = (0, 1)
 STREAM_OF = {"regions": LOCAL, "features": GLOBAL, "motion": GLOBAL}  # Eq. 2

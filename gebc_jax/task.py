@@ -14,10 +14,10 @@ from gebc_jax.decoding import Decoded, beam_search
 from gebc_jax.inputs import Example, Windows
 from gebc_jax.losses import losses, next_word
 from gebc_jax.model import Cache, DualStreamTransformer
-from input_pipeline.text import PADDING, Vocabulary
+from input_pipeline.text.vocabulary import PADDING, Vocabulary
 from whenwhat_core.backbones.base import Backbone
-from whenwhat_core.layers import compute_dtype
-from whenwhat_core.task import BACKBONES, Loss, Params
+from whenwhat_core.nn.layers import compute_dtype
+from whenwhat_core.training.task import BACKBONES, Loss, Params
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -14,8 +14,8 @@ from jax import Array
 from hlgt_jax.metrics import iou, stack
 from hlgt_jax.predictions import Prediction
 from hlgt_jax.spans import HIT
-from input_pipeline.annotations import Sentence
-from whenwhat_core.task import Params
+from input_pipeline.annotations.sentences import Sentence
+from whenwhat_core.training.task import Params
 
 # The group of weights: a slope and an offset for the best span, for the others and for presence;
 # and a factor on `model.evidence_weight`, which is one of `TRUSTS`.

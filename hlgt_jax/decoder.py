@@ -4,7 +4,8 @@ import chex
 import flax.linen as nn
 from jax import Array
 
-from whenwhat_core.layers import (
+from whenwhat_core.live import Live
+from whenwhat_core.nn.layers import (
     Attention,
     AttentionLayer,
     BlockConfig,
@@ -12,7 +13,6 @@ from whenwhat_core.layers import (
     KeyValues,
     Residual,
 )
-from whenwhat_core.live import Live
 
 
 class ParallelDecoderLayer(nn.Module):

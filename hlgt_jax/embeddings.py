@@ -7,9 +7,9 @@ from jax import Array
 
 from hlgt_jax.config import ModelConfig
 from hlgt_jax.encoder import windows
-from input_pipeline.text import UNKNOWN
-from whenwhat_core.compilation import stored
-from whenwhat_core.layers import BlockConfig, Dropout, masked_mean, standardized
+from input_pipeline.text.vocabulary import UNKNOWN
+from whenwhat_core.devices.compilation import stored
+from whenwhat_core.nn.layers import BlockConfig, Dropout, masked_mean, standardized
 
 # The share of words that training hides, so that the unknown word has a learned embedding too.
 HIDDEN_WORDS = 0.02

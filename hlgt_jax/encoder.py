@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from hlgt_jax.config import ModelConfig
-from whenwhat_core.layers import (
+from whenwhat_core.live import UNLIMITED, Live
+from whenwhat_core.nn.layers import (
     BlockConfig,
     TransformerBlock,
     gelu,
@@ -18,7 +19,6 @@ from whenwhat_core.layers import (
     masked_mean,
     sinusoids,
 )
-from whenwhat_core.live import UNLIMITED, Live
 
 
 class Encoding(NamedTuple):

@@ -10,19 +10,19 @@ from typing import NamedTuple, Self, overload
 import jax
 import numpy as np
 
-from hlgt_jax.examples import windows
+from hlgt_jax.dataset import windows
+from hlgt_jax.experiment import GroundingExperiment
 from hlgt_jax.inputs import Sentences, Videos
 from hlgt_jax.model import HLGT, EncodedVideos
-from hlgt_jax.pipeline import GroundingPipeline
 from hlgt_jax.task import Ranking
 from hlgt_jax.words import Words
-from input_pipeline.given_videos import Features, read_video, read_videos
-from input_pipeline.padding import ladder, round_up
-from whenwhat_core.compilation import compiled, use_compilation_cache
+from input_pipeline.batching.padding import ladder, round_up
+from input_pipeline.features.prediction_input import Features, read_video, read_videos
+from whenwhat_core.devices.compilation import compiled, use_compilation_cache
 from whenwhat_core.errors import InputError
-from whenwhat_core.run import Run
-from whenwhat_core.task import Params
-from whenwhat_core.weights import load_weights
+from whenwhat_core.runs.folder import RunFolder
+from whenwhat_core.runs.weights import load_weights
+from whenwhat_core.training.task import Params
 
 # So that few shapes are ever compiled, sentences go through one at a time or, if they are more
 # than a few and the video is short, a chunk at once. Their words are padded to a multiple of it.
@@ -68,9 +68,9 @@ class Grounder:
     >>> start, end, score = grounder.ground(video, "the red circle grows")[0]
     """
 
-    def __init__(self, pipeline: GroundingPipeline, params: Params) -> None:
-        self._pipeline, self._params = pipeline, jax.device_put(params)
-        task, self._recipe = pipeline.task, pipeline.recipes["features"]
+    def __init__(self, experiment: GroundingExperiment, params: Params) -> None:
+        self._experiment, self._params = experiment, jax.device_put(params)
+        task, self._recipe = experiment.task, experiment.recipes["features"]
 
         def rank(params: Params, videos: EncodedVideos, sentences: Sentences) -> Ranking:
             output = task.model.apply(params, videos, sentences, method=HLGT.ground)
@@ -82,7 +82,7 @@ class Grounder:
     @classmethod
     def load(cls, run: str | Path) -> Self:
         use_compilation_cache()
-        return cls(GroundingPipeline.load(Run(run)), load_weights(Run(run)))
+        return cls(GroundingExperiment.load(RunFolder(run)), load_weights(RunFolder(run)))
 
     def encode(
         self, features: Features, *, duration: float | None = None, video_id: str | None = None
@@ -92,7 +92,7 @@ class Grounder:
         `duration` is in seconds, and needed if the run has no step. `video_id` picks the video
         from an HDF5 file or a folder.
         """
-        max_rows = self._pipeline.config.model.max_rows
+        max_rows = self._experiment.config.model.max_rows
         return self._encoded(
             *read_video(features, self._recipe, max_rows, duration, video_id), duration
         )
@@ -104,14 +104,14 @@ class Grounder:
 
         One that cannot be read is named in a warning. Keep `dict(...)` of this to search it again.
         """
-        max_rows = self._pipeline.config.model.max_rows
+        max_rows = self._experiment.config.model.max_rows
         videos = read_videos(str(folder), self._recipe, max_rows, durations or {})
         for name, rows, extent, duration in videos:
             yield name, self._encoded(rows, extent, duration)
 
     def _encoded(self, rows: np.ndarray, extent: float, duration: float | None) -> EncodedVideo:
         videos = Videos.pad(
-            [rows], [extent], ladder(len(rows), self._pipeline.config.model.chapter)
+            [rows], [extent], ladder(len(rows), self._experiment.config.model.chapter)
         )
         arrays = self._encode(self._params, videos)
         return EncodedVideo(duration or extent, extent, len(rows), arrays, self)
@@ -155,13 +155,13 @@ class Grounder:
     def _words(self, sentences: Sequence[str]) -> Words:
         if isinstance(sentences, str) or not sentences:
             raise InputError("Give a list of at least one sentence.")
-        return self._pipeline.typed_words(sentences)
+        return self._experiment.typed_words(sentences)
 
     def _answers(self, video: EncodedVideo, words: Words) -> list[Answer]:
         if not isinstance(video, EncodedVideo) or video._grounder is not self:
             raise InputError("The video must be one that this Grounder's `encode` returned.")
         count, padded = len(words.lengths), video._arrays.chapters.mask.size
-        size = CHUNK if count > FEW and padded * CHUNK <= self._pipeline.config.pack.rows else 1
+        size = CHUNK if count > FEW and padded * CHUNK <= self._experiment.config.pack.rows else 1
         places, length = np.arange(round_up(count, size)), round_up(words.lengths.max(), CHUNK)
         rankings = [
             self._rank(

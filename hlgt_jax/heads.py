@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from hlgt_jax.spans import candidates, per_candidate, runs
-from whenwhat_core.layers import MASKED, BlockConfig, gelu
+from whenwhat_core.nn.layers import MASKED, BlockConfig, gelu
 
 
 class Slots(NamedTuple):

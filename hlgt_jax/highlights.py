@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from input_pipeline.annotations import Sentence
+from input_pipeline.annotations.sentences import Sentence
 
 CLIP_SECONDS = 2.0
 BEST_RATING = 4

@@ -11,7 +11,7 @@ from hlgt_jax.heads import Candidates, Slots
 from hlgt_jax.inputs import Pack
 from hlgt_jax.model import Output
 from hlgt_jax.spans import generalized_iou
-from whenwhat_core.layers import masked_softmax
+from whenwhat_core.nn.layers import masked_softmax
 
 
 def _mean(values: Array, mask: Array) -> Array:

@@ -7,10 +7,10 @@ import numpy as np
 from hlgt_jax.highlights import highlight_scores
 from hlgt_jax.predictions import Prediction
 from input_pipeline import audit
-from input_pipeline.annotations import Sentence
-from input_pipeline.video_ids import bare
+from input_pipeline.annotations.sentences import Sentence
+from input_pipeline.video.ids import bare
 from whenwhat_core.errors import InputError
-from whenwhat_core.scores import Marks
+from whenwhat_core.training.scores import Marks
 
 RECALL_THRESHOLDS = (0.1, 0.3, 0.5, 0.7)
 MAP_THRESHOLDS = np.arange(50, 100, 5) / 100

@@ -15,8 +15,8 @@ from hlgt_jax.embeddings import FeatureEmbedding, SceneEmbedding, WordEmbedding
 from hlgt_jax.encoder import Encoder, Encoding, PhraseConvolution, windows
 from hlgt_jax.heads import Candidates, DenseHead, PresenceHead, SlotHead, Slots
 from hlgt_jax.inputs import Sentences, Videos
-from whenwhat_core.layers import BlockConfig, KeyValues, masked_mean
 from whenwhat_core.live import Live
+from whenwhat_core.nn.layers import BlockConfig, KeyValues, masked_mean
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import msgspec
 
-from input_pipeline.annotations import Seconds
+from input_pipeline.annotations.sentences import Seconds
 
 # Start, end and score. Without scores, windows rank in the order given.
 Window = Annotated[tuple[Seconds, ...], msgspec.Meta(min_length=2, max_length=3)]

@@ -16,8 +16,8 @@ from hlgt_jax.heads import Slots
 from hlgt_jax.inputs import Pack
 from hlgt_jax.losses import losses
 from hlgt_jax.model import HLGT, Output
-from whenwhat_core.layers import compute_dtype
-from whenwhat_core.task import Loss, Params
+from whenwhat_core.nn.layers import compute_dtype
+from whenwhat_core.training.task import Loss, Params
 
 RETURNED_SPANS = 10
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from hlgt_jax.config import Config
-from input_pipeline.store import Store
-from input_pipeline.text import PADDING, Vocabulary, split_words
+from input_pipeline.features.store import Store
+from input_pipeline.text.vocabulary import PADDING, Vocabulary, split_words
 
 
 class Words:

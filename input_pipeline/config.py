@@ -4,9 +4,9 @@ import dataclasses
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
+from whenwhat_core.backbones.hub import canonical, is_hub_name
 from whenwhat_core.config import Count, Fraction, Size, Weight
-from whenwhat_core.hub import canonical, is_hub_name
-from whenwhat_core.paths import absolute, as_path, in_bucket
+from whenwhat_core.io.paths import absolute, as_path, in_bucket
 
 SPLITS = ("train", "val", "test")
 

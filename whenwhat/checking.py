@@ -8,27 +8,27 @@ from typing import Any, NamedTuple
 from ml_collections import ConfigDict
 
 from input_pipeline import audit
-from input_pipeline.pipeline import Pipeline, Split
-from input_pipeline.splits import describe, read_splits, require_files
-from whenwhat.pipelines import pipeline_for
+from input_pipeline.annotations.splits import describe, read_splits, require_files
+from input_pipeline.experiment import Experiment, Split
+from whenwhat.experiments import experiment_for
 from whenwhat_core.config import freeze
 from whenwhat_core.errors import InputError
-from whenwhat_core.files import digest
-from whenwhat_core.paths import absolute, as_path
-from whenwhat_core.run import Run
+from whenwhat_core.io.files import digest
+from whenwhat_core.io.paths import absolute, as_path
+from whenwhat_core.runs.folder import RunFolder
 
 logger = logging.getLogger(__name__)
 
 
 class Checked(NamedTuple):
-    pipeline: Pipeline
+    experiment: Experiment
     splits: dict[str, Split]
     data_digest: str  # of the train and val annotations
 
 
-def resolve(settings: ConfigDict) -> tuple[type[Pipeline], Any]:
+def resolve(settings: ConfigDict) -> tuple[type[Experiment], Any]:
     """The model package, and the checked settings with paths that hold from any folder."""
-    kind = pipeline_for(settings.get("task"))
+    kind = experiment_for(settings.get("task"))
     config: Any = freeze(settings.to_dict(), kind.config_form)
     earlier = config.train.init_from and absolute(as_path(config.train.init_from))
     train = dataclasses.replace(config.train, init_from=earlier)
@@ -36,7 +36,12 @@ def resolve(settings: ConfigDict) -> tuple[type[Pipeline], Any]:
 
 
 def check_data(
-    kind: type[Pipeline], config: Any, run: Run, *, begun: bool, counts: list[str] | None = None
+    kind: type[Experiment],
+    config: Any,
+    run: RunFolder,
+    *,
+    begun: bool,
+    counts: list[str] | None = None,
 ) -> Checked:
     """Prepares every split, for a new run or one that has `begun`. Adds their sizes to `counts`."""
     data = kind.locate_data(config.data, run)
@@ -48,11 +53,11 @@ def check_data(
         counts += describe(records, data)
     data_digest = digest(records["train"], records["val"])
     if not begun:
-        pipeline = kind.fit(config, data, records)
+        experiment = kind.fit(config, data, records)
         if config.train.init_from:
-            pipeline = pipeline.after(kind.load(Run(config.train.init_from)))
+            experiment = experiment.after(kind.load(RunFolder(config.train.init_from)))
     elif data_digest == run.read_manifest().data_digest:
-        pipeline = dataclasses.replace(kind.load(run), config=config)
+        experiment = dataclasses.replace(kind.load(run), config=config)
     else:
         raise InputError(
             f"The train or val annotations have changed since {run.folder} began. Choose another "
@@ -63,11 +68,11 @@ def check_data(
     for name, split in records.items():
         try:
             with audit.about(name):
-                splits[name] = pipeline.examples(split, data, training=name == "train")
+                splits[name] = experiment.examples(split, data, training=name == "train")
         except InputError as error:  # go on, so that one run shows what is wrong with each
             errors.append(f"{name}: {error}")
     if errors:
         raise InputError("\n".join(errors))
     if not splits["val"].labelled:
         raise InputError(f"{data.val or data.train} has no labels to choose a checkpoint by.")
-    return Checked(pipeline, splits, data_digest)
+    return Checked(experiment, splits, data_digest)

@@ -8,19 +8,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from input_pipeline.annotations.splits import read_split
+from input_pipeline.batching.loader import Loader
 from input_pipeline.config import DataConfig
-from input_pipeline.loader import Loader
-from input_pipeline.pipeline import Pipeline, Split
-from input_pipeline.splits import read_split
-from whenwhat.pipelines import pipeline_for
-from whenwhat_core import hosts
-from whenwhat_core.compilation import explaining_memory, use_compilation_cache
+from input_pipeline.experiment import Experiment, Split
+from whenwhat.experiments import experiment_for
+from whenwhat_core.devices import hosts
+from whenwhat_core.devices.compilation import explaining_memory, use_compilation_cache
+from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.errors import InputError
-from whenwhat_core.mesh import Replicas
-from whenwhat_core.run import Run
-from whenwhat_core.scores import Marks, averaged, calibration_error
-from whenwhat_core.task import Params
-from whenwhat_core.weights import load_weights
+from whenwhat_core.runs.folder import RunFolder
+from whenwhat_core.runs.weights import load_weights
+from whenwhat_core.training.scores import Marks, averaged, calibration_error
+from whenwhat_core.training.task import Params
 
 WRONG_VIDEO = "_wrong_video"
 
@@ -28,11 +28,11 @@ WRONG_VIDEO = "_wrong_video"
 class Predictor:
     """The compiled prediction of a model or of an ensemble, over all devices."""
 
-    def __init__(self, pipelines: Sequence[Pipeline]) -> None:
-        train = pipelines[0].config.train
+    def __init__(self, experiments: Sequence[Experiment]) -> None:
+        train = experiments[0].config.train
         self._replicas = Replicas(train.parallelism)
         self._batch_size = max(train.batch_size // train.accumulation, 1)
-        tasks = [pipeline.task for pipeline in pipelines]
+        tasks = [experiment.task for experiment in experiments]
         self._memory_settings = tasks[0].memory_settings
         predict = functools.partial(tasks[0].predict, tasks)
         self._predict: Any = self._replicas.map(predict, updates_state=False)
@@ -67,40 +67,40 @@ class Predictor:
 class Ensemble:
     """One or more trained runs, predicting as one. The first one's data is the default."""
 
-    def __init__(self, runs: Sequence[Run], changes: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, runs: Sequence[RunFolder], changes: Mapping[str, Any] | None = None) -> None:
         use_compilation_cache()
         self._runs = runs
-        pipelines = pipeline_for(runs[0].read_manifest().config["task"]).load_ensemble(
+        experiments = experiment_for(runs[0].read_manifest().config["task"]).load_ensemble(
             runs, changes
         )
-        self.pipeline = pipelines[0]
-        self._predictor = Predictor(pipelines)
+        self.experiment = experiments[0]
+        self._predictor = Predictor(experiments)
 
     @functools.cached_property
     def _weights(self) -> list[Params]:
         return [self._predictor.place(load_weights(run)) for run in self._runs]
 
     def _data(self, paths: Mapping[str, str]) -> DataConfig:
-        data = self.pipeline.locate_data(self.pipeline.config.data, self._runs[0])
+        data = self.experiment.locate_data(self.experiment.config.data, self._runs[0])
         for name in paths.keys() - data.paths().keys():
-            raise InputError(f"A run for {self.pipeline.task_name} takes no --{name}.")
+            raise InputError(f"A run for {self.experiment.task_name} takes no --{name}.")
         changes: dict[str, Any] = dict(paths)
         data = dataclasses.replace(data, **changes)
-        for name in data.feature_kinds().keys() & self.pipeline.recipes:
+        for name in data.feature_kinds().keys() & self.experiment.recipes:
             for path in data.paths()[name]:
                 if not path.exists():
                     raise InputError(f"{path} does not exist. Say where it is with --{name}.")
         return data
 
     def _own_split(self, name: str, data: DataConfig) -> Split:
-        records = read_split(name, data, functools.partial(self.pipeline.read, data=data))
+        records = read_split(name, data, functools.partial(self.experiment.read, data=data))
         if not records:
             raise InputError(f"{self._runs[0].folder} has no {name} split.")
         return self._examples(records, data)
 
     def _examples(self, records: list[Any], data: DataConfig) -> Split:
         with hosts.leader_first():
-            return self.pipeline.examples(records, data)
+            return self.experiment.examples(records, data)
 
     def evaluate(
         self, name: str | None, paths: Mapping[str, str], **scoring: Any
@@ -121,7 +121,7 @@ class Ensemble:
         if annotations is None:
             split = self._own_split("val", data)
         else:
-            split = self._examples(self.pipeline.read(annotations, data), data)
+            split = self._examples(self.experiment.read(annotations, data), data)
         return self._predictor.predict(self._weights, split)
 
 

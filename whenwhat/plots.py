@@ -63,7 +63,7 @@ def timeline(
 def _thumbnails(axis: Any, video: Path, duration: float) -> None:
     from PIL import Image, ImageOps
 
-    from input_pipeline.video import frames_of_rows
+    from input_pipeline.video.decoding import frames_of_rows
 
     step = duration / THUMBNAILS
     for index, (frame,) in enumerate(frames_of_rows(video, step, [0.5], range(THUMBNAILS))):

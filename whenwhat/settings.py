@@ -12,7 +12,7 @@ import msgspec
 from ml_collections import ConfigDict
 
 from whenwhat_core.errors import InputError
-from whenwhat_core.run import flatten
+from whenwhat_core.runs.folder import flatten
 
 
 def shipped_configs() -> dict[str, Path]:

@@ -11,35 +11,35 @@ import msgspec
 from ml_collections import ConfigDict
 
 from input_pipeline import audit
-from input_pipeline.loader import Loader
-from input_pipeline.pipeline import Pipeline, Split
-from input_pipeline.splits import require_files
+from input_pipeline.annotations.splits import require_files
+from input_pipeline.batching.loader import Loader
+from input_pipeline.experiment import Experiment, Split
 from whenwhat.checking import check_data, resolve
 from whenwhat.evaluation import Predictor
-from whenwhat_core import hosts
-from whenwhat_core.checkpoints import has_checkpoints, load_best
-from whenwhat_core.compilation import compiled, explaining_memory, use_compilation_cache
+from whenwhat_core.devices import hosts
+from whenwhat_core.devices.compilation import compiled, explaining_memory, use_compilation_cache
+from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.errors import InputError
-from whenwhat_core.files import read_json, replace_file, write_json, write_json_lines
-from whenwhat_core.loop import fit
-from whenwhat_core.mesh import Replicas
-from whenwhat_core.randomness import random_key
-from whenwhat_core.run import SCHEDULE, Run
-from whenwhat_core.scores import Scores
-from whenwhat_core.step import Trainer
-from whenwhat_core.task import Params
-from whenwhat_core.weights import load_weights, overlay, save_weights
+from whenwhat_core.io.files import read_json, replace_file, write_json, write_json_lines
+from whenwhat_core.nn.random import random_key
+from whenwhat_core.runs.checkpoints import has_checkpoints, load_best
+from whenwhat_core.runs.folder import SCHEDULE, RunFolder
+from whenwhat_core.runs.weights import load_weights, overlay, save_weights
+from whenwhat_core.training.loop import fit
+from whenwhat_core.training.scores import Scores
+from whenwhat_core.training.step import Trainer
+from whenwhat_core.training.task import Params
 
 logger = logging.getLogger(__name__)
 
 
 def train(settings: ConfigDict, workdir: str | Path) -> dict[str, Scores]:
     """Trains, or resumes, the run in `workdir`. Returns split -> score's name -> percent."""
-    (kind, config), run = resolve(settings), Run(workdir)
+    (kind, config), run = resolve(settings), RunFolder(workdir)
     leader = hosts.is_leader()
     if not (config.data.demo_videos or run.metrics_file.exists()):
         require_files(config.data, kind.required_data)
-    with run.claim() if leader else contextlib.nullcontext():
+    with run.lock() if leader else contextlib.nullcontext():
         with hosts.leader_first(), audit.collect() as findings:
             begun = not leader or run.weights_file.exists() or has_checkpoints(run)
             finished = begun and _is_finished(run, config)
@@ -47,16 +47,16 @@ def train(settings: ConfigDict, workdir: str | Path) -> dict[str, Scores]:
             # Nothing is replaced before all the data has passed.
             if checked and leader:
                 run.metrics_file.unlink(missing_ok=True)
-                checked.pipeline.save(run, checked.data_digest)
+                checked.experiment.save(run, checked.data_digest)
                 write_json(run.audit_file, findings)
         if not checked:
             logger.info("%s is already finished.", run.folder)
             return read_json(run.metrics_file, dict[str, Scores])
-        with explaining_memory(checked.pipeline.task.memory_settings):
-            return _train(checked.pipeline, checked.splits, run)
+        with explaining_memory(checked.experiment.task.memory_settings):
+            return _train(checked.experiment, checked.splits, run)
 
 
-def _is_finished(run: Run, config: Any) -> bool:
+def _is_finished(run: RunFolder, config: Any) -> bool:
     """Of a run that has begun. Refuses settings that it cannot go on with."""
     prolonged = SCHEDULE.intersection(run.changes(msgspec.to_builtins(config)))
     if run.metrics_file.exists() and run.weights_file.exists() and not prolonged:
@@ -69,46 +69,50 @@ def _is_finished(run: Run, config: Any) -> bool:
     return False
 
 
-def first_params(pipeline: Pipeline, training: Split) -> Params:
+def first_params(experiment: Experiment, training: Split) -> Params:
     first = training.load(training.arrange(None)[0][:1], slice(1))
-    init = compiled(lambda *inputs: pipeline.task.init(random_key(pipeline.config.seed), *inputs))
-    return jax.device_get(init(jax.tree.map(lambda x: x[0], first), pipeline.pretrained(training)))
+    init = compiled(
+        lambda *inputs: experiment.task.init(random_key(experiment.config.seed), *inputs)
+    )
+    return jax.device_get(
+        init(jax.tree.map(lambda x: x[0], first), experiment.pretrained(training))
+    )
 
 
-def _train(pipeline: Pipeline, splits: dict[str, Split], run: Run) -> dict[str, Scores]:
+def _train(experiment: Experiment, splits: dict[str, Split], run: RunFolder) -> dict[str, Scores]:
     use_compilation_cache()
-    config, seed = pipeline.config.train, pipeline.config.seed
+    config, seed = experiment.config.train, experiment.config.seed
     replicas = Replicas(config.parallelism)
     training = splits.pop("train")
     loader = Loader(training, replicas, config.batch_size, seed=seed, parts=config.accumulation)
     loader.report_waste()
-    predictor = Predictor([pipeline])
+    predictor = Predictor([experiment])
 
     def validate(weights: Params) -> Scores:
         predictions = predictor.predict([predictor.place(weights)], splits["val"])
         return splits["val"].mark(predictions).scores()
 
-    params = first_params(pipeline, training)
+    params = first_params(experiment, training)
     if config.init_from and not has_checkpoints(run):
-        earlier = Run(config.init_from)
-        known = len(type(pipeline).load(earlier).vocabulary)
-        params = overlay(params, load_weights(earlier), known, len(pipeline.vocabulary) - known)
+        earlier = RunFolder(config.init_from)
+        known = len(type(experiment).load(earlier).vocabulary)
+        params = overlay(params, load_weights(earlier), known, len(experiment.vocabulary) - known)
     predictor.compile_ahead([predictor.place(params)], splits["val"])
-    trainer = Trainer(pipeline.task, config, seed, loader.steps_per_epoch, params)
+    trainer = Trainer(experiment.task, config, seed, loader.steps_per_epoch, params)
     fit(trainer, replicas, loader, validate, run)
     hosts.wait_for_all()  # for the leader's last checkpoint
-    return _finish(pipeline, predictor, splits, run)
+    return _finish(experiment, predictor, splits, run)
 
 
 def _finish(
-    pipeline: Pipeline, predictor: Predictor, splits: dict[str, Split], run: Run
+    experiment: Experiment, predictor: Predictor, splits: dict[str, Split], run: RunFolder
 ) -> dict[str, Scores]:
     from whenwhat.plots import learning_curves
 
     def predict(weights: Params, split: Split) -> list[Any]:
         return predictor.predict([predictor.place(weights)], split)
 
-    weights = pipeline.finish(load_best(run), splits["val"], predict)
+    weights = experiment.finish(load_best(run), splits["val"], predict)
     metrics: dict[str, Scores] = {}
     for name, split in splits.items():
         predictions, marks = predictor.evaluate([predictor.place(weights)], name, split)
@@ -117,7 +121,7 @@ def _finish(
             write_json_lines(run.predictions / f"{name}.jsonl", predictions)
     if hosts.is_leader():
         picture = io.BytesIO()
-        learning_curves(run.history_file, pipeline.task.headline).savefig(picture, format="png")
+        learning_curves(run.history_file, experiment.task.headline).savefig(picture, format="png")
         replace_file(run.curves_file, picture.getvalue())
         save_weights(run, weights)
         write_json(run.metrics_file, metrics)  # last, since it marks the run as finished

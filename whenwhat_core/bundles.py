@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from whenwhat_core.task import Params
+from whenwhat_core.training.task import Params
 
 SMALL = 2**16
 # A bundle's length is a multiple of this, so that it can be sliced among replicas.

@@ -11,10 +11,10 @@ import urllib.parse
 import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from small_runs import command
-from test_captioning import SMALL
 
 import whenwhat
+from tests.support.small_runs import command
+from tests.whenwhat.test_captioning import SMALL
 from whenwhat.cli import main
 
 FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]

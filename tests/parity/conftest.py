@@ -5,8 +5,9 @@ import string
 
 import pytest
 import transformers
-from originals import converted, scrambled
 from torchvision.models.video.swin_transformer import SwinTransformer3d
+
+from tests.parity.originals import converted, scrambled
 
 
 @pytest.fixture(scope="session")

@@ -13,11 +13,11 @@ import pytest
 import torch
 import torchvision
 import transformers
-from originals import converted, scrambled
 from PIL import Image
 from torchvision.models.video.swin_transformer import SwinTransformer3d
 
-from input_pipeline.text_features import ClipEncoder
+from input_pipeline.text.encoders import ClipEncoder
+from tests.parity.originals import converted, scrambled
 from whenwhat_core.backbones.catalogue import load_backbone
 
 torch.set_grad_enabled(False)

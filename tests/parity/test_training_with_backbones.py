@@ -3,12 +3,12 @@ import shutil
 
 import jax
 import numpy as np
-from small_runs import command, lines, weights
 
 import whenwhat
-from input_pipeline.boundaries import read_boundaries
-from input_pipeline.demo import write_demo
-from input_pipeline.text_features import ClipEncoder
+from input_pipeline.annotations.boundaries import read_boundaries
+from input_pipeline.demo.files import write_demo
+from input_pipeline.text.encoders import ClipEncoder
+from tests.support.small_runs import command, lines, weights
 from whenwhat_core.backbones.catalogue import load_backbone
 
 

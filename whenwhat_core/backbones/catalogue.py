@@ -8,11 +8,11 @@ import numpy as np
 from whenwhat_core.backbones.base import Backbone
 from whenwhat_core.backbones.clip import ClipImage, ClipText
 from whenwhat_core.backbones.detr import Detr
-from whenwhat_core.backbones.published import Published, Weights, fit_weights
+from whenwhat_core.backbones.pretrained import PretrainedFiles, Weights, fit_weights
 from whenwhat_core.backbones.resnet import ResNet
 from whenwhat_core.backbones.swin import VideoSwin
 from whenwhat_core.errors import InputError
-from whenwhat_core.task import Params
+from whenwhat_core.training.task import Params
 
 Finetunable = ClipImage | VideoSwin
 
@@ -26,18 +26,18 @@ def _reading(name: str) -> Iterator[None]:
         raise InputError(f"{name} is not in the form in which it is published: {cause}.") from None
 
 
-def _read(published: Published) -> tuple[Backbone, Weights]:
-    kind = published.config.get("model_type")
-    if kind == "resnet" or (kind is None and "layer1.0.conv1.weight" in published.weights):
-        return ResNet.read(published)
+def _read(files: PretrainedFiles) -> tuple[Backbone, Weights]:
+    kind = files.config.get("model_type")
+    if kind == "resnet" or (kind is None and "layer1.0.conv1.weight" in files.weights):
+        return ResNet.read(files)
     if kind in ("clip", "clip_vision_model"):
-        return ClipImage.read(published)
+        return ClipImage.read(files)
     if kind == "detr":
-        return Detr.read(published)
-    if kind is None and "patch_embed.proj.weight" in published.weights:
-        return VideoSwin.read(published)
+        return Detr.read(files)
+    if kind is None and "patch_embed.proj.weight" in files.weights:
+        return VideoSwin.read(files)
     raise InputError(
-        f"{published.folder} holds a model of type {kind or 'unknown'}. The backbones are ResNet, "
+        f"{files.folder} holds a model of type {kind or 'unknown'}. The backbones are ResNet, "
         "CLIP, DETR and torchvision's Video Swin."
     )
 
@@ -45,12 +45,12 @@ def _read(published: Published) -> tuple[Backbone, Weights]:
 def load_backbone(name: str) -> tuple[Backbone, Params]:
     """`name` is a folder, or a name on the Hugging Face hub."""
     with _reading(name):
-        backbone, weights = _read(Published.open(name))
+        backbone, weights = _read(PretrainedFiles.open(name))
         return backbone, fit_weights(backbone.module(), weights, backbone.blank_input())
 
 
-def load_text_tower(name: str) -> tuple[ClipText, Params, Published]:
+def load_text_tower(name: str) -> tuple[ClipText, Params, PretrainedFiles]:
     with _reading(name):
-        published = Published.open(name)
-        tower, weights = ClipText.read(published)
-        return tower, fit_weights(tower, weights, np.zeros((1, 1), np.int32)), published
+        files = PretrainedFiles.open(name)
+        tower, weights = ClipText.read(files)
+        return tower, fit_weights(tower, weights, np.zeros((1, 1), np.int32)), files

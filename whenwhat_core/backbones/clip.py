@@ -10,8 +10,14 @@ from jax.typing import DTypeLike
 
 from whenwhat_core.backbones.base import Backbone
 from whenwhat_core.backbones.pictures import Pictures, side_of
-from whenwhat_core.backbones.published import Published, Weights, attention_names, count, renamed
-from whenwhat_core.layers import BlockConfig, TransformerBlock
+from whenwhat_core.backbones.pretrained import (
+    PretrainedFiles,
+    Weights,
+    attention_names,
+    count,
+    renamed,
+)
+from whenwhat_core.nn.layers import BlockConfig, TransformerBlock
 
 
 class Tower(msgspec.Struct, frozen=True):
@@ -22,11 +28,11 @@ class Tower(msgspec.Struct, frozen=True):
     activation: str
 
     @staticmethod
-    def read(published: Published, name: str, default_heads: int) -> tuple["Tower", Weights]:
+    def read(files: PretrainedFiles, name: str, default_heads: int) -> tuple["Tower", Weights]:
         """The tower's sizes, and its weights under our names."""
         # A config file may leave out whatever has its default.
-        config: dict[str, Any] = published.config.get(f"{name}_config") or published.config
-        weights = {k: v for k, v in published.weights.items() if k.startswith(f"{name}_model.")}
+        config: dict[str, Any] = files.config.get(f"{name}_config") or files.config
+        weights = {k: v for k, v in files.weights.items() if k.startswith(f"{name}_model.")}
         weights = renamed(weights, _NAMES)
         hidden, width = weights["layers.0.feed_forward.inner.weight"].shape
         heads = config.get("num_attention_heads", default_heads)
@@ -64,10 +70,10 @@ class ClipImage(Backbone, frozen=True, kw_only=True):
         return _ImageTower(self, dtype, remat)
 
     @staticmethod
-    def read(published: Published) -> tuple["ClipImage", Weights]:
-        tower, weights = Tower.read(published, "vision", default_heads=12)
-        weights["projection.weight"] = published.weights["visual_projection.weight"]
-        settings = published.preprocessor
+    def read(files: PretrainedFiles) -> tuple["ClipImage", Weights]:
+        tower, weights = Tower.read(files, "vision", default_heads=12)
+        weights["projection.weight"] = files.weights["visual_projection.weight"]
+        settings = files.preprocessor
         pictures = Pictures.of_processor(
             settings, short_side=side_of(settings["size"]), crop=side_of(settings["crop_size"])
         )
@@ -124,7 +130,7 @@ class ClipText(nn.Module):
         return block.norm("final_layer_norm")(x)
 
     @staticmethod
-    def read(published: Published) -> tuple["ClipText", Weights]:
-        tower, weights = Tower.read(published, "text", default_heads=8)
+    def read(files: PretrainedFiles) -> tuple["ClipText", Weights]:
+        tower, weights = Tower.read(files, "text", default_heads=8)
         sizes = len(weights["token_embedding.weight"]), len(weights["position_embedding.weight"])
         return ClipText(tower, *sizes), weights

@@ -4,9 +4,9 @@ import pickle
 import shutil
 from pathlib import Path
 
-from whenwhat_core.backbones.published import SETTINGS_FILES, WEIGHTS_FILE
+from whenwhat_core.backbones.hub import fetch
+from whenwhat_core.backbones.pretrained import SETTINGS_FILES, WEIGHTS_FILE
 from whenwhat_core.errors import InputError
-from whenwhat_core.hub import fetch
 
 _PYTORCH_FILE = "pytorch_model.bin"
 

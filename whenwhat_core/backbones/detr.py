@@ -8,9 +8,15 @@ from jax.typing import DTypeLike
 
 from whenwhat_core.backbones.base import Backbone
 from whenwhat_core.backbones.pictures import Pictures, side_of
-from whenwhat_core.backbones.published import Published, Weights, attention_names, count, renamed
+from whenwhat_core.backbones.pretrained import (
+    PretrainedFiles,
+    Weights,
+    attention_names,
+    count,
+    renamed,
+)
 from whenwhat_core.backbones.resnet import Stages, Trunk, read_trunk
-from whenwhat_core.layers import Attention, BlockConfig, FeedForwardLayer, sinusoids
+from whenwhat_core.nn.layers import Attention, BlockConfig, FeedForwardLayer, sinusoids
 
 REGIONS = 10
 _TRUNK = "model.backbone.conv_encoder.model."
@@ -33,15 +39,15 @@ class Detr(Backbone, frozen=True, kw_only=True):
         return _Network(self, dtype)
 
     @staticmethod
-    def read(published: Published) -> tuple["Detr", Weights]:
-        config, settings = published.config, published.preprocessor
+    def read(files: PretrainedFiles) -> tuple["Detr", Weights]:
+        config, settings = files.config, files.preprocessor
         if config.get("dilation"):
             raise ValueError("dilation is not supported")
         trunk = {
-            k.removeprefix(_TRUNK): v for k, v in published.weights.items() if k.startswith(_TRUNK)
+            k.removeprefix(_TRUNK): v for k, v in files.weights.items() if k.startswith(_TRUNK)
         }
         stem, stages, trunk = read_trunk(trunk)
-        weights = renamed(published.weights, _NAMES) | renamed(trunk, [("^", "trunk.")])
+        weights = renamed(files.weights, _NAMES) | renamed(trunk, [("^", "trunk.")])
         size = settings["size"]
         long_side = settings.get("max_size") or size["longest_edge"]
         spec = Detr(

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 
 from whenwhat_core.backbones.base import Backbone
 from whenwhat_core.backbones.pictures import Pictures, side_of
-from whenwhat_core.backbones.published import Published, Weights, count, renamed
+from whenwhat_core.backbones.pretrained import PretrainedFiles, Weights, count, renamed
 
 # Each block's convolutions as (outputs, kernel size), for each stage.
 Stages = tuple[tuple[tuple[tuple[int, int], ...], ...], ...]
@@ -83,17 +83,15 @@ class ResNet(Backbone, frozen=True, kw_only=True):
         return _Pooled(self, dtype)
 
     @staticmethod
-    def read(published: Published) -> tuple["ResNet", Weights]:
-        weights, pictures = published.weights, Pictures()
-        if published.config.get("model_type") == "resnet":
+    def read(files: PretrainedFiles) -> tuple["ResNet", Weights]:
+        weights, pictures = files.weights, Pictures()
+        if files.config.get("model_type") == "resnet":
             for option in ("downsample_in_first_stage", "downsample_in_bottleneck"):
-                if published.config.get(option):
+                if files.config.get(option):
                     raise ValueError(f"{option} is not supported")
-            size = side_of(published.preprocessor["size"])
-            short_side = int(size / published.preprocessor["crop_pct"])
-            pictures = Pictures.of_processor(
-                published.preprocessor, short_side=short_side, crop=size
-            )
+            size = side_of(files.preprocessor["size"])
+            short_side = int(size / files.preprocessor["crop_pct"])
+            pictures = Pictures.of_processor(files.preprocessor, short_side=short_side, crop=size)
             weights = renamed(weights, _TO_TORCHVISION)
         stem, stages, weights = read_trunk(weights)
         return ResNet(pictures=pictures, stem=stem, stages=stages), renamed(

@@ -13,8 +13,8 @@ from jax.typing import DTypeLike
 
 from whenwhat_core.backbones.base import Backbone
 from whenwhat_core.backbones.pictures import Pictures
-from whenwhat_core.backbones.published import Published, Weights, count
-from whenwhat_core.layers import BlockConfig, gelu
+from whenwhat_core.backbones.pretrained import PretrainedFiles, Weights, count
+from whenwhat_core.nn.layers import BlockConfig, gelu
 
 Shape = tuple[int, ...]  # time, height, width
 
@@ -38,9 +38,9 @@ class VideoSwin(Backbone, frozen=True, kw_only=True):
         return _Network(self, dtype, remat)
 
     @staticmethod
-    def read(published: Published) -> tuple["VideoSwin", Weights]:
+    def read(files: PretrainedFiles) -> tuple["VideoSwin", Weights]:
         """The published sizes all share a window and a crop; a config.json may give others."""
-        weights, config = published.weights, published.config
+        weights, config = files.weights, files.config
         stages = range(0, count(weights, "features."), 2)
         width, _, *patch = weights["patch_embed.proj.weight"].shape
         tables = [weights[f"features.{n}.0.attn.relative_position_bias_table"] for n in stages]

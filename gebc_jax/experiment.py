@@ -1,0 +1,112 @@
+"""Captioning, as the commands see it."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from gebc_jax.config import Config
+from gebc_jax.dataset import CaptionDataset
+from gebc_jax.inputs import END_WORD, Example, Frames, Windows, caption_words, label_ids
+from gebc_jax.predictions import submission
+from gebc_jax.task import CaptioningTask
+from input_pipeline.annotations.boundaries import Boundary, read_boundaries
+from input_pipeline.config import DataConfig
+from input_pipeline.experiment import Arrays, Experiment
+from input_pipeline.text.vocabulary import Vocabulary
+from whenwhat_core.backbones.catalogue import load_backbone
+from whenwhat_core.errors import InputError
+from whenwhat_core.training.task import BACKBONES, Params
+
+logger = logging.getLogger(__name__)
+
+
+class CaptioningExperiment(Experiment):
+    config: Config
+
+    task_name = "captioning"
+    config_form = Config
+    required_data = ("train",)
+    demo_annotations = "{}_boundaries.json"
+    input_settings = ("window", "data.max_words")
+    submission = staticmethod(submission)
+
+    @staticmethod
+    def read(path: Path, data: DataConfig) -> list[Boundary]:
+        return read_boundaries(path, data.paths()["durations"])
+
+    @staticmethod
+    def fit_text(
+        config: Config, splits: dict[str, list[Any]]
+    ) -> tuple[Vocabulary, tuple[str, ...]]:
+        # Only words of the training captions, since the model chooses among them.
+        boundaries: list[Boundary] = splits["train"]
+        labels = sorted({b.label for b in boundaries if b.label and config.model.label})
+        texts = {text for boundary in boundaries for text in boundary.captions or ()}
+        words = {word for text in texts.union(labels) for word in caption_words(text)}
+        if config.model.label and not labels:
+            logger.info("The training boundaries have no labels, so the run will ignore labels.")
+        if not config.data.feature_kinds():
+            logger.info("No features are set, so this is a video-blind model.")
+        vocabulary = Vocabulary.closed([END_WORD, *sorted(words)], config.data.word_vectors)
+        return vocabulary, tuple(labels)
+
+    @property
+    def task(self) -> CaptioningTask:
+        backbones = {
+            name: recipe.backbone() for name, recipe in self.recipes.items() if recipe.network
+        }
+        return CaptioningTask(self.config, self.vocabulary, backbones)
+
+    def pretrained(self, training: CaptionDataset) -> dict[str, Params]:
+        names = {kind: self.recipes[kind].streams[0].backbone for kind in self.task.backbones}
+        weights = {kind: load_backbone(name)[1] for kind, name in names.items()}
+        return {BACKBONES: weights} if weights else {}
+
+    def examples(
+        self, records: list[Boundary], data: DataConfig, *, training: bool = False
+    ) -> CaptionDataset:
+        kinds = {name: self.video_set(name, records, data) for name in self.recipes}
+        return CaptionDataset(
+            records, kinds, self.vocabulary, self.labels, self.config, training=training
+        )
+
+    def serving(
+        self, params: Params, rows: int | None
+    ) -> tuple[Callable[[Arrays], Arrays], Arrays]:
+        if rows:
+            raise InputError("--rows is for grounding, but this run captions.")
+        task, window = self.task, self.config.window
+
+        def caption(inputs: Arrays) -> Arrays:
+            frames = {
+                kind: Frames(
+                    inputs[kind] if recipe.network else recipe.prepare_joined(inputs[kind]),
+                    inputs[f"{kind}_times"],
+                    inputs[f"{kind}_mask"],
+                )
+                for kind, recipe in self.recipes.items()
+            }
+            windows = jax.tree.map(
+                lambda x: x[None], Windows(frames, inputs["label"], inputs["fields"])
+            )
+            decoded = task.predict([task], [params], Example(windows, None))
+            return {name: value[0] for name, value in decoded._asdict().items()}
+
+        example: Arrays = {
+            "label": label_ids([None], self.labels, self.vocabulary)[0],
+            "fields": np.zeros(3 if window.kind == "shared" else 1, np.int32),
+        }
+        for kind, recipe in self.recipes.items():
+            if recipe.network:
+                row = recipe.backbone().blank_input()[0]
+            else:
+                row = np.zeros(recipe.row_size, np.float32)
+                row = row.reshape(recipe.regions, -1) if recipe.regions else row
+            example[kind] = np.stack([row] * window.frames)
+            example[f"{kind}_times"] = np.zeros(window.frames, np.float32)
+            example[f"{kind}_mask"] = np.zeros(window.frames, bool)
+        return caption, example

@@ -1,0 +1,1 @@
+"""Reading sentences, boundaries and sheets, and dividing them into splits."""

@@ -1,0 +1,1 @@
+"""Packing, padding and loading batches."""

@@ -1,0 +1,1 @@
+"""Reading features, the recipe that prepares them, and the prepared store."""

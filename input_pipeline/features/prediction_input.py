@@ -1,0 +1,147 @@
+"""Videos or their features, as a person hands them to a trained run."""
+
+import logging
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from input_pipeline.config import as_paths
+from input_pipeline.features.readers import ARRAY_SUFFIXES, FeatureSource, read_array_file
+from input_pipeline.features.recipe import Extraction, Recipe
+from input_pipeline.features.sources import holds_videos
+from input_pipeline.video.ids import VIDEO_SUFFIXES, VideoIds
+from whenwhat_core.errors import InputError
+from whenwhat_core.io.paths import as_path
+
+logger = logging.getLogger(__name__)
+
+_Stream = np.ndarray | str | os.PathLike[str]
+Features = _Stream | Sequence[_Stream]
+
+
+def read_video(
+    features: Features,
+    recipe: Recipe,
+    max_rows: int | None,
+    duration: float | None,
+    video_id: str | None,
+) -> tuple[np.ndarray, float]:
+    """The prepared rows, and the seconds that they cover. A video file serves every stream."""
+    if duration is not None and not 0 < duration < math.inf:
+        raise InputError(f"The duration must be a positive number of seconds, not {duration}.")
+    streams: list[Any] = [features]
+    if isinstance(features, str):
+        streams = as_paths(features)
+    elif isinstance(features, list | tuple):
+        streams = list(features)
+    if video := video_file(features):
+        return _from_video_file(video, recipe, max_rows)
+    if recipe.network:
+        raise InputError("The run has a fine-tuned backbone of its own. Give it the video file.")
+    recipe.check_count(len(streams))
+    if all(isinstance(stream, str | os.PathLike) for stream in streams):
+        paths = [as_path(stream) for stream in streams]
+        recipe.check_sources([p.parent if p.suffix in ARRAY_SUFFIXES else p for p in paths])
+    arrays, places = zip(*(_read(each, video_id, recipe) for each in streams), strict=True)
+    return _prepared(arrays, places, recipe, max_rows, duration)
+
+
+def holds_many(features: str) -> bool:
+    """Whether it names a folder or an HDF5 file, rather than one video or its features."""
+    paths = as_paths(features)
+    return bool(paths) and not video_file(features) and paths[0].suffix not in ARRAY_SUFFIXES
+
+
+def read_videos(
+    folders: str, recipe: Recipe, max_rows: int | None, durations: Mapping[str, float]
+) -> Iterator[tuple[str, np.ndarray, float, float | None]]:
+    """Each video's name, prepared rows, the seconds that those cover, and its duration if known."""
+    paths = as_paths(folders)
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist.")
+    if holds_videos(paths[0]):
+        from input_pipeline.video.extraction import extract_to_cache
+
+        extractions = _extractions(recipe, paths[0])
+        paths = [extract_to_cache(paths[0], None, each) for each in extractions]
+    recipe.check_sources(paths)
+    sources, ids, errors = [*map(FeatureSource, paths)], VideoIds(durations), []
+    for name in tqdm(sources[0].names, unit="video", leave=False, disable=None, delay=2):
+        duration = durations.get(ids.find(name) or "")
+        try:
+            for source in sources:
+                source.require([name])
+            arrays, places = [s.read(name) for s in sources], [s.place(name) for s in sources]
+            yield name, *_prepared(arrays, places, recipe, max_rows, duration), duration
+        except InputError as error:
+            errors.append(error)
+    if len(errors) == len(sources[0].names):
+        raise errors[0]
+    for each in errors:
+        logger.warning("Not searched: %s", each)
+
+
+def _prepared(
+    arrays: Sequence[np.ndarray],
+    places: Sequence[str],
+    recipe: Recipe,
+    max_rows: int | None,
+    duration: float | None,
+) -> tuple[np.ndarray, float]:
+    rows, count = recipe.prepare(arrays, places, max_rows)
+    if recipe.contradicts(count, duration):
+        raise InputError(
+            f"{places[0]} has {count} rows, which at the run's step of {recipe.step:g} s are "
+            f"{count * recipe.step:g} s, not {duration:g} s. Give features with the run's step."
+        )
+    return rows, recipe.extent(count, duration, places[0])
+
+
+def video_file(features: Features | None) -> Path | None:
+    """The path, if it names a video rather than features."""
+    if isinstance(features, str | os.PathLike) and Path(features).suffix.lower() in VIDEO_SUFFIXES:
+        return as_path(os.fspath(features))
+    return None
+
+
+def _extractions(recipe: Recipe, path: Path) -> list[Extraction]:
+    if not (recipe.step and all(stream.backbone for stream in recipe.streams)):
+        raise InputError(
+            "The run does not know how its features were made, so it cannot make them from "
+            f"{path}. Give it features, or train on those of `whenwhat extract`."
+        )
+    return [Extraction(stream.backbone, recipe.step) for stream in recipe.streams]
+
+
+def _from_video_file(path: Path, recipe: Recipe, max_rows: int | None) -> tuple[Any, float]:
+    from input_pipeline.video.extraction import extractor
+    from input_pipeline.video.pixels import PixelRows
+
+    if recipe.network:
+        pixels = PixelRows(path, recipe.backbone(), recipe.step)
+        return pixels, recipe.extent(len(pixels), None, path)
+    arrays = [extractor(e.backbone).features(path, e.step) for e in _extractions(recipe, path)]
+    rows, count = recipe.prepare(arrays, [path] * len(arrays), max_rows)
+    return rows, recipe.extent(count, None, path)
+
+
+def _read(stream: Any, video_id: str | None, recipe: Recipe) -> tuple[np.ndarray, str]:
+    if not isinstance(stream, str | os.PathLike):
+        return np.asarray(stream), "the array"
+    path = as_path(os.fspath(stream))
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if path.suffix in ARRAY_SUFFIXES:
+        return read_array_file(path), str(path)
+    source = FeatureSource(path)
+    if video_id is None and len(source.names) > 1:
+        raise InputError(f"{path} holds {len(source.names):,} videos. Name one with --id.")
+    video = video_id or source.names[0]
+    source.require([video])
+    return source.read(video, regions=recipe.regions > 0), source.place(video)

@@ -1,0 +1,125 @@
+"""Reading features in the layouts in which they are published."""
+
+import io
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from input_pipeline import audit
+from input_pipeline.video.ids import VideoIds
+from whenwhat_core.errors import InputError, first_few
+from whenwhat_core.io.limits import check_features
+from whenwhat_core.io.paths import in_bucket, version_of
+
+ARRAY_SUFFIXES = (".npy", ".npz")
+# Where a file or group holds several arrays, the features are under one of these names.
+FEATURE_KEYS = ("features", "c3d_features", "last_hidden_state")
+
+
+def as_rows(array: Any, place: object, *, regions: bool = False) -> np.ndarray:
+    """Checks an array of features and drops its spare axes of length 1: -> [T, F] or [T, R, F]."""
+    array = np.asarray(array)
+    shape, rank = array.shape, 3 if regions else 2
+    if array.dtype.kind not in "fiub":
+        raise InputError(f"{place}: features must be numbers, not {array.dtype}.")
+    while array.ndim > rank and 1 in array.shape:
+        array = array.squeeze(max(axis for axis, size in enumerate(array.shape) if size == 1))
+    if array.ndim != rank or 0 in (array.shape[0], array.shape[-1]):
+        form = "time by regions by width" if regions else "time by width"
+        raise InputError(f"{place}: features must be {form}, but have the shape {shape}.")
+    check_features(len(array), array.nbytes, place)
+    return array
+
+
+def _the_features(arrays: Any, place: object) -> Any:
+    names = list(arrays)
+    chosen = names if len(names) == 1 else [name for name in FEATURE_KEYS if name in names]
+    if not chosen:
+        raise InputError(f"{place} holds {names}. Name the array of features `features`.")
+    return arrays[chosen[0]]
+
+
+def read_array_file(path: Path) -> np.ndarray:
+    """One video's features, from a .npy or .npz file."""
+    with path.open("rb") as file:
+        check_features(0, file.seek(0, io.SEEK_END), path)
+        file.seek(0)
+        try:
+            loaded = np.load(file, allow_pickle=False)
+            if not isinstance(loaded, np.ndarray):
+                check_features(0, sum(entry.file_size for entry in loaded.zip.filelist), path)
+            array = loaded if isinstance(loaded, np.ndarray) else _the_features(loaded, path)
+        except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
+            raise InputError(
+                f"{path} is not a .npy or .npz array of numbers: it is cut short, of another kind, "
+                "or pickled. Save it again with numpy.save."
+            ) from None
+    return array
+
+
+class FeatureSource:
+    """One stream of features: a folder of .npy or .npz files, or an HDF5 file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._entries: Any
+        if path.is_dir():
+            self._entries = {}
+            for file in path.iterdir():
+                if file.suffix not in ARRAY_SUFFIXES or file.name.startswith("._"):
+                    continue
+                if (other := self._entries.setdefault(file.stem, file)) != file:
+                    raise InputError(f"Both {other} and {file} exist. Remove one of them.")
+        else:
+            import h5py
+
+            try:
+                opened = path.open("rb") if in_bucket(path) else path
+                self._entries = h5py.File(opened, "r", locking=False)
+            except OSError as error:
+                raise InputError(
+                    f"{path} is not a whole HDF5 file, nor a folder of .npy or .npz files: {error}"
+                ) from None
+        self.names: list[str] = sorted(self._entries)
+        if not self.names:
+            raise InputError(f"{path} holds no features: it should have an array for each video.")
+        self._ids = VideoIds(self.names)
+
+    def __contains__(self, video: str) -> bool:
+        return self._ids.find(video) is not None
+
+    def require(self, videos: Sequence[str]) -> None:
+        if missing := [video for video in videos if video not in self]:
+            if missing[5:]:
+                audit.note("videos with no features", missing)
+            raise InputError(
+                f"{self.path} has no features for {len(missing):,} of {len(videos):,} videos: "
+                f"{first_few(missing)}. Its ids look like {first_few(self.names[:2])}. Add those "
+                "videos' features, or take the videos out of the annotations."
+            )
+
+    def place(self, video: str) -> str:
+        """Where the video's features are, for a message."""
+        entry = self._entries[self._ids.find(video)]
+        return str(entry) if isinstance(entry, PurePath) else f"{self.path}, video {video}"
+
+    def read(self, video: str, *, regions: bool = False) -> np.ndarray:
+        entry, place = self._entries[self._ids.find(video)], self.place(video)
+        if isinstance(self._entries, dict):
+            return as_rows(read_array_file(entry), place, regions=regions)
+        dataset = entry if hasattr(entry, "shape") else _the_features(entry, place)
+        check_features(0, getattr(dataset, "nbytes", 0), place)
+        try:
+            return as_rows(dataset, place, regions=regions)
+        except OSError as error:
+            raise InputError(f"{place} is damaged: {error}") from None
+
+    def fingerprint(self, videos: Sequence[str]) -> list[str]:
+        """Changes whenever a file behind those videos does."""
+        if isinstance(self._entries, dict):
+            return [version_of(self._entries[self._ids.find(video)]) for video in videos]
+        return [version_of(self.path)]

@@ -1,0 +1,217 @@
+"""The feature recipe: what a run's input must be, and the one function that prepares it."""
+
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+
+from input_pipeline.config import FeatureKind
+from input_pipeline.features.readers import FeatureSource, as_rows
+from whenwhat_core.errors import InputError
+from whenwhat_core.io.files import read_json
+from whenwhat_core.io.limits import check_seconds
+
+if TYPE_CHECKING:
+    from whenwhat_core.backbones.base import Backbone
+
+RECIPE_FILE = "recipe.json"
+# Streams of one video may differ by this many rows, or this share of them; the longer are cut.
+ROW_SLACK, SHARE_SLACK = 3, 0.02
+# A step is refused when rows x step misses a duration by more than this share and `ROW_SLACK`.
+DURATION_SLACK = 0.2
+
+
+@dataclasses.dataclass(frozen=True)
+class Stream:
+    name: str = dataclasses.field(compare=False)  # of the file or folder that it was read from
+    width: int
+    backbone: str = ""  # what computed it, if the folder's recipe file says
+    weights: str = ""  # that backbone's `weights_id`, if known
+
+
+@dataclasses.dataclass(frozen=True)
+class Extraction:
+    """The recipe file in a folder of features."""
+
+    backbone: str
+    step: float
+
+    @staticmethod
+    def beside(folder: Path) -> "Extraction | None":
+        path = folder / RECIPE_FILE
+        return read_json(path, Extraction) if path.exists() else None
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    streams: tuple[Stream, ...]
+    step: float  # seconds from one row to the next; 0 if rows are spread over the duration
+    normalize: bool
+    regions: int = 0  # in each row, if a row is a keyframe's regions
+    # The sizes of a backbone that is part of the model. Rows are then pictures, not features.
+    network: dict[str, Any] | None = None
+
+    def backbone(self) -> "Backbone":
+        from whenwhat_core.backbones.catalogue import Finetunable
+
+        return msgspec.convert(self.network, Finetunable)
+
+    @property
+    def row_size(self) -> int:
+        return max(self.regions, 1) * sum(stream.width for stream in self.streams)
+
+    @staticmethod
+    def of(
+        sources: Sequence[FeatureSource], videos: Sequence[str], kind: FeatureKind, normalize: bool
+    ) -> "Recipe":
+        """The recipe of the features that a run is about to train on."""
+        streams, step = [], kind.step
+        for source in sources:
+            source.require(videos)
+            extraction = Extraction.beside(source.path)
+            step = step or (extraction.step if extraction else 0.0)
+            # By vote, so that an odd first file is the one that is blamed.
+            widths = Counter(itertools.islice(_widths(source, videos, kind.regions > 0), 3))
+            backbone = extraction.backbone if extraction else ""
+            streams.append(Stream(source.path.name, widths.most_common(1)[0][0], backbone))
+        recipe = Recipe(tuple(streams), step, normalize, kind.regions)
+        recipe.check_sources([source.path for source in sources])
+        return recipe
+
+    def check_count(self, count: int) -> None:
+        if count != len(self.streams):
+            wanted = ", ".join(f"{stream.name} ({stream.width} wide)" for stream in self.streams)
+            raise InputError(
+                f"The run takes {len(self.streams)} feature streams, in this order: {wanted}. "
+                f"It was given {count}. Put commas between their paths."
+            )
+
+    def check_sources(self, paths: Sequence[Path]) -> None:
+        """Refuses folders or HDF5 files whose order, backbone or step is not the recipe's."""
+        self.check_count(len(paths))
+        names = [stream.name for stream in self.streams]
+        for path, stream in zip(paths, self.streams, strict=True):
+            if path.name != stream.name and path.name in names:
+                raise InputError(f"The run takes its feature streams in the order {names}.")
+            extraction = Extraction.beside(path)
+            if extraction and stream.backbone not in ("", extraction.backbone):
+                raise InputError(
+                    f"{path} was extracted with {extraction.backbone}, but the run takes "
+                    f"features of {stream.backbone}."
+                )
+            if extraction and self.step and not np.isclose(extraction.step, self.step):
+                raise InputError(
+                    f"{path} has a row every {extraction.step:g} s, but the run's step is "
+                    f"{self.step:g} s."
+                )
+
+    def prepare(
+        self, arrays: Sequence[np.ndarray], places: Sequence[object], max_rows: int | None
+    ) -> tuple[np.ndarray, int]:
+        """Turns one video's streams into the model's input, in training and ever after.
+
+        Returns float16 [at most max_rows, row_size], and the number of rows before any were merged.
+        """
+        self.check_count(len(arrays))
+        arrays = [
+            as_rows(a, p, regions=self.regions > 0) for a, p in zip(arrays, places, strict=True)
+        ]
+        lengths = [len(array) for array in arrays]
+        rows = min(lengths)
+        if max(lengths) - rows > max(ROW_SLACK, SHARE_SLACK * rows):
+            found = " but ".join(f"{p} has {n} rows" for p, n in zip(places, lengths, strict=True))
+            raise InputError(f"Streams are joined row by row and need the same step: {found}.")
+        prepared = []
+        for array, place, stream in zip(arrays, places, self.streams, strict=True):
+            if array.shape[-1] != stream.width:
+                raise InputError(
+                    f"{place} is {array.shape[-1]} wide, but the run's {stream.name} features are "
+                    f"{stream.width} wide. Give time-by-width features from one backbone."
+                )
+            prepared.append(self._prepare_stream(array[:rows], place, max_rows))
+        joined = np.concatenate(prepared, axis=-1)
+        return joined.reshape(len(joined), -1), rows
+
+    def _prepare_stream(self, array: np.ndarray, place: object, max_rows: int | None) -> np.ndarray:
+        array = array.astype(np.result_type(array, np.float32), copy=False)
+        if not (finite := np.isfinite(array)).all():
+            row = np.argwhere(~finite)[0, 0]
+            raise InputError(f"{place}: row {row} holds NaN or infinity. Extract the video again.")
+        if max_rows:
+            array = average_rows(array, max_rows)
+        if self.regions:
+            array = array[:, : self.regions]
+            array = np.pad(array, ((0, 0), (0, self.regions - array.shape[1]), (0, 0)))
+        if self.normalize:
+            array = unit_rows(array)
+        elif np.abs(array).max() > np.finfo(np.float16).max:
+            raise InputError(f"{place} has values too large for float16. Set data.normalize=True.")
+        return array.astype(np.float16)
+
+    def prepare_joined(self, joined: Any) -> Any:
+        """What `prepare` does to values, for an exported model whose streams come side by side."""
+        if not self.normalize:
+            return joined.astype(np.float16)
+        ends = np.cumsum([stream.width for stream in self.streams])
+        parts = [
+            unit_rows(joined[..., end - s.width : end])
+            for end, s in zip(ends, self.streams, strict=True)
+        ]
+        return joined.__array_namespace__().concat(parts, axis=-1).astype(np.float16)
+
+    def extent(self, rows: int, duration: float | None, video: object) -> float:
+        """The seconds that a video's rows cover: the one rule by which rows become time."""
+        if not self.step and duration is None:
+            raise InputError(
+                f"Nothing says how long {video} is, so its rows cannot become seconds. In "
+                "training, set data.step (seconds a row) or data.durations; afterwards, give "
+                "the duration in the annotations or with --duration (for a folder, --durations)."
+            )
+        seconds = rows * self.step or duration or 0.0
+        check_seconds(seconds, video)
+        return seconds
+
+    def contradicts(self, rows: int, duration: float | None) -> bool:
+        """Whether that many rows at the recipe's step cannot be a video of that duration."""
+        if not self.step or duration is None:
+            return False
+        slack = max(ROW_SLACK * self.step, DURATION_SLACK * duration)
+        return abs(rows * self.step - duration) > slack
+
+
+def _widths(source: FeatureSource, videos: Sequence[str], regions: bool) -> Iterator[int]:
+    """Of the videos that can be read. The others are named when the store is prepared."""
+    errors = []
+    for video in videos:
+        try:
+            yield source.read(video, regions=regions).shape[-1]
+        except InputError as error:
+            errors.append(error)
+    if len(errors) == len(videos):
+        raise errors[0]
+
+
+def unit_rows(array: Any) -> Any:
+    """Scales the last axis to length 1, in NumPy or JAX. Zeros stay zeros."""
+    array = array / abs(array).max(-1, keepdims=True).clip(1e-30)  # so that no square overflows
+    return array / ((array * array).sum(-1, keepdims=True) ** 0.5).clip(1)
+
+
+def average_rows(array: np.ndarray, most: int) -> np.ndarray:
+    """Shortens [T, F] to `most` rows, each the mean over an equal stretch of time."""
+    rows = len(array)
+    if rows <= most:
+        return array
+    edges = np.linspace(0, rows, most + 1)
+    merged = np.empty((most, array.shape[1]), array.dtype)
+    for index in range(most):
+        start, end = edges[index : index + 2]
+        first, last = int(start), int(np.ceil(end))
+        shares = np.diff(np.arange(first, last + 1).clip(start, end)) / (end - start)
+        merged[index] = shares.astype(array.dtype) @ array[first:last]
+    return merged

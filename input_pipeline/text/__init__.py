@@ -1,0 +1,1 @@
+"""Vocabularies, word vectors and text encoders."""

@@ -1,0 +1,1 @@
+"""Finding, naming and decoding videos, and extracting their features."""

@@ -1,0 +1,82 @@
+"""The count of operations, against the products that JAX really traces; and mixed precision."""
+
+import math
+import re
+
+import jax
+import jax.extend
+import numpy as np
+import pytest
+
+from benchmarks import generated, operations
+from benchmarks.models import prepared
+from whenwhat_core.devices.mesh import Replicas
+from whenwhat_core.nn.random import random_key
+from whenwhat_core.training.step import Trainer
+
+SMALL = {"model__width": 48, "model__heads": 2, "train__precision": "bfloat16"}
+
+
+@pytest.fixture(
+    scope="module",
+    params=["activitynet", "activitynet:paper", "kinetics_gebc", "kinetics_gebc:paper"],
+)
+def model(request, tmp_path_factory):
+    """A experiment, the shapes of its weights, and a batch of one example with no padding."""
+    folder = tmp_path_factory.mktemp("data")
+    if request.param.startswith("kinetics"):
+        data = generated.captioning(folder, train=3, val=1)
+        settings = {}
+    else:
+        kind = generated.GroundingSet((9,) * 8, (2,) * 8, (8,) * 8, step=0, width=8, rows=32)
+        data, settings = generated.grounding(folder, kind, train=2, val=1), {"pack__sentences": 4}
+    experiment, splits, _ = prepared(request.param, data, folder, **SMALL, **settings)
+    batch = splits["train"].load(splits["train"].arrange(None)[0][:1], slice(1))
+    if request.param.startswith("kinetics"):
+        batch = jax.tree.map(np.ones_like, batch)
+    example = jax.tree.map(lambda x: x[0], batch)
+    return (
+        experiment,
+        jax.eval_shape(experiment.task.init, random_key(0), example, {}),
+        batch,
+        example,
+    )
+
+
+def products(jaxpr):
+    """The operations of its matrix products."""
+    total = sum(map(products, jax.extend.core.subjaxprs(jaxpr)))
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "dot_general":
+            left, out = equation.invars[0].aval.shape, equation.outvars[0].aval.shape
+            inner = math.prod(left[axis] for axis in equation.params["dimension_numbers"][0][0])
+            total += 2 * math.prod(out) * inner
+    return total
+
+
+def test_the_needed_operations_are_most_of_those_computed_and_never_more(model):
+    experiment, shapes, _, example = model
+
+    def loss(params):
+        return experiment.task.loss(params, example, random_key(0)).sums["loss"]
+
+    computed = products(jax.make_jaxpr(jax.grad(loss))(shapes).jaxpr)
+    assert (
+        0.9 < getattr(operations, experiment.task_name)(experiment, [example], True) / computed <= 1
+    )
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_mixed_precision_lowers_for_accelerators_with_no_float32_product(model, platform):
+    experiment, shapes, batch, _ = model
+    params = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+    config, replicas = experiment.config.train, Replicas(devices=jax.devices()[:1])
+    trainer, task = Trainer(experiment.task, config, 0, 10, params), experiment.task
+    programs = [
+        replicas.map(trainer.step, updates_state=True).trace(trainer.init(), replicas.put(batch)),
+        jax.jit(lambda weights: task.predict([task], [weights], batch)).trace(params),
+    ]
+    for program in programs:
+        text = program.lower(lowering_platforms=(platform,)).as_text()
+        products = re.findall(r"(?:dot_general|convolution).*: \((.*)\) ->", text)
+        assert products and not [operands for operands in products if "f32" in operands]

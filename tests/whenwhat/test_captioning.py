@@ -1,0 +1,148 @@
+"""The commands, on very small captioners and the demo world."""
+
+import json
+import pickle
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+
+import whenwhat
+from input_pipeline.annotations.boundaries import FIELDS, read_boundaries
+from input_pipeline.demo.files import write_demo
+from tests.support.small_runs import lines
+from tests.whenwhat.test_training import run_exported
+
+SMALL = {"data.demo_videos": 60, "model.width": 32, "model.layers": 1, "train.batch_size": 48}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    config = whenwhat.load_config("demo_gebc")
+    config.update_from_flattened_dict(SMALL | {"train.epochs": 8, "train.learning_rate": 0.01})
+    folder = tmp_path_factory.mktemp("run")
+    whenwhat.train(config, folder)
+    return folder
+
+
+def test_a_run_learns_from_the_video_and_score_agrees(run, cli):
+    metrics = json.loads((run / "metrics.json").read_text())
+    assert metrics["test"]["ROUGE_L"] > metrics["test_wrong_video"]["ROUGE_L"] + 20
+    scored = cli(
+        "score", run / "data/test_boundaries.json", run / "predictions/test.jsonl", "--json"
+    )
+    assert json.loads(scored) == metrics["test"]
+    assert json.loads(cli("evaluate", run, run, "--ensemble", "--json"))["test"] == metrics["test"]
+
+
+def test_caption_gives_the_predictions_of_training(run, cli):
+    captioner = whenwhat.Captioner.load(run)
+    boundaries = read_boundaries(run / "data/test_boundaries.json")
+    for boundary, row in zip(boundaries, lines(run / "predictions/test.jsonl"), strict=True):
+        video = captioner.encode(run / "data/features", video_id=boundary.video)
+        caption = captioner.caption(video, boundary.time, label=boundary.label)
+        assert {"boundary_id": boundary.id, **caption._asdict()} == row
+
+        if caption.status_before == "/0":
+            features = run / f"data/features/{boundary.video}.npy"
+            first = ["caption", run, "--video", features, "--at", boundary.time]
+            first += ["--label", boundary.label.lower()]
+
+    assert json.loads(cli(*first, "--json"))["status_before"] == "/0"
+    assert "before:  (not in view)" in cli(*first)
+    assert "outside the video" in cli(*first, "--at=25", fails=True)
+    assert "only these labels" in cli(*first, "--label=Cut", fails=True)
+    assert "trained for captioning" in cli("ground", run, first[3], "x", fails=True)
+
+
+def test_caption_takes_the_demos_sample_video(run, cli):
+    boundary = read_boundaries(run / "data/test_boundaries.json")[0]
+    flags = ["--at", boundary.time, "--label", boundary.label, "--json"]
+    files = run / "data/videos/test-0.mp4", run / "data/features/test-0.npy"
+    from_video, from_features = (cli("caption", run, "--video", file, *flags) for file in files)
+    assert from_video == from_features
+
+
+def test_an_export_runs_without_this_project(run, tmp_path, cli):
+    cli("export", run, tmp_path / "model")
+    words = json.loads((tmp_path / "model.json").read_text())["vocabulary"]
+    boundaries = read_boundaries(run / "data/test_boundaries.json")[1:3]
+    at = np.array([[boundary.time] for boundary in boundaries])
+    rows = ((at + (np.arange(6) - 2.5) / 2) / 0.5).astype(int)
+    outputs = run_exported(
+        tmp_path / "model",
+        features=np.load(run / "data/features/test-0.npy")[rows],
+        features_times=np.float32(rows * 0.5 - at),
+        features_mask=np.ones((2, 6), bool),
+        label=np.int32(
+            [[words.index(word) for word in b.label.lower().split()] for b in boundaries]
+        ),
+        fields=np.int32([[0, 1, 2]] * 2),
+    )
+    captions = [
+        [" ".join(words[i] for i in ids if i > 2) for ids in own] for own in outputs["words"]
+    ]
+    assert captions == [
+        [row[f] for f in FIELDS] for row in lines(run / "predictions/test.jsonl")[1:3]
+    ]
+
+
+def test_the_submission_is_the_challenges_zip(run, tmp_path, cli):
+    test, out = run / "data/test_boundaries.json", tmp_path / "submission.zip"
+    cli("predict", run, "--annotations", test, "--out", out, "--submission")
+    with zipfile.ZipFile(out) as archive:
+        assert archive.namelist() == ["submit_val.pkl", "submit_test.pkl"]
+        for split in ("val", "test"):
+            assert pickle.loads(archive.read(f"submit_{split}.pkl")) == {
+                row["boundary_id"]: {field.title(): row[field] for field in FIELDS}
+                for row in lines(run / f"predictions/{split}.jsonl")
+            }
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("vocabulary.json", "red", "pink", "their vocabularies differ"),
+        ("run.json", '"step": 0.5', '"step": 1', "their feature recipes differ"),
+    ],
+)
+def test_runs_that_read_differently_form_no_ensemble(run, tmp_path, cli, file, old, new, message):
+    other = shutil.copytree(run, tmp_path / "other")
+    (other / file).write_text((other / file).read_text().replace(old, new))
+    assert message in cli("evaluate", run, other, "--ensemble", fails=True)
+
+
+def test_the_papers_form_trains_on_three_kinds_of_features(tmp_path, write):
+    write_demo(tmp_path / "data", 4)
+    rng = np.random.default_rng(0)
+    for kind in ("motion", "regions"):
+        (tmp_path / kind).mkdir()
+    for index, path in enumerate((tmp_path / "data/features").glob("*.npy")):
+        np.save(tmp_path / "motion" / path.name, rng.normal(size=(7, 5)))
+        np.save(tmp_path / "regions" / path.name, rng.normal(size=(48, index % 4, 6)))
+    config = whenwhat.load_config("kinetics_gebc:paper")
+    config.data.update(
+        train=str(tmp_path / "data/train_boundaries.json"),
+        val=str(tmp_path / "data/val_boundaries.json"),
+        test="",
+        features=str(tmp_path / "data/features"),
+        motion=str(tmp_path / "motion"),
+        regions=str(tmp_path / "regions"),
+        regions_per_frame=2,
+        word_vectors=str(write("glove.txt", "red 1.0 2.0\nblue 2.0 1.0\n")),
+    )
+    config.model.update(width=8, heads=2, layers=1)
+    config.train.max_steps = 1
+    whenwhat.train(config, tmp_path / "run")
+
+    captioner = whenwhat.Captioner.load(tmp_path / "run")
+    kinds = {"motion": tmp_path / "motion/val-0.npy", "regions": tmp_path / "regions/val-0.npy"}
+    with pytest.raises(whenwhat.InputError, match="--motion"):
+        captioner.encode(tmp_path / "data/features/val-0.npy")
+    video = captioner.encode(tmp_path / "data/features/val-0.npy", **kinds, duration=24)
+    b = read_boundaries(tmp_path / "data/val_boundaries.json")[1]
+    caption = captioner.caption(video, b.time, label=b.label, previous=b.previous, next=b.next)
+    assert {"boundary_id": b.id, **caption._asdict()} == lines(
+        tmp_path / "run/predictions/val.jsonl"
+    )[1]

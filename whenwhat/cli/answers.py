@@ -1,0 +1,64 @@
+"""What `ground` prints, for one video and for a folder."""
+
+from argparse import Namespace
+
+import msgspec
+
+from hlgt_jax.grounder import Grounder
+from hlgt_jax.predictions import Prediction
+from input_pipeline.annotations.sentences import read_durations
+from input_pipeline.config import as_paths
+from input_pipeline.features.prediction_input import video_file
+from input_pipeline.video.ids import VideoIds
+from whenwhat_core.errors import InputError
+
+
+def in_one_video(grounder: Grounder, args: Namespace) -> None:
+    if args.plot:
+        from whenwhat import plots
+
+        plots.check_picture_name(args.plot)
+    name = args.id or "".join(path.stem for path in as_paths(args.video)[:1])
+    durations = read_durations(as_paths(args.durations))
+    known = durations.get(VideoIds(durations).find(name) or "")
+    duration = known if args.duration is None else args.duration
+    video = grounder.encode(args.video, duration=duration, video_id=args.id)
+    answers = grounder.answer(video, args.sentences)
+    for qid, (sentence, answer) in enumerate(zip(args.sentences, answers, strict=True)):
+        if args.json:
+            line = Prediction(
+                qid=qid,
+                vid=name,
+                query=sentence,
+                pred_relevant_windows=[*answer.moments[: args.top]],
+                presence=answer.presence,
+            )
+            print(msgspec.json.encode(line).decode())
+        else:
+            print(f"{sentence}   (happens here: {answer.presence:.2f})")
+            for start, end, score in answer.moments[: args.top or 3]:
+                print(f"  {start:7.1f} to {end:7.1f} s   score {score:.2f}")
+    if args.plot:
+        rows = list(zip(args.sentences, answers, strict=True))
+        plots.timeline(video.duration, rows, video_file(args.video)).savefig(args.plot)
+
+
+def search(grounder: Grounder, args: Namespace) -> None:
+    if args.plot or args.duration:
+        raise InputError("--plot and --duration are for one video. Name it with --id.")
+    videos = grounder.encode_all(args.video, durations=read_durations(as_paths(args.durations)))
+    results = grounder.search(videos, args.sentences, top=args.top or 10)
+    for qid, (sentence, found) in enumerate(zip(args.sentences, results, strict=True)):
+        if args.json:
+            # The prediction form holds the best video's moments, and `moments` those of all.
+            best = found[0].video if found else None
+            windows = [each[1:] for each in found if each.video == best]
+            line = Prediction(qid=qid, vid=best, query=sentence, pred_relevant_windows=[*windows])
+            moments = [
+                dict(zip(("vid", "start", "end", "score"), each, strict=True)) for each in found
+            ]
+            print(msgspec.json.encode(msgspec.to_builtins(line) | {"moments": moments}).decode())
+        else:
+            print(sentence)
+            for video, start, end, score in found:
+                print(f"  {start:7.1f} to {end:7.1f} s   score {score:.2f}   {video}")

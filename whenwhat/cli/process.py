@@ -1,0 +1,95 @@
+"""Running a command. Results go to standard output; progress and errors to standard error."""
+
+import argparse
+import atexit
+import contextlib
+import gc
+import io
+import logging
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from whenwhat.cli import evaluation, extraction, inference, storage, training
+from whenwhat.cli.parsing import parse
+from whenwhat_core.cpu.allocator import keep_freed_memory
+from whenwhat_core.errors import InputError, Interrupted
+
+PACKAGES = ("whenwhat", "hlgt_jax", "gebc_jax", "input_pipeline", "whenwhat_core")
+# Commands import what they need when they run, so that `--help` and `score` start without JAX.
+COMMANDS = [each.register for each in (training, evaluation, inference, extraction, storage)]
+
+
+class _AboveProgressBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def _run_on_many_hosts(args: argparse.Namespace) -> None:
+    from whenwhat_core.devices import hosts
+
+    hosts.connect(args.coordinator, args.processes, args.process_id)
+    with contextlib.ExitStack() as stack:
+        if not hosts.is_leader():
+            nowhere = stack.enter_context(Path(os.devnull).open("w"))
+            stack.enter_context(contextlib.redirect_stdout(nowhere))
+            stack.enter_context(contextlib.redirect_stderr(nowhere))
+        try:
+            args.function(args)
+        except Interrupted:
+            raise
+        except BaseException as error:
+            stack.close()
+            status = _report(error)
+            sys.stderr.flush()
+            os._exit(status)  # an orderly exit would wait for hosts that are waiting for this one
+
+
+def _report(error: BaseException) -> int:
+    """Says what went wrong, and returns the exit status."""
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + getattr(error, "signal", signal.SIGINT)
+    if isinstance(error, OSError) and error.filename:
+        print(f"error: {error.filename}: {error.strerror}", file=sys.stderr)
+    elif isinstance(error, InputError | OSError):
+        print(f"error: {error}", file=sys.stderr)
+    elif "gloo" in str(error).lower():
+        print(
+            f"error: Another host has failed. Start all again to resume. {error}", file=sys.stderr
+        )
+    else:
+        traceback.print_exception(error)
+    return 1
+
+
+def tune_process() -> None:
+    """Settings that suit a process of our own, and that a library must not make for others."""
+    keep_freed_memory()
+    gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
+    atexit.register(gc.freeze)  # or the exit would search them all for it
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    tune_process()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take every script
+        sys.stdout.reconfigure(encoding="utf-8")
+    for package in PACKAGES:
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [_AboveProgressBar()], False
+        logger.setLevel(logging.INFO)
+    try:
+        args = parse(COMMANDS, arguments)
+        many = ("distributed", "coordinator", "processes")
+        if any(getattr(args, name, None) for name in many):
+            _run_on_many_hosts(args)
+        else:
+            args.function(args)
+    except (InputError, OSError, KeyboardInterrupt) as error:
+        return _report(error)
+    return 0

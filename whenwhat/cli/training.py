@@ -1,0 +1,85 @@
+"""The commands `train` and `check`."""
+
+import json
+import logging
+import shlex
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from whenwhat.cli.parsing import Add, NewCommand, add_hosts
+from whenwhat.cli.report import listing, table
+from whenwhat_core.io.paths import as_path
+
+if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
+logger = logging.getLogger(__name__)
+
+
+def register(command: NewCommand) -> None:
+    add = command(train, "Train a model, or resume. Change a setting with --config.NAME=X.")
+    _add_config(add)
+    add_hosts(add)
+
+    add = command(check, "Audit a config's data, and list all that is wrong with it.")
+    _add_config(add)
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def _add_config(add: Add) -> None:
+    add("--config", required=True, help="a file or a shipped name, such as demo or tacos:paper")
+    add("--workdir", help="the run's folder (default: runs/CONFIG)")
+
+
+def _config(args: Namespace) -> tuple["ConfigDict", Path]:
+    from whenwhat import settings
+
+    config = settings.load_config(args.config)
+    settings.override(config, args.overrides)
+    return config, as_path(args.workdir or settings.default_workdir(args.config))
+
+
+def check(args: Namespace) -> None:
+    from input_pipeline import audit
+    from whenwhat.checking import check_data, resolve
+    from whenwhat_core.runs.folder import RunFolder
+
+    config, workdir = _config(args)
+    counts: list[str] = []
+    with audit.collect(quietly=True) as findings:
+        try:
+            check_data(*resolve(config), RunFolder(workdir), begun=False, counts=counts)
+        finally:
+            if args.json:
+                print(json.dumps({"counts": counts, "findings": findings}, ensure_ascii=False))
+            elif counts:
+                print("\n".join([*counts, *listing(findings)]))
+    logger.info("The data can be trained on.")
+
+
+def train(args: Namespace) -> None:
+    config, workdir = _config(args)
+
+    from whenwhat import training
+
+    print(table(training.train(config, workdir)))
+    logger.info("The run is in %s.", workdir)
+    if config.data.demo_videos:
+        _suggest_question(workdir, config.task)
+
+
+def _suggest_question(workdir: Path, task: str) -> None:
+    from input_pipeline.annotations.boundaries import read_boundaries
+    from input_pipeline.annotations.sentences import read_sentences
+
+    video = str(workdir / "data" / "videos" / "test-0.mp4")
+    if task == "grounding":
+        sentence = read_sentences(workdir / "data" / "test.jsonl")[1]
+        command = ["ground", str(workdir), video, sentence.text]
+        truth = "{:g} to {:g} s".format(*sentence.spans[0])
+    else:
+        boundary = read_boundaries(workdir / "data" / "test_boundaries.json")[1]
+        command = ["caption", str(workdir), "--video", video, "--at", f"{boundary.time:g}"]
+        truth = "; ".join(boundary.captions or ())
+    logger.info("Ask it something (the truth is: %s):\n  whenwhat %s", truth, shlex.join(command))

@@ -1,0 +1,1 @@
+"""The device mesh, many hosts, compilation and the sharded optimiser."""

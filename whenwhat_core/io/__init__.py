@@ -1,0 +1,1 @@
+"""Files, paths and the limits on input."""

@@ -1,0 +1,107 @@
+"""The one training loop."""
+
+import contextlib
+import logging
+import signal
+import statistics
+from collections.abc import Callable
+
+import jax
+
+from whenwhat_core.devices.mesh import Replicas
+from whenwhat_core.errors import InputError, Interrupted, first_few
+from whenwhat_core.runs.checkpoints import Checkpoints
+from whenwhat_core.runs.folder import RunFolder
+from whenwhat_core.runs.history import History
+from whenwhat_core.training.progress import MOST_SKIPPED, Progress
+from whenwhat_core.training.scores import Scores
+from whenwhat_core.training.signals import Interruption
+from whenwhat_core.training.step import Trainer
+from whenwhat_core.training.task import Batches, Params
+
+logger = logging.getLogger(__name__)
+
+# Reading a loss back stalls the devices, so it is done only at these steps and then this often.
+FIRST_LOGS, LOG_EVERY = (1, 2, 5, 10, 20, 50), 100
+
+
+def fit(
+    trainer: Trainer,
+    replicas: Replicas,
+    batches: Batches,
+    validate: Callable[[Params], Scores],
+    run: RunFolder,
+) -> None:
+    """Trains from the run's latest checkpoint, or from the start, and keeps the best weights."""
+    config, per_epoch = trainer.config, trainer.steps_per_epoch
+    last = min(config.epochs * per_epoch, config.max_steps or config.epochs * per_epoch)
+    size = sum(weight.size for weight in jax.tree.leaves(trainer.first_params))
+    devices = f"{replicas.count} x {jax.devices()[0].device_kind}"
+    logger.info("%.1fM parameters on %s. The first step compiles.", size / 1e6, devices)
+
+    with contextlib.ExitStack() as stack:
+        interruption = stack.enter_context(Interruption())
+        state = trainer.init()
+        checkpoints = stack.enter_context(contextlib.closing(Checkpoints(run, state)))
+        if checkpoints.restored:
+            state, checkpoints.restored = checkpoints.restored, None
+            logger.info("Resuming from step %d.", state.step)
+        step, layout = int(state.step), trainer.layout(state, replicas.count)
+        state = replicas.place(state, layout)
+        train_step = replicas.map(trainer.step, updates_state=True, layout=layout)
+        history = stack.enter_context(contextlib.closing(History(run, step)))
+        progress = stack.enter_context(contextlib.closing(Progress(trainer, step, last)))
+
+        def finished() -> bool:
+            waited = step - checkpoints.best_step
+            return step >= last or (
+                step % per_epoch == 0 and 0 < config.patience * per_epoch <= waited
+            )
+
+        for batch in [] if finished() else batches.batches(range(step, last)):
+            state, outcome = train_step(state, batch)
+            progress.add(outcome)
+            step += 1
+            interrupted = interruption.reached(step)
+            scoring = step % per_epoch == 0 or step == last
+            saving = step % config.checkpoint_every == 0 or interrupted
+            if not (scoring or saving or step in FIRST_LOGS or step % LOG_EVERY == 0):
+                continue
+
+            line = progress.summary(step) | {"skipped_steps": int(state.skipped)}
+            if len(progress.streak) >= min(MOST_SKIPPED, last):
+                raise InputError(_not_finite(progress, batches))
+            if scoring:
+                weights = trainer.weights(state)
+                scores = validate(weights)
+                quality = statistics.fmean(scores[name] for name in trainer.task.headline)
+                checkpoints.offer_best(step, weights, quality)
+                line |= {f"val/{name}": value for name, value in scores.items()}
+                progress.end_epoch(step, scores)
+            history.write(step, line)
+            # While steps fail, the weights may be to blame, and must not displace good ones.
+            if finished() or interrupted or (saving and not progress.streak):
+                checkpoints.save_latest(step, state)
+            if finished():
+                break
+            if interrupted:
+                logger.info("Stopping at step %d. The same command resumes from there.", step)
+                raise Interrupted(interruption.signal or signal.SIGTERM)
+
+    if step < last:
+        logger.info("Stopping early: no better on val for %d epochs.", config.patience)
+    logger.info("The best weights on val are those of step %d.", checkpoints.best_step)
+
+
+def _not_finite(progress: Progress, batches: Batches) -> str:
+    # If only the gradient is not finite, any example of the batch may be the cause.
+    names = [
+        name
+        for step, spoilt in progress.streak
+        for name in batches.names(step, spoilt | ~spoilt.any())
+    ]
+    return (
+        f"{len(progress.streak)} steps in a row were not finite, from step "
+        f"{progress.streak[0][0] + 1}, with {first_few([*dict.fromkeys(names)], 10)}. Look at "
+        "those examples, or lower train.learning_rate. The checkpoints from before are kept."
+    )

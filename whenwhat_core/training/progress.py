@@ -1,0 +1,87 @@
+"""Adding up losses, and telling a person how training is going."""
+
+import logging
+import math
+import time
+from collections import Counter
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from whenwhat_core.errors import first_few
+from whenwhat_core.training.scores import Scores
+from whenwhat_core.training.step import Outcome, Trainer
+
+logger = logging.getLogger(__name__)
+
+# Training stops when this many steps in a row are not finite.
+MOST_SKIPPED = 10
+
+
+class Progress:
+    """A bar on a terminal, and a line for each epoch anywhere."""
+
+    def __init__(self, trainer: Trainer, step: int, last: int) -> None:
+        self._trainer, self._last = trainer, last
+        self._bar = tqdm(initial=step, total=last, unit="step", leave=False, disable=None)
+        self._pending: list[Outcome] = []
+        # The newest run of skipped steps, with their spoilt examples. A long one is kept.
+        self.streak: list[tuple[int, np.ndarray]] = []
+        self._epoch: Any = Counter()
+        self._since = time.perf_counter()
+        self._compiled: tuple[int, float] | None = None  # the step and time of the first summary
+
+    def add(self, outcome: Outcome) -> None:
+        """Counts a step, without waiting for its result."""
+        self._pending.append(outcome)
+        self._bar.update()
+
+    def summary(self, step: int) -> dict[str, float]:
+        """Waits for the steps since the last summary, and returns their means."""
+        outcomes = jax.device_get(self._pending)
+        self._count_skipped(step - len(outcomes), outcomes)
+        total = jax.tree.map(lambda *each: float(sum(each)), *(each.loss for each in outcomes))
+        now = time.perf_counter()
+        seconds, self._since, self._pending = now - self._since, now, []
+        if self._compiled:
+            self._epoch.update(timed=total.items, seconds=seconds)
+        self._compiled = self._compiled or (step, now)
+        self._epoch.update(loss=total.sums["loss"], count=total.items)
+        line = {name: value / max(total.items, 1) for name, value in total.sums.items()}
+        rate = total.items / seconds
+        self._bar.set_postfix_str(f"loss {line['loss']:.3f}, {rate:,.0f} sentences/s")
+        return line | {
+            "epoch": step / self._trainer.steps_per_epoch,
+            "learning_rate": self._trainer.learning_rate(step - 1),
+            "per_second": rate,
+        }
+
+    def _count_skipped(self, first: int, outcomes: list[Outcome]) -> None:
+        for step, outcome in enumerate(outcomes, first):
+            if outcome.skipped:
+                self.streak.append((step, np.asarray(outcome.spoilt)))
+            elif len(self.streak) < MOST_SKIPPED:
+                self.streak = []
+        if skipped := [step + 1 for step, each in enumerate(outcomes, first) if each.skipped]:
+            logger.warning("Skipped steps that were not finite: %s", first_few(skipped))
+
+    def end_epoch(self, step: int, scores: Scores) -> None:
+        trainer, totals = self._trainer, self._epoch
+        parts = [
+            f"epoch {math.ceil(step / trainer.steps_per_epoch)}/{trainer.config.epochs}",
+            f"loss {totals['loss'] / max(totals['count'], 1):.3f}",
+            "val",
+            *(f"{name} {scores[name]:.1f}" for name in trainer.task.headline),
+        ]
+        self._epoch, self._since = Counter(), time.perf_counter()
+        if self._compiled and totals["seconds"]:
+            first, began = self._compiled
+            left = (self._since - began) / (step - first) * (self._last - step)
+            parts.append(f"{totals['timed'] / totals['seconds']:,.0f} sentences/s")
+            parts.append(f"{tqdm.format_interval(left)} left")
+        logger.info("  ".join(parts))
+
+    def close(self) -> None:
+        self._bar.close()
