@@ -30,7 +30,12 @@ def gelu(x: Array) -> Array:
     return x * (0.5 + 0.5 * jax.lax.erf(x * 2**-0.5))
 
 
-ACTIVATIONS = {"gelu": gelu, "relu": nn.relu, "quick_gelu": lambda x: x * nn.sigmoid(1.702 * x)}
+ACTIVATIONS = {
+    "gelu": gelu,
+    "gelu_tanh": nn.gelu,
+    "relu": nn.relu,
+    "quick_gelu": lambda x: x * nn.sigmoid(1.702 * x),
+}
 
 
 def compute_dtype(precision: Precision) -> DTypeLike:
@@ -103,42 +108,6 @@ class Dense(nn.Module):
         return rowwise(_affine, x.astype(self.dtype), *weights, width=self.width)
 
 
-def _centred(x: Array) -> tuple[Array, Array]:
-    x -= x.mean(-1, keepdims=True)
-    scale = jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-5)
-    return x * scale, scale
-
-
-@jax.custom_jvp
-def _standard(x: Array) -> Array:
-    return _centred(x)[0]
-
-
-@_standard.defjvp
-def _standard_jvp(inputs: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """In this form the gradient reads one saved array and takes two sums."""
-    (y, scale), (change,) = _centred(*inputs), tangents
-    along = change.mean(-1, keepdims=True) + y * (y * change).mean(-1, keepdims=True)
-    return y, scale * (change - along)
-
-
-@jax.jit
-def _normalize(rows: Array, scale: Array, bias: Array) -> Array:
-    return (_standard(rows.astype(jnp.float32)) * scale + bias).astype(rows.dtype)
-
-
-class LayerNorm(nn.Module):
-    """Linen's, by way of `rowwise`, with PyTorch's epsilon."""
-
-    dtype: DTypeLike = jnp.float32
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
-        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
-        return rowwise(_normalize, x.astype(self.dtype), scale, bias, width=x.shape[-1])
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BlockConfig:
     width: int
@@ -146,6 +115,7 @@ class BlockConfig:
     hidden: int  # width inside the feed-forward network
     activation: str = "gelu"
     dropout: float = 0.0
+    epsilon: float = 1e-5  # LayerNorm's; the default is PyTorch's
     norm_first: bool = True  # normalise a branch's input, not its sum with the residual
     branch_scale: float = 1.0  # initial size of a branch's output, relative to LeCun's
     dtype: DTypeLike = jnp.float32
@@ -164,8 +134,8 @@ class BlockConfig:
     def branch_output(self) -> Dense:
         return Dense(self.width, scale=self.branch_scale, dtype=self.dtype)
 
-    def norm(self, name: str | None = None) -> LayerNorm:
-        return LayerNorm(self.dtype, name=name)
+    def norm(self, name: str | None = None) -> nn.LayerNorm:
+        return nn.LayerNorm(self.epsilon, self.dtype, use_fast_variance=False, name=name)
 
 
 class KeyValues(NamedTuple):
