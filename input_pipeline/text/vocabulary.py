@@ -12,7 +12,7 @@ import regex
 
 from input_pipeline import audit
 from input_pipeline.features.readers import read_array_file
-from whenwhat_core.backbones.hub import fetch, is_hub_name
+from whenwhat_core.backbones.hub import is_hub_name, open_repository
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.files import as_text, read_json, replace_file, write_json
 from whenwhat_core.io.paths import as_path, in_bucket
@@ -106,7 +106,7 @@ def read_word_vectors(
 def _vectors_for(
     training: Set[str], others: Set[str], name: str, spare: int
 ) -> dict[str, np.ndarray]:
-    path = fetch(name, [HUB_FILE]) / HUB_FILE if is_hub_name(name) else as_path(name)
+    path = open_repository(name).get([HUB_FILE])[0] if is_hub_name(name) else as_path(name)
     vectors = read_word_vectors(path, training | others, spare)
     missing = sorted(training - vectors.keys())
     if len(missing) == len(training):

@@ -46,6 +46,35 @@ def tiny_clip(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_siglip_2(tmp_path_factory):
+    """Like the 384-pixel models with patches of 14, its patches do not fill the picture."""
+    folder = tmp_path_factory.mktemp("siglip2")
+    tokens = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "\u2581", "re", "red"]
+    tokens += [*string.ascii_lowercase, *(f"<0x{byte:02X}>" for byte in range(256))]
+    tokenizer = transformers.Siglip2Tokenizer(
+        vocab={token: index for index, token in enumerate(tokens)},
+        merges=[("r", "e"), ("re", "d")],
+        add_bos_token=False,
+        add_eos_token=True,
+        padding_side="right",
+    )
+    tower = {
+        "hidden_size": 24,
+        "intermediate_size": 43,
+        "num_attention_heads": 3,
+        "num_hidden_layers": 2,
+    }
+    config = transformers.SiglipConfig(
+        text_config=tower | {"vocab_size": len(tokens), "hidden_size": 18, "projection_size": 24},
+        vision_config=tower | {"image_size": 48, "patch_size": 14},
+    )
+    scrambled(transformers.SiglipModel(config)).save_pretrained(folder, max_shard_size="60KB")
+    pictures = transformers.SiglipImageProcessorPil(size={"height": 48, "width": 48}, resample=2)
+    transformers.SiglipProcessor(pictures, tokenizer).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def tiny_swin(tmp_path_factory):
     model = scrambled(SwinTransformer3d([2, 4, 4], 8, [2], [2], [2, 3, 3]))
     folder = converted(model, tmp_path_factory.mktemp("swin"))

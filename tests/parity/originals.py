@@ -1,8 +1,18 @@
 """Making PyTorch models worth comparing with."""
 
+import numpy as np
 import torch
 
 from whenwhat.cli import main
+
+
+def assert_close(ours, expected):
+    """To a relative error of 1e-4. `pytest -s` shows the errors."""
+    expected = np.asarray(expected)
+    assert ours.shape == expected.shape
+    error = np.linalg.norm(ours - expected) / np.linalg.norm(expected)
+    print(f"relative error {error:.1e}")
+    assert error < 1e-4
 
 
 def scrambled(model):

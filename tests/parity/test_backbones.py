@@ -1,7 +1,7 @@
 """Each backbone against its PyTorch original, from the frame to the feature.
 
-ResNet-50 and DETR have their real weights, downloaded from the hub. The others have their real
-sizes, with random weights.
+ResNet-50, DETR and SigLIP have their real weights, downloaded from the hub. The others have random
+weights.
 """
 
 import json
@@ -16,8 +16,7 @@ import transformers
 from PIL import Image
 from torchvision.models.video.swin_transformer import SwinTransformer3d
 
-from input_pipeline.text.encoders import ClipEncoder
-from tests.parity.originals import converted, scrambled
+from tests.parity.originals import assert_close, converted, scrambled
 from whenwhat_core.backbones.catalogue import load_backbone
 
 torch.set_grad_enabled(False)
@@ -34,8 +33,7 @@ def assert_equals_original(name, frames, expected):
     backbone, params = load_backbone(str(name))
     with jax.default_matmul_precision("float32"):
         ours = jax.jit(backbone.module().apply)(params, backbone.prepare(frames)[None])[0]
-    expected = np.asarray(expected).reshape(ours.shape)
-    assert np.linalg.norm(ours - expected) < 1e-4 * np.linalg.norm(expected)
+    assert_close(ours, np.asarray(expected).reshape(ours.shape))
 
 
 @pytest.mark.parametrize("size", [(270, 480), (333, 190)])
@@ -85,13 +83,20 @@ def test_clip_vit_b_32_from_a_pytorch_file(tmp_path, cli):
     assert_equals_original(tmp_path / "model", [frame], model.visual_projection(pooled))
 
 
-def test_clip_text(tiny_clip):
-    texts = ["A red  Circle", "up"]
-    tokenizer = transformers.CLIPTokenizer.from_pretrained(tiny_clip)
-    model = transformers.CLIPModel.from_pretrained(tiny_clip).text_model
-    for text, ours in zip(texts, ClipEncoder(str(tiny_clip)).encode(texts), strict=True):
-        expected = model(**tokenizer(text, return_tensors="pt")).last_hidden_state[0].numpy()
-        assert np.linalg.norm(ours - expected) < 1e-4 * np.linalg.norm(expected)
+def test_siglip():
+    name, frame = "google/siglip-base-patch16-224", picture(270, 480)
+    inputs = transformers.SiglipImageProcessorPil.from_pretrained(name)(frame, return_tensors="pt")
+    model = transformers.SiglipVisionModel.from_pretrained(name)
+    assert_equals_original(name, [frame], model(**inputs).pooler_output)
+
+
+def test_siglip_2_of_another_size_in_shards_with_a_nested_processor_config(tiny_siglip_2):
+    assert (tiny_siglip_2 / "model.safetensors.index.json").exists()
+    assert not (tiny_siglip_2 / "preprocessor_config.json").exists()
+    processor = transformers.SiglipImageProcessorPil.from_pretrained(tiny_siglip_2)
+    model, frame = transformers.SiglipModel.from_pretrained(tiny_siglip_2), picture(90, 50)
+    expected = model.vision_model(**processor(frame, return_tensors="pt")).pooler_output
+    assert_equals_original(tiny_siglip_2, [frame], expected)
 
 
 def swin_feature(model, frames, **sizes):
@@ -148,3 +153,9 @@ def test_convert_runs_no_code_from_the_file(tmp_path, cli):
         "convert", tmp_path / "bad.pth", tmp_path / "out", fails=True
     )
     assert not (tmp_path / "ran").exists()
+
+
+def test_convert_refuses_a_pytorch_whose_weights_only_load_is_unsafe(tmp_path, cli, monkeypatch):
+    torch.save({"weight": torch.ones(1)}, tmp_path / "good.pth")
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.9.1"))
+    assert "2.10 or later" in cli("convert", tmp_path / "good.pth", tmp_path / "out", fails=True)

@@ -7,9 +7,9 @@ import numpy as np
 import whenwhat
 from input_pipeline.annotations.boundaries import read_boundaries
 from input_pipeline.demo.files import write_demo
-from input_pipeline.text.encoders import ClipEncoder
 from tests.support.small_runs import command, lines, weights
 from whenwhat_core.backbones.catalogue import load_backbone
+from whenwhat_core.backbones.text_encoder import TextEncoder
 
 
 def test_fine_tuning_lowers_the_loss_and_changes_both_backbones(tiny_clip, tiny_swin, tmp_path):
@@ -54,13 +54,13 @@ def test_text_features_from_clip_and_from_files_train_alike(tiny_clip, tmp_path,
     write_demo(tmp_path / "data", 8)
     rows = lines(tmp_path / "data/train.jsonl")
     (tmp_path / "text").mkdir()
-    for row, tokens in zip(
-        rows, ClipEncoder(str(tiny_clip)).encode([r["query"] for r in rows]), strict=True
+    for row, (tokens, embedding) in zip(
+        rows, TextEncoder(str(tiny_clip)).encode([r["query"] for r in rows]), strict=True
     ):
         np.savez(
             tmp_path / f"text/qid{row['qid']}.npz",
             last_hidden_state=tokens,
-            pooler_output=tokens[-1],
+            pooler_output=embedding,
         )
     data = {
         "data__demo_videos": 0,

@@ -1,6 +1,7 @@
-"""What extraction and fine-tuning need to know of a visual backbone."""
+"""What the rest of the library needs to know of an image tower and of a text tower."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar
 
 import flax.linen as nn
@@ -10,10 +11,13 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from whenwhat_core.backbones.pictures import Pictures
+from whenwhat_core.backbones.pretrained import PretrainedFiles
+from whenwhat_core.backbones.tokenizer import Tokenizer
+from whenwhat_core.backbones.weights import Weights
 
 
 class Backbone(msgspec.Struct, frozen=True, kw_only=True, tag=True):
-    """A network's sizes and preprocessing, without its weights."""
+    """An image tower's sizes and preprocessing, without its weights."""
 
     pictures: Pictures
 
@@ -27,10 +31,41 @@ class Backbone(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     def module(self, dtype: DTypeLike = jnp.float32, *, remat: bool = False) -> nn.Module:
         """Maps a batch of inputs to features [B, F] or, from a detector, [B, R, F].
 
-        With `remat`, a gradient computes each block again and so keeps little in memory.
+        With `remat`, the backward pass recomputes each block, which saves memory.
         """
         raise NotImplementedError
 
     def blank_input(self) -> np.ndarray:
         """A batch of one."""
         return self.prepare([np.zeros((8, 8, 3), np.uint8)] * len(self.offsets))[None]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TextTower:
+    """A text network and its tokenizer, without the weights."""
+
+    # Maps ids [B, N] and a mask [B, N] that is False on padding to token features [B, N, width]
+    # and sentence embeddings [B, embedding_width].
+    module: nn.Module
+    tokenizer: Tokenizer
+    width: int
+    embedding_width: int
+    fixed_length: bool = False  # every text must be padded to the tokenizer's `max_tokens`
+    # Where a model has them, the logit of a picture and a text is scale x cosine + bias.
+    logit_scale: float | None = None
+    logit_bias: float | None = None
+
+
+ImageReader = Callable[[PretrainedFiles], tuple[Backbone, Weights]]
+TextReader = Callable[[PretrainedFiles], tuple[TextTower, Weights]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Family:
+    """One kind of backbone: how its towers are read, by the `model_type` in config.json."""
+
+    name: str
+    image: Mapping[str, ImageReader] = dataclasses.field(default_factory=dict)
+    text: Mapping[str, TextReader] = dataclasses.field(default_factory=dict)
+    # torchvision's files state no type. Those with a weight of this name have the first above.
+    telltale_weight: str = ""

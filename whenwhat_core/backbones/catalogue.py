@@ -1,18 +1,26 @@
-"""Loading a backbone by name, whichever kind its files turn out to hold."""
+"""Loading a backbone by name, whichever kind its files turn out to hold.
+
+A name is a folder, or a name on the Hugging Face hub.
+"""
 
 import contextlib
+import importlib
 from collections.abc import Iterator
 
 import numpy as np
 
-from whenwhat_core.backbones.base import Backbone
-from whenwhat_core.backbones.clip import ClipImage, ClipText
-from whenwhat_core.backbones.detr import Detr
-from whenwhat_core.backbones.pretrained import PretrainedFiles, Weights, fit_weights
-from whenwhat_core.backbones.resnet import ResNet
+from whenwhat_core.backbones.base import Backbone, Family, ImageReader, TextReader, TextTower
+from whenwhat_core.backbones.clip import ClipImage
+from whenwhat_core.backbones.hub import DEMO_BACKBONE
+from whenwhat_core.backbones.pretrained import PretrainedFiles
 from whenwhat_core.backbones.swin import VideoSwin
+from whenwhat_core.backbones.weights import Weights, fit_weights
 from whenwhat_core.errors import InputError
 from whenwhat_core.training.task import Params
+
+# To add a backbone, write a module beside this one that defines `FAMILY`, and name it here.
+_MODULES = ("siglip", "clip", "bert", "resnet", "detr", "swin")
+FAMILIES: list[Family] = [importlib.import_module(f"{__package__}.{m}").FAMILY for m in _MODULES]
 
 Finetunable = ClipImage | VideoSwin
 
@@ -21,36 +29,67 @@ Finetunable = ClipImage | VideoSwin
 def _reading(name: str) -> Iterator[None]:
     try:
         yield
-    except (KeyError, ValueError) as error:
+    except (KeyError, ValueError, TypeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise InputError(f"{name} is not in the form in which it is published: {cause}.") from None
+        raise InputError(f"{name} cannot be loaded as a backbone: {cause}.") from None
 
 
-def _read(files: PretrainedFiles) -> tuple[Backbone, Weights]:
-    kind = files.config.get("model_type")
-    if kind == "resnet" or (kind is None and "layer1.0.conv1.weight" in files.weights):
-        return ResNet.read(files)
-    if kind in ("clip", "clip_vision_model"):
-        return ClipImage.read(files)
-    if kind == "detr":
-        return Detr.read(files)
-    if kind is None and "patch_embed.proj.weight" in files.weights:
-        return VideoSwin.read(files)
+def _readers(files: PretrainedFiles) -> tuple[ImageReader | None, TextReader | None]:
+    kind = str(files.config.get("model_type") or "")
+    for family in FAMILIES:
+        if kind in family.image or kind in family.text:
+            return family.image.get(kind), family.text.get(kind)
+        if not kind and family.telltale_weight in files.weights:
+            return next(iter(family.image.values())), None
     raise InputError(
-        f"{files.folder} holds a model of type {kind or 'unknown'}. The backbones are ResNet, "
-        "CLIP, DETR and torchvision's Video Swin."
+        f"{files.name} holds a model of type {kind or 'unknown'}. The backbones are: "
+        f"{', '.join(family.name for family in FAMILIES)}."
     )
 
 
-def load_backbone(name: str) -> tuple[Backbone, Params]:
-    """`name` is a folder, or a name on the Hugging Face hub."""
+def has_image_tower(name: str) -> bool:
+    """Reads no weights, and downloads only the config. An unknown kind is refused."""
+    return name == DEMO_BACKBONE or _readers(PretrainedFiles(name))[0] is not None
+
+
+def has_text_tower(name: str) -> bool:
+    """Reads no weights, and downloads only the config. An unknown kind is refused."""
+    return name != DEMO_BACKBONE and _readers(PretrainedFiles(name))[1] is not None
+
+
+def _read_image_tower(files: PretrainedFiles) -> tuple[Backbone, Weights]:
+    if not (read := _readers(files)[0]):
+        raise InputError(f"{files.name} encodes only text, so it cannot read a video's pictures.")
+    with _reading(files.name):
+        return read(files)
+
+
+def read_text_tower(files: PretrainedFiles) -> tuple[TextTower, Weights]:
+    """The weights stay on disk until `load_text_weights`."""
+    if not (read := _readers(files)[1]):
+        with_text = ", ".join(family.name for family in FAMILIES if family.text)
+        raise InputError(f"{files.name} has no text tower. These have one: {with_text}.")
+    with _reading(files.name):
+        return read(files)
+
+
+def load_text_weights(name: str, tower: TextTower, weights: Weights) -> Params:
     with _reading(name):
-        backbone, weights = _read(PretrainedFiles.open(name))
+        return fit_weights(tower.module, weights, np.zeros((1, 1), np.int32), np.ones((1, 1), bool))
+
+
+def load_backbone(name: str) -> tuple[Backbone, Params]:
+    """The image tower and its weights."""
+    backbone, weights = _read_image_tower(PretrainedFiles(name))
+    with _reading(name):
         return backbone, fit_weights(backbone.module(), weights, backbone.blank_input())
 
 
-def load_text_tower(name: str) -> tuple[ClipText, Params, PretrainedFiles]:
-    with _reading(name):
-        files = PretrainedFiles.open(name)
-        tower, weights = ClipText.read(files)
-        return tower, fit_weights(tower, weights, np.zeros((1, 1), np.int32)), files
+def files_read(name: str, *, text: bool) -> PretrainedFiles:
+    """The files, once the text tower or else the tower that gives rows has used those it needs."""
+    files = PretrainedFiles(name)
+    if text or not _readers(files)[0]:
+        read_text_tower(files)
+    else:
+        _read_image_tower(files)
+    return files

@@ -1,136 +1,106 @@
 """CLIP's image and text towers (Radford et al., 2021), from the files of transformers."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax.numpy as jnp
-import msgspec
 from jax import Array
 from jax.typing import DTypeLike
 
-from whenwhat_core.backbones.base import Backbone
+from whenwhat_core.backbones import transformer
+from whenwhat_core.backbones.base import Backbone, Family, TextTower
 from whenwhat_core.backbones.pictures import Pictures, side_of
-from whenwhat_core.backbones.pretrained import (
-    PretrainedFiles,
-    Weights,
-    attention_names,
-    count,
-    renamed,
-)
-from whenwhat_core.nn.layers import BlockConfig, TransformerBlock
+from whenwhat_core.backbones.pretrained import PretrainedFiles
+from whenwhat_core.backbones.tokenizer import TOKENIZER_FILE, Tokenizer
+from whenwhat_core.backbones.weights import Weights
 
-
-class Tower(msgspec.Struct, frozen=True):
-    width: int
-    heads: int
-    hidden: int
-    layers: int
-    activation: str
-
-    @staticmethod
-    def read(files: PretrainedFiles, name: str, default_heads: int) -> tuple["Tower", Weights]:
-        """The tower's sizes, and its weights under our names."""
-        # A config file may leave out whatever has its default.
-        config: dict[str, Any] = files.config.get(f"{name}_config") or files.config
-        weights = {k: v for k, v in files.weights.items() if k.startswith(f"{name}_model.")}
-        weights = renamed(weights, _NAMES)
-        hidden, width = weights["layers.0.feed_forward.inner.weight"].shape
-        heads = config.get("num_attention_heads", default_heads)
-        activation = config.get("hidden_act", "quick_gelu")
-        return Tower(width, heads, hidden, count(weights, "layers."), activation), weights
-
-    def block(self, dtype: DTypeLike) -> BlockConfig:
-        return BlockConfig(
-            width=self.width,
-            heads=self.heads,
-            hidden=self.hidden,
-            activation=self.activation,
-            dtype=dtype,
-        )
-
-
-_NAMES = [
-    (r"^\w+_model\.(embeddings\.|encoder\.)?", ""),
-    *attention_names("self_attn", "attend.attention"),
-    (r"layer_norm1", "attend.residual.norm"),
-    (r"layer_norm2", "feed_forward.residual.norm"),
-    (r"mlp\.fc1", "feed_forward.inner"),
-    (r"mlp\.fc2", "feed_forward.out"),
-]
+_DEFAULTS = {"hidden_act": "quick_gelu", "layer_norm_eps": 1e-5, "num_attention_heads": 12}
 
 
 class ClipImage(Backbone, frozen=True, kw_only=True):
     """A frame's feature is its embedding in the space that it shares with text."""
 
-    tower: Tower
+    tower: transformer.Stack
     patch: int
     projection: int
 
     def module(self, dtype: DTypeLike = jnp.float32, *, remat: bool = False) -> nn.Module:
-        return _ImageTower(self, dtype, remat)
+        return _ImageNetwork(self, dtype, remat)
 
     @staticmethod
     def read(files: PretrainedFiles) -> tuple["ClipImage", Weights]:
-        tower, weights = Tower.read(files, "vision", default_heads=12)
-        weights["projection.weight"] = files.weights["visual_projection.weight"]
         settings = files.preprocessor
-        pictures = Pictures.of_processor(
-            settings, short_side=side_of(settings["size"]), crop=side_of(settings["crop_size"])
+        tower, weights = transformer.read_tower(files, "vision", _DEFAULTS)
+        weights["projection.weight"] = files.weights["visual_projection.weight"]
+        spec = ClipImage(
+            pictures=Pictures.of_processor(
+                settings, short_side=side_of(settings["size"]), crop=side_of(settings["crop_size"])
+            ),
+            tower=tower,
+            patch=weights["patch_embedding.weight"].shape[-1],
+            projection=len(weights["projection.weight"]),
         )
-        patch, projection = (
-            weights["patch_embedding.weight"].shape[-1],
-            len(weights["projection.weight"]),
-        )
-        return ClipImage(
-            pictures=pictures, tower=tower, patch=patch, projection=projection
-        ), weights
+        return spec, weights
 
 
-class _ImageTower(nn.Module):
+class _ImageNetwork(nn.Module):
     spec: ClipImage
     dtype: DTypeLike
     remat: bool
 
     @nn.compact
     def __call__(self, pixels: Array) -> Array:
-        block, patch = self.spec.tower.block(self.dtype), self.spec.patch
-        batch, side = len(pixels), pixels.shape[1] // patch
-        x = self.spec.pictures.normalize(pixels).reshape(batch, side, patch, side, patch, 3)
-        x = x.swapaxes(2, 3).reshape(batch, side * side, -1)
+        spec, block = self.spec, self.spec.tower.block(self.dtype)
+        x = transformer.patches(spec.pictures.normalize(pixels), spec.patch)
         x = nn.Dense(block.width, use_bias=False, dtype=self.dtype, name="patch_embedding")(x)
         summary = self.param("class_embedding", nn.initializers.zeros, (block.width,))
-        x = jnp.concatenate([jnp.tile(summary, (batch, 1, 1)), x], axis=1)
+        x = jnp.concatenate([jnp.tile(summary, (len(x), 1, 1)), x], axis=1)
         x += nn.Embed(x.shape[1], block.width, name="position_embedding").embedding
         x = block.norm("pre_layrnorm")(x)  # the checkpoint's spelling
-        layer: Any = nn.remat(TransformerBlock) if self.remat else TransformerBlock
-        for index in range(self.spec.tower.layers):
-            x = layer(block, name=f"layers.{index}")(x, jnp.ones((1, 1, x.shape[1]), bool))
-        project = nn.Dense(
-            self.spec.projection, use_bias=False, dtype=self.dtype, name="projection"
-        )
+        x = spec.tower.run(x, None, self.dtype, remat=self.remat)
+        project = nn.Dense(spec.projection, use_bias=False, dtype=self.dtype, name="projection")
         return project(block.norm("post_layernorm")(x[:, 0])).astype(jnp.float32)
 
 
-class ClipText(nn.Module):
-    """Token ids [B, N] -> a feature for each [B, N, F]. Padding after a text changes nothing."""
+class _TextNetwork(nn.Module):
+    """Attention is causal, so padding changes nothing and the end token sums up the text."""
 
-    tower: Tower
+    stack: transformer.Stack
     vocabulary_size: int
     max_tokens: int
+    projection: int | None  # a text model that was saved by itself may have none
 
     @nn.compact
-    def __call__(self, ids: Array) -> Array:
-        block, length = self.tower.block(jnp.float32), ids.shape[1]
-        x = nn.Embed(self.vocabulary_size, block.width, name="token_embedding")(ids)
-        x += nn.Embed(self.max_tokens, block.width, name="position_embedding").embedding[:length]
-        for index in range(self.tower.layers):
-            x = TransformerBlock(block, name=f"layers.{index}")(
-                x, jnp.tri(length, dtype=bool)[None]
-            )
-        return block.norm("final_layer_norm")(x)
+    def __call__(self, ids: Array, mask: Array) -> tuple[Array, Array]:
+        x = transformer.embed_tokens(ids, self.vocabulary_size, self.max_tokens, self.stack.width)
+        x = self.stack.run(x, jnp.tri(ids.shape[1], dtype=bool)[None])
+        x = self.stack.block().norm("final_layer_norm")(x)
+        # The first end token counts, as in transformers: it also stands for unknown characters.
+        rows = jnp.arange(len(ids))
+        end_token = ids[rows, mask.sum(1) - 1]
+        pooled = x[rows, (ids == end_token[:, None]).argmax(1)]
+        if self.projection:
+            pooled = nn.Dense(self.projection, use_bias=False, name="projection")(pooled)
+        return x, pooled
 
-    @staticmethod
-    def read(files: PretrainedFiles) -> tuple["ClipText", Weights]:
-        tower, weights = Tower.read(files, "text", default_heads=8)
-        sizes = len(weights["token_embedding.weight"]), len(weights["position_embedding.weight"])
-        return ClipText(tower, *sizes), weights
+
+def read_text_tower(files: PretrainedFiles) -> tuple[TextTower, Weights]:
+    tokenizer_file = files.path(TOKENIZER_FILE)
+    stack, weights = transformer.read_tower(files, "text", _DEFAULTS | {"num_attention_heads": 8})
+    vocabulary_size, max_tokens = transformer.embedding_sizes(weights)
+    projection = None
+    if kernel := files.weights.get("text_projection.weight"):
+        weights["projection.weight"], projection = kernel, len(kernel)
+    tower = TextTower(
+        module=_TextNetwork(stack, vocabulary_size, max_tokens, projection),
+        tokenizer=Tokenizer(tokenizer_file, max_tokens),
+        width=stack.width,
+        embedding_width=projection or stack.width,
+        logit_scale=transformer.logit_scale(files.weights),
+    )
+    return tower, weights
+
+
+FAMILY = Family(
+    "CLIP",
+    image={"clip": ClipImage.read, "clip_vision_model": ClipImage.read},
+    text={"clip": read_text_tower, "clip_text_model": read_text_tower},
+)

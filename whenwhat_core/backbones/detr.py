@@ -6,16 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from whenwhat_core.backbones.base import Backbone
+from whenwhat_core.backbones.base import Backbone, Family
 from whenwhat_core.backbones.pictures import Pictures, side_of
-from whenwhat_core.backbones.pretrained import (
-    PretrainedFiles,
-    Weights,
-    attention_names,
-    count,
-    renamed,
-)
+from whenwhat_core.backbones.pretrained import PretrainedFiles
 from whenwhat_core.backbones.resnet import Stages, Trunk, read_trunk
+from whenwhat_core.backbones.weights import Weights, attention_names, count, renamed, under
 from whenwhat_core.nn.layers import Attention, BlockConfig, FeedForwardLayer, sinusoids
 
 REGIONS = 10
@@ -23,7 +18,7 @@ _TRUNK = "model.backbone.conv_encoder.model."
 
 
 class Detr(Backbone, frozen=True, kw_only=True):
-    """The ten surest boxes, surest first, each as the mean of the ResNet's map inside it."""
+    """The ten most confident boxes, best first, each as the mean of the ResNet's map inside it."""
 
     stem: int
     stages: Stages
@@ -43,10 +38,7 @@ class Detr(Backbone, frozen=True, kw_only=True):
         config, settings = files.config, files.preprocessor
         if config.get("dilation"):
             raise ValueError("dilation is not supported")
-        trunk = {
-            k.removeprefix(_TRUNK): v for k, v in files.weights.items() if k.startswith(_TRUNK)
-        }
-        stem, stages, trunk = read_trunk(trunk)
+        stem, stages, trunk = read_trunk(under(files.weights, _TRUNK))
         weights = renamed(files.weights, _NAMES) | renamed(trunk, [("^", "trunk.")])
         size = settings["size"]
         long_side = settings.get("max_size") or size["longest_edge"]
@@ -123,8 +115,8 @@ class _Network(nn.Module):
         x = block.norm("decoder.layernorm")(x).astype(jnp.float32)
 
         classes = jax.nn.softmax(nn.Dense(spec.classes, name="class_labels_classifier")(x))
-        _, surest = jax.lax.top_k(classes[..., :-1].max(-1), min(REGIONS, spec.queries))
-        x = jnp.take_along_axis(x, surest[..., None], axis=1)
+        _, best = jax.lax.top_k(classes[..., :-1].max(-1), min(REGIONS, spec.queries))
+        x = jnp.take_along_axis(x, best[..., None], axis=1)
         for index in range(2):
             x = nn.relu(nn.Dense(spec.width, name=f"bbox_predictor.layers.{index}")(x))
         boxes = nn.sigmoid(nn.Dense(4, name="bbox_predictor.layers.2")(x))
@@ -138,3 +130,6 @@ def _shares(centre: Array, size: Array, cells: int) -> Array:
     low, high = (centre - size / 2)[..., None], (centre + size / 2)[..., None]
     overlaps = jnp.diff(jnp.clip(jnp.linspace(0, 1, cells + 1), low, high))
     return overlaps / jnp.maximum(overlaps.sum(-1, keepdims=True), 1e-12)
+
+
+FAMILY = Family("DETR", image={"detr": Detr.read})

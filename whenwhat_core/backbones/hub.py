@@ -1,18 +1,45 @@
-"""PretrainedFiles files, from a folder or by their name on the Hugging Face hub."""
+"""The names of pretrained models: a folder, or a repository on the Hugging Face hub."""
 
-import hashlib
-import logging
+import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol
 
-from whenwhat_core.errors import InputError
+from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.paths import in_bucket
-
-logger = logging.getLogger(__name__)
 
 # The one backbone that has no files.
 DEMO_BACKBONE = "demo"
+
+
+class Repository(Protocol):
+    """A model's files, by their paths within it."""
+
+    def find(self, *alternatives: str) -> Path | None:
+        """One of these files, or None if there is none."""
+
+    def get(self, files: Sequence[str]) -> list[Path]:
+        """All of these files."""
+
+    def converted(self) -> "Repository | None":
+        """Where its PyTorch weights are published as safetensors, if anywhere."""
+
+
+@dataclasses.dataclass(frozen=True)
+class LocalRepository:
+    folder: Path
+
+    def find(self, *alternatives: str) -> Path | None:
+        return next(filter(Path.is_file, (self.folder / file for file in alternatives)), None)
+
+    def get(self, files: Sequence[str]) -> list[Path]:
+        if absent := [file for file in files if not self.find(file)]:
+            raise InputError(f"{self.folder} has no {first_few(absent)}.")
+        return [self.folder / file for file in files]
+
+    def converted(self) -> None:
+        return None
 
 
 def is_hub_name(name: str) -> bool:
@@ -23,45 +50,29 @@ def is_hub_name(name: str) -> bool:
 
 
 def canonical(name: str) -> str:
-    """A backbone's name in a form that holds from any working folder."""
+    """A backbone's name in a form that does not depend on the working folder."""
     keep = name in ("", DEMO_BACKBONE) or is_hub_name(name) or in_bucket(name)
     return name if keep else str(Path(name).expanduser().resolve())
 
 
-def fetch(name: str, files: Sequence[str]) -> Path:
-    """A folder with those of the files that exist. Downloads only if the first is absent."""
-    if not is_hub_name(name):
-        if not (folder := Path(name).expanduser()).is_dir():
-            raise InputError(
-                f"{name} is neither a folder nor a hub name such as microsoft/resnet-50."
-            )
-        return folder
+def open_repository(name: str) -> Repository:
+    if is_hub_name(name):
+        from whenwhat_core.backbones.download import HubRepository
 
-    import huggingface_hub
-
-    if isinstance(cached := huggingface_hub.try_to_load_from_cache(name, files[0]), str):
-        return Path(cached).parent
-    logger.info("Downloading %s from the Hugging Face hub.", name)
-    try:
-        # The first file comes last, so that its presence vouches for the others.
-        for patterns in filter(None, (files[1:], files[:1])):
-            snapshot = huggingface_hub.snapshot_download(name, allow_patterns=list(patterns))
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().split("\n")[0]
-        raise InputError(
-            f"{name} is no folder here, and could not be downloaded: {cause}"
-        ) from None
-    return Path(snapshot)
+        return HubRepository(name)
+    if not (folder := Path(name).expanduser()).is_dir():
+        raise InputError(f"{name} is neither a folder nor a hub name such as microsoft/resnet-50.")
+    return LocalRepository(folder)
 
 
-def weights_id(name: str) -> str:
-    """Identifies a backbone's exact weights and preprocessing, wherever its files are."""
+def weights_id(name: str, *, text: bool = False) -> str:
+    """Identifies the exact weights and settings behind a backbone's rows, wherever its files are.
+
+    With `text`, those behind its text features, which depend on the tokenizer and not on the
+    preprocessing of pictures. For a sentence encoder the two are the same.
+    """
     if name == DEMO_BACKBONE:
         return name
-    files = ("model.safetensors", "config.json", "preprocessor_config.json", "tokenizer.json")
-    folder, total = fetch(name, files), hashlib.sha256()
-    for path in (folder / file for file in files):
-        if path.exists():
-            with path.open("rb") as file:
-                total.update(hashlib.file_digest(file, "sha256").digest())
-    return total.hexdigest()[:24]
+    from whenwhat_core.backbones.catalogue import files_read  # here, as it imports JAX
+
+    return files_read(name, text=text).identity()

@@ -17,8 +17,8 @@ class Pictures(msgspec.Struct, frozen=True, kw_only=True):
     short_side: int = 256
     long_side: int | None = None  # at most
     crop: int | None = 224
-    # Pillow's filters smooth as they shrink. "point" is bilinear without that, as torchvision's
-    # video models have it.
+    # Pillow's filters antialias. "point" is bilinear without antialiasing, as in torchvision's
+    # video models.
     filter: Literal["bilinear", "bicubic", "point"] = "bilinear"
     # torchvision rounds a crop's offset to even, and transformers down.
     offset_to_even: bool = True
@@ -27,7 +27,7 @@ class Pictures(msgspec.Struct, frozen=True, kw_only=True):
 
     @staticmethod
     def of_processor(settings: dict[str, Any], **sizes: Any) -> "Pictures":
-        """From a preprocessor_config.json of transformers."""
+        """From the settings of an image processor of transformers."""
         return Pictures(
             **sizes,
             filter="bicubic"
@@ -38,6 +38,12 @@ class Pictures(msgspec.Struct, frozen=True, kw_only=True):
             std=tuple(settings["image_std"]),
         )
 
+    def resize(self, frame: np.ndarray, height: int, width: int) -> np.ndarray:
+        if self.filter == "point":
+            return _interpolate(frame, height, width)
+        resample = Image.Resampling[self.filter.upper()]
+        return np.asarray(Image.fromarray(frame).resize((width, height), resample))
+
     def fit(self, frame: np.ndarray) -> np.ndarray:
         """uint8 [height, width, 3], resized and cropped on the host."""
         short, long = sorted(frame.shape[:2])
@@ -46,11 +52,7 @@ class Pictures(msgspec.Struct, frozen=True, kw_only=True):
             target = self.long_side * short / long
         size = (round(target), int(target * long / short))
         height, width = size if frame.shape[0] <= frame.shape[1] else size[::-1]
-        if self.filter == "point":
-            frame = _interpolate(frame, height, width)
-        else:
-            resample = Image.Resampling[self.filter.upper()]
-            frame = np.asarray(Image.fromarray(frame).resize((width, height), resample))
+        frame = self.resize(frame, height, width)
         if self.crop is None:
             return frame
         rounding: Any = round if self.offset_to_even else int
@@ -58,7 +60,7 @@ class Pictures(msgspec.Struct, frozen=True, kw_only=True):
         return frame[top : top + self.crop, left : left + self.crop]
 
     def normalize(self, pixels: Array) -> Array:
-        """On the device, so that only bytes travel there."""
+        """Runs on the device, so that pictures are sent there as uint8."""
         return (pixels.astype(jnp.float32) / 255 - jnp.array(self.mean)) / jnp.array(self.std)
 
 

@@ -1,89 +1,78 @@
-"""A model as its publisher ships it: finding the files, and fitting the weights to a module."""
+"""A model's files as its publisher ships them: settings, tokenizer and weights."""
 
-import dataclasses
-import re
-from collections.abc import Mapping, Sequence
+import functools
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
-import jax
-import numpy as np
-import safetensors
-import safetensors.numpy
+import msgspec
 
-from whenwhat_core.backbones.hub import fetch
+from whenwhat_core.backbones.hub import open_repository
+from whenwhat_core.backbones.weights import Weights, open_safetensors
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.files import read_json
-from whenwhat_core.training.task import Params
+from whenwhat_core.io.digests import file_digest
+from whenwhat_core.io.files import digest, read_json
 
 WEIGHTS_FILE = "model.safetensors"
-SETTINGS_FILES = ("config.json", "preprocessor_config.json", "tokenizer.json")
-Weights = dict[str, np.ndarray]
+SHARD_INDEX = "model.safetensors.index.json"
 
 
-@dataclasses.dataclass(frozen=True)
+class _ShardIndex(msgspec.Struct):
+    weight_map: dict[str, str]  # the file that holds each weight
+
+
 class PretrainedFiles:
-    folder: Path
-    config: dict[str, Any]  # empty for torchvision's models, which have no such file
-    preprocessor: dict[str, Any]
-    weights: Weights
+    """Each file is opened, and downloaded if need be, when it is first asked for."""
 
-    @staticmethod
-    def open(name: str) -> "PretrainedFiles":
-        """From a folder or, by its name, from the Hugging Face hub."""
-        folder = fetch(name, (WEIGHTS_FILE, *SETTINGS_FILES))
-        if not (folder / WEIGHTS_FILE).is_file():
+    def __init__(self, name: str) -> None:
+        """`name` is a folder, or a name on the Hugging Face hub."""
+        self.name = name
+        self._repository = open_repository(name)
+        self._used: set[Path] = set()
+
+    def path(self, file: str) -> Path:
+        """A file that the model must have."""
+        (path,) = self._repository.get([file])
+        self._used.add(path)
+        return path
+
+    def settings(self, file: str) -> dict[str, Any]:
+        """A JSON file's settings, or none if the model has no such file."""
+        return read_json(self.path(file), dict[str, Any]) if self._repository.find(file) else {}
+
+    @functools.cached_property
+    def config(self) -> dict[str, Any]:
+        """Empty for torchvision's models, which have no such file."""
+        return self.settings("config.json")
+
+    @functools.cached_property
+    def preprocessor(self) -> dict[str, Any]:
+        """The image processor's settings, which transformers 5 nests in the whole processor's."""
+        nested, separate = "processor_config.json", "preprocessor_config.json"
+        found = self._repository.find(nested, separate)
+        if found and found.name == nested and "image_processor" in read_json(found, dict[str, Any]):
+            return dict(self.settings(nested)["image_processor"])
+        return read_json(self.path(separate), dict[str, Any])
+
+    @functools.cached_property
+    def weights(self) -> Weights:
+        shards = self._weights_files()
+        self._used.update(shards)
+        return {key: value for shard in shards for key, value in open_safetensors(shard).items()}
+
+    def _weights_files(self) -> list[Path]:
+        repository = self._repository
+        found = repository.find(WEIGHTS_FILE, SHARD_INDEX)
+        if not found and (converted := repository.converted()):
+            repository, found = converted, converted.find(WEIGHTS_FILE, SHARD_INDEX)
+        if not found:
             raise InputError(
-                f"{name} has no {WEIGHTS_FILE}. If it has PyTorch weights, run "
-                f"`whenwhat convert {name} FOLDER` once, and then name FOLDER."
+                f"{self.name} has no {WEIGHTS_FILE}. If it has PyTorch weights, run "
+                f"`whenwhat convert {self.name} FOLDER` once, and then name FOLDER."
             )
-        config, preprocessor = (
-            read_json(folder / file, dict[str, Any]) if (folder / file).exists() else {}
-            for file in SETTINGS_FILES[:2]
-        )
-        try:
-            return PretrainedFiles(
-                folder, config, preprocessor, safetensors.numpy.load_file(folder / WEIGHTS_FILE)
-            )
-        except safetensors.SafetensorError as error:
-            raise InputError(f"{folder / WEIGHTS_FILE} is damaged: {error}") from None
+        if found.name == WEIGHTS_FILE:
+            return [found]
+        return repository.get(sorted(set(read_json(found, _ShardIndex).weight_map.values())))
 
-
-def count(weights: Weights, prefix: str) -> int:
-    """How many numbered children a module has: 2 for "layers.0.x" and "layers.1.x"."""
-    return len({key[len(prefix) :].split(".")[0] for key in weights if key.startswith(prefix)})
-
-
-def renamed(weights: Weights, rules: Sequence[tuple[str, str]]) -> Weights:
-    """Applies each regular-expression substitution, in order, to each name."""
-    for pattern, replacement in rules:
-        weights = {re.sub(pattern, replacement, key): value for key, value in weights.items()}
-    return weights
-
-
-def attention_names(theirs: str, ours: str) -> list[tuple[str, str]]:
-    """Rules from an attention module of transformers to our `Attention`.
-
-    The keys' bias finds no place there, and needs none, as it cancels in the softmax.
-    """
-    names = {"q": "query", "k": "key", "v": "value", "out": "out"}
-    return [(rf"\.{theirs}\.{a}_proj\.", f".{ours}.{b}.") for a, b in names.items()]
-
-
-def fit_weights(module: nn.Module, weights: Mapping[str, np.ndarray], *inputs: Any) -> Params:
-    """The module's parameters from PyTorch's, whose names are its paths joined with dots."""
-
-    def take(path: Any, wanted: jax.ShapeDtypeStruct) -> np.ndarray:
-        *modules, leaf = (entry.key for entry in path[1:])
-        key = ".".join([*modules, "weight" if leaf in ("kernel", "scale", "embedding") else leaf])
-        value = weights[key]
-        if leaf == "kernel":  # [out, in, *space] -> [*space, in, out]
-            value = np.moveaxis(value, (0, 1), (-1, -2))
-            if len(wanted.shape) == 2:  # a convolution that we apply as a product
-                value = value.reshape(-1, value.shape[-1])
-        if value.shape != wanted.shape:
-            raise ValueError(f"{key} has the shape {value.shape}, not {wanted.shape}")
-        return np.ascontiguousarray(value, np.float32)
-
-    return jax.tree.map_with_path(take, jax.eval_shape(module.init, jax.random.key(0), *inputs))
+    def identity(self) -> str:
+        """A digest of the contents of every file that has been used so far."""
+        return digest(sorted(map(file_digest, self._used)))

@@ -9,9 +9,10 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from whenwhat_core.backbones.base import Backbone
+from whenwhat_core.backbones.base import Backbone, Family
 from whenwhat_core.backbones.pictures import Pictures, side_of
-from whenwhat_core.backbones.pretrained import PretrainedFiles, Weights, count, renamed
+from whenwhat_core.backbones.pretrained import PretrainedFiles
+from whenwhat_core.backbones.weights import Tensor, Weights, count, renamed
 
 # Each block's convolutions as (outputs, kernel size), for each stage.
 Stages = tuple[tuple[tuple[tuple[int, int], ...], ...], ...]
@@ -48,18 +49,31 @@ class Trunk(nn.Module):
         return x
 
 
+def _fold_batch_norm(weights: Weights, name: str) -> Weights:
+    """A convolution's kernel and bias, with the batch norm that follows it folded in."""
+    norm = re.sub(r"conv(\d)$", r"bn\1", name).replace("downsample.0", "downsample.1")
+    kernel = weights[f"{name}.weight"]
+    gain, shift, mean, variance = (
+        weights[f"{norm}.{part}"] for part in ("weight", "bias", "running_mean", "running_var")
+    )
+
+    def scale() -> np.ndarray:
+        return gain.read() / np.sqrt(variance.read() + 1e-5)
+
+    return {
+        f"{name}.weight": Tensor(
+            kernel.shape, lambda: kernel.read() * scale()[:, None, None, None]
+        ),
+        f"{name}.bias": Tensor(shift.shape, lambda: shift.read() - scale() * mean.read()),
+    }
+
+
 def read_trunk(weights: Weights) -> tuple[int, Stages, Weights]:
     """From torchvision's names: the sizes, and the weights with each batch norm folded in."""
-    folded = {}
+    folded: Weights = {}
     for key, kernel in weights.items():
-        if kernel.ndim == 4:
-            name = key.removesuffix(".weight")
-            norm = re.sub(r"conv(\d)$", r"bn\1", name).replace("downsample.0", "downsample.1")
-            scale = weights[f"{norm}.weight"] / np.sqrt(weights[f"{norm}.running_var"] + 1e-5)
-            folded[key] = kernel * scale[:, None, None, None]
-            folded[f"{name}.bias"] = (
-                weights[f"{norm}.bias"] - scale * weights[f"{norm}.running_mean"]
-            )
+        if len(kernel.shape) == 4:
+            folded |= _fold_batch_norm(weights, key.removesuffix(".weight"))
 
     def block(name: str) -> tuple[tuple[int, int], ...]:
         kernels = [folded.get(f"{name}.conv{number}.weight") for number in (1, 2, 3)]
@@ -118,3 +132,5 @@ _TO_TORCHVISION = [
     (r"shortcut\.convolution", "downsample.0"),
     (r"shortcut\.normalization", "downsample.1"),
 ]
+
+FAMILY = Family("ResNet", image={"resnet": ResNet.read}, telltale_weight="layer1.0.conv1.weight")

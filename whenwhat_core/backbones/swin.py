@@ -11,9 +11,10 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from whenwhat_core.backbones.base import Backbone
+from whenwhat_core.backbones.base import Backbone, Family
 from whenwhat_core.backbones.pictures import Pictures
-from whenwhat_core.backbones.pretrained import PretrainedFiles, Weights, count
+from whenwhat_core.backbones.pretrained import PretrainedFiles
+from whenwhat_core.backbones.weights import Weights, count
 from whenwhat_core.nn.layers import BlockConfig, gelu
 
 Shape = tuple[int, ...]  # time, height, width
@@ -89,14 +90,14 @@ class _WindowAttention(nn.Module):
         x = _tiles(jnp.roll(x, -shift, (1, 2, 3)), window)
 
         projected = nn.Dense(3 * self.block.width, dtype=dtype, name="qkv")(x)
-        # One axis for all windows: under `vmap`, three would be more than XLA's CPU products take.
+        # All windows share one batch axis, as XLA limits how many a matrix product may have.
         projected = projected.reshape(len(x), -1, x.shape[-2], 3, heads, x.shape[-1] // heads)
         projected = projected.swapaxes(-2, -4)
         queries, keys, values = jnp.unstack(projected, axis=-3)
         logits = jnp.einsum("...qd,...kd->...qk", queries * queries.shape[-1] ** -0.5, keys)
         logits = logits.astype(jnp.float32) + self._relative_bias(math.prod(window))
         if shift.any():
-            # What the roll carried round to the far side is no neighbour of what it meets there.
+            # Tokens that the roll wrapped around must not attend to those that they now adjoin.
             carried = np.indices(tuple(padded)).transpose(1, 2, 3, 0) < shift
             part = np.roll(carried @ np.array([1, 2, 4]), -shift, (0, 1, 2))
             part = jnp.asarray(_tiles(part[None, ..., None], window)).reshape(-1, 1, x.shape[-2])
@@ -155,3 +156,10 @@ class _Network(nn.Module):
                     x
                 )
         return block.norm("norm")(x).max((2, 3)).mean(1, dtype=jnp.float32)
+
+
+FAMILY = Family(
+    "torchvision's Video Swin",
+    image={"swin3d": VideoSwin.read},
+    telltale_weight="features.0.0.attn.relative_position_bias_table",
+)

@@ -11,6 +11,7 @@ from input_pipeline.text.vocabulary import (
     read_word_vectors,
     split_words,
 )
+from tests.support.fake_hub import NAME, fake_hub, files_in
 from whenwhat_core.errors import InputError
 from whenwhat_core.runs.folder import RunFolder
 
@@ -66,9 +67,7 @@ def test_word_vectors_by_hub_name_come_from_gloves_archive(tmp_path, monkeypatch
     with zipfile.ZipFile(tmp_path / "glove.6B.zip", "w") as archive:
         archive.writestr("glove.6B.1d.txt", "the 0.5\n")
         archive.writestr("glove.6B.2d.txt", GLOVE)
-    asked = []
-    monkeypatch.setattr(
-        "huggingface_hub.snapshot_download", lambda name, **_: asked.append(name) or tmp_path
-    )
-    vocabulary = Vocabulary.closed(["door"], "someone/glove")
-    assert asked == ["someone/glove"] and vocabulary.vectors[-1].tolist() == [-1, 2]
+    with fake_hub(tmp_path / "hub", monkeypatch) as hub:
+        hub.publish(files_in(tmp_path) | {"glove.840B.300d.zip": b"unwanted"})
+        vocabulary = Vocabulary.closed(["door"], NAME)
+    assert hub.downloads == ["glove.6B.zip"] and vocabulary.vectors[-1].tolist() == [-1, 2]
