@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# PyTorch, transformers and Gradio get an environment of their own, so that they cannot change the
+# versions on which everything else is tested.
+EXTRAS := .venv/extras
 
-.PHONY: demo test test-extras lint install
+.PHONY: demo test test-hub test-extras lint install
 
 demo: .venv/base
 	$(BIN)/python train.py --config=configs/demo.py
@@ -9,9 +12,13 @@ demo: .venv/base
 test: .venv/dev
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
+# These download about 1 GB of models from the Hugging Face hub.
+test-hub: .venv/dev
+	$(BIN)/pytest tests/hub
+
 # These need PyTorch, the Hugging Face hub and Chromium.
-test-extras: .venv/parity
-	$(BIN)/pytest -n 2 --dist loadfile tests/parity tests/browser
+test-extras: $(EXTRAS)/installed
+	$(EXTRAS)/bin/pytest -n 2 --dist loadfile tests/parity tests/browser
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -28,10 +35,13 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --editable .
 	touch $@
 
-.venv/dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --editable '.[dev]'
-	touch .venv/base $@
+# The constraint makes this fail if a development tool would change a version of the base install.
+.venv/dev: .venv/base
+	$(BIN)/python -m pip freeze --exclude-editable > .venv/versions.txt
+	$(BIN)/python -m pip install --constraint .venv/versions.txt --editable '.[dev]'
+	touch $@
 
-.venv/parity: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --editable '.[dev,parity]'
-	touch .venv/base .venv/dev $@
+$(EXTRAS)/installed: pyproject.toml
+	$(PYTHON) -m venv $(EXTRAS)
+	$(EXTRAS)/bin/python -m pip install --editable '.[dev,parity]'
+	touch $@

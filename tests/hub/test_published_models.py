@@ -1,0 +1,62 @@
+"""The published models, downloaded by name, on the versions that the base install has.
+
+tests/parity compares them with transformers, but on the older versions that it requires.
+"""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from input_pipeline.features.recipe import unit_rows
+from input_pipeline.video.subtitles import read_track, track_rows
+from tests.support.fake_hub import serving
+from tests.support.small_runs import command
+from whenwhat_core.backbones.catalogue import load_backbone
+from whenwhat_core.backbones.hub import weights_id
+from whenwhat_core.backbones.text_encoder import TextEncoder, text_encoder
+
+SIGLIP, MINILM = "google/siglip-base-patch16-224", "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def test_siglip_matches_pictures_with_their_descriptions():
+    y, x = np.mgrid[-112:112, -112:112]
+    pictures = {
+        "A red circle.": (np.hypot(x, y) < 70, (220, 0, 0)),
+        "A blue square.": (np.maximum(abs(x), abs(y)) < 60, (0, 0, 220)),
+        "Black and white stripes.": (x // 16 % 2 == 0, (0, 0, 0)),
+    }
+    frames = [np.uint8(np.where(on[..., None], colour, 255)) for on, colour in pictures.values()]
+    backbone, params = load_backbone(SIGLIP)
+    pixels = np.stack([backbone.prepare([frame]) for frame in frames])
+    rows, encoder = (
+        np.asarray(jax.jit(backbone.module().apply)(params, pixels)),
+        TextEncoder(SIGLIP),
+    )
+    cosines = unit_rows(rows) @ unit_rows(encoder.embed([*pictures])).T
+    logits = encoder.logit_scale * cosines + encoder.logit_bias
+    assert logits.diagonal().min() > logits[~np.eye(3, dtype=bool)].max() + 3
+
+
+def test_a_paraphrase_finds_its_subtitle(write):
+    said = ["I pour myself a cup of coffee.", "The dog is barking.", "Please shut the window."]
+    cues = [f"00:0{2 * n}.000 --> 00:0{2 * n + 2}.000\n{text}" for n, text in enumerate(said)]
+    track, encoder = write("talk.vtt", "\n\n".join(["WEBVTT", *cues])), text_encoder(MINILM)
+    rows = track_rows(read_track(track), encoder, 2)
+    queries = encoder.embed(["a noisy puppy", "close it, there is a draught", "a hot drink"])
+    assert (queries @ rows.T).argmax(1).tolist() == [1, 2, 0]
+
+
+def test_a_run_trains_on_a_sentence_encoder(tmp_path, cli):
+    cli(*command(tmp_path, data__demo_videos=8, train__max_steps=2, data__text_features=MINILM))
+    features = tmp_path / "data/features/val-0.npy"
+    answer = json.loads(cli("ground", tmp_path, features, "a crimson disc", "--json"))
+    assert answer["query"] == "a crimson disc" and "does not know" not in cli.err
+
+
+@pytest.mark.parametrize("name", [SIGLIP, MINILM, "microsoft/resnet-50"])
+def test_a_downloaded_model_needs_no_network(name):
+    first = weights_id(name)
+    with serving(lambda request: pytest.fail(f"{request.url} was asked for")):
+        assert weights_id(name) == first
