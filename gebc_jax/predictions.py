@@ -1,9 +1,22 @@
-"""Predicted captions: one JSON object a line, or the challenge's submission."""
+"""Predicted captions: one JSON object a line, a sheet, or the challenge's submission."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
+
+from input_pipeline.annotations.boundaries import CAPTION_COLUMNS
+from input_pipeline.annotations.records import FIELDS
+from input_pipeline.annotations.sheets import Layout, Table
+from whenwhat_core.io.csv_text import unescape_formula
+
+SHEET_LAYOUT = Layout(
+    {"boundary_id": ("boundary id",), **CAPTION_COLUMNS},
+    required=("boundary_id", *CAPTION_COLUMNS),
+    times=(),
+    subject="predictions",
+    usual_header="boundary_id, subject, status_before and status_after",
+)
 
 
 class Prediction(msgspec.Struct):
@@ -18,7 +31,23 @@ class Prediction(msgspec.Struct):
 
 
 def submission(split: str, predictions: Sequence[Prediction]) -> tuple[str, bytes]:
-    """The challenge takes nothing but pickles."""
+    """A file of the challenge's submission, which must be a pickle."""
     names = ("Subject", "Status_Before", "Status_After")
     entries = {p.boundary_id: dict(zip(names, p.captions, strict=True)) for p in predictions}
     return f"submit_{split}.pkl", pickle.dumps(entries, protocol=3)
+
+
+def sheet_rows(predictions: Sequence[Prediction]) -> Iterator[Sequence[object]]:
+    """The header and a row for each boundary."""
+    yield "boundary_id", *FIELDS
+    yield from ((each.boundary_id, *each.captions) for each in predictions)
+
+
+def from_sheet(table: Table) -> list[Prediction]:
+    return [
+        Prediction(
+            unescape_formula(table.text(row, "boundary_id")),
+            *(unescape_formula(row.cells[name]) for name in CAPTION_COLUMNS),
+        )
+        for row in table.rows
+    ]

@@ -1,4 +1,4 @@
-"""Whatever is repaired, dropped or doubtful in the data is counted aloud, and listed on request."""
+"""Warnings about data that was repaired, dropped or looks wrong, and the full lists behind them."""
 
 import contextlib
 import contextvars
@@ -9,14 +9,14 @@ from whenwhat_core.errors import first_few
 
 logger = logging.getLogger(__name__)
 
-Findings = dict[str, list[str]]  # what was found -> every id that it is true of
+Findings = dict[str, list[str]]  # a problem -> the ids of everything that has it
 
 _collector = contextvars.ContextVar[tuple[Findings, bool] | None]("collector", default=None)
 _subject = contextvars.ContextVar("subject", default="")
 
 
 def note(what: str, items: Iterable[object]) -> None:
-    """Warns with the count and the first few. With no items there is nothing to say."""
+    """Warns of a problem, with the number of items that have it and the first few, if any do."""
     if names := [str(item) for item in items]:
         what = _subject.get() + what
         findings, quietly = _collector.get() or ({}, False)
@@ -42,6 +42,7 @@ def about(subject: object) -> Iterator[None]:
 
 @contextlib.contextmanager
 def collect(*, quietly: bool = False) -> Iterator[Findings]:
+    """Gathers the notes made inside. `quietly` turns their warnings off."""
     findings: Findings = {}
     token = _collector.set((findings, quietly))
     try:

@@ -1,5 +1,6 @@
 """Readers for the files that say what changed at an event boundary (Kinetics-GEBC's forms)."""
 
+import bisect
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,45 +10,46 @@ from typing import Any
 import msgspec
 
 from input_pipeline import audit
-from input_pipeline.annotations.sentences import (
+from input_pipeline.annotations import headings
+from input_pipeline.annotations.records import (
+    FIELDS,
+    Boundary,
     Duration,
     Seconds,
     Span,
-    check_clock,
-    duration_in,
-    is_json,
-    read_durations,
+    other_spellings,
 )
-from input_pipeline.annotations.sheets import DURATION_NAMES, EXCEL_CLOCK, VIDEO_NAMES, Table
+from input_pipeline.annotations.sentence_sheets import duration_in
+from input_pipeline.annotations.sentences import read_durations
+from input_pipeline.annotations.sheets import Layout, Table
+from input_pipeline.annotations.source import Source, read_source
+from input_pipeline.annotations.times import EXCEL_CLOCK
+from input_pipeline.annotations.units import Timed, check_duration, check_in_seconds
 from input_pipeline.video.ids import VideoIds
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.files import checked, one_json_value, read_json, read_text
-from whenwhat_core.io.limits import check_seconds, check_sentence
+from whenwhat_core.io.files import checked, read_json
+from whenwhat_core.io.limits import check_sentence
 
-FIELDS = ("subject", "status_before", "status_after")
-COLUMNS = {
-    "video": VIDEO_NAMES,
-    "time": ("time", "timestamp", "at"),
+CAPTION_COLUMNS = {
     "subject": ("subject",),
     "before": ("before", "status before"),
     "after": ("after", "status after"),
-    "label": ("label", "type"),
-    "duration": DURATION_NAMES,
-    "id": ("boundary id",),
 }
+_LAYOUT = Layout(
+    {
+        "video": headings.VIDEO,
+        "time": ("time", "timestamp", "at"),
+        **CAPTION_COLUMNS,
+        "label": ("label", "type"),
+        "duration": headings.DURATION,
+        "id": ("boundary id",),
+    },
+    required=("video", "time"),
+    times=("time", "duration"),
+    subject="boundaries",
+    usual_header="video, time, subject, before and after",
+)
 _PER_FIELD_NAME = re.compile(r"(.*)(?:subject|before|after)(.*)")
-
-
-class Boundary(msgspec.Struct, frozen=True):
-    id: str
-    video: str
-    time: float  # seconds, as are the previous and the next boundary
-    previous: float
-    next: float
-    label: str | None
-    captions: tuple[str, str, str] | None  # by `FIELDS`
-    duration: float | None  # of the video, if known
-    whole_minutes: bool = False  # its file's times all end in :00; see `EXCEL_CLOCK`
 
 
 class _Record(msgspec.Struct):
@@ -74,10 +76,10 @@ class _Field(msgspec.Struct):
 
 def read_boundaries(path: Path, duration_files: Sequence[Path] = ()) -> list[Boundary]:
     """Every boundary of the file, in order. Any of three per-field files stands for all three."""
-    text, durations = read_text(path), read_durations(duration_files)
-    videos = checked(one_json_value(text, path), dict[str, Any], path) if is_json(text) else None
+    source, durations = read_source(path), read_durations(duration_files)
+    videos = checked(source.json_value(), dict[str, Any], path) if source.is_json else None
     if videos is None:
-        boundaries = list(_spreadsheet(path, text, durations))
+        boundaries = _spreadsheet(source, durations)
     elif isinstance(next(iter(videos.values()), []), list):
         boundaries = list(_challenge(path, videos, durations))
     else:
@@ -88,9 +90,10 @@ def read_boundaries(path: Path, duration_files: Sequence[Path] = ()) -> list[Bou
     if count > 1:
         raise InputError(f"{path} has the boundary {name} {count} times.")
     for boundary in boundaries:
-        check_seconds(boundary.duration or 0, f"{path}: the video {boundary.video}")
+        check_duration(boundary.duration or 0, f"{path}: the video {boundary.video}")
         for caption in (*(boundary.captions or ()), boundary.label or ""):
             check_sentence(caption, f"{path}: a caption of {boundary.id}")
+    check_boundary_times(boundaries, [boundary.duration for boundary in boundaries], path)
     if any(boundary.captions for boundary in boundaries):
         with audit.about(path.name):
             audit.note(
@@ -100,45 +103,84 @@ def read_boundaries(path: Path, duration_files: Sequence[Path] = ()) -> list[Bou
     return boundaries
 
 
-def _spreadsheet(path: Path, text: str, durations: dict[str, float]) -> Iterator[Boundary]:
+def check_boundary_times(
+    boundaries: Sequence[Boundary],
+    durations: Sequence[float | None],
+    subject: object = "The annotations",
+) -> None:
+    """Refuses times that cannot be seconds, given the duration of each boundary's video."""
+    timed = []
+    for boundary, duration in zip(boundaries, durations, strict=True):
+        name, time = f"the boundary {boundary.id}", boundary.time
+        if duration and boundary.whole_minutes and time > duration + 1:
+            raise InputError(f"{subject}: {name} lies past its video's end. {EXCEL_CLOCK}")
+        if duration:
+            timed.append(Timed(name, boundary.video, time, time, duration))
+    check_in_seconds(timed, subject)
+
+
+def per_field_files(path: Path) -> list[Path]:
+    """The three files, one for each field, that go by such a name; none for another name."""
+    name = _PER_FIELD_NAME.fullmatch(path.name)
+    return [path.with_name(name[1] + field + name[2]) for field in CAPTION_COLUMNS] if name else []
+
+
+def _spreadsheet(source: Source, durations: dict[str, float]) -> list[Boundary]:
     """A row for each boundary. The previous and the next one are its neighbours in time."""
-    table = Table(path, text, COLUMNS, required=("video", "time"), times=("time", "duration"))
-    if not table.columns:
-        raise InputError(
-            f"{path}, line 1: not a known form of boundaries. A table needs a header with the "
-            "columns video, time, subject, before and after."
-        )
-    check_clock(path, table, "time")
+    table = Table(source, _LAYOUT)
+    _check_caption_columns(table)
+    table.check_clock()
     ids, whole_minutes = VideoIds(durations), table.whole_minutes("time")
+    spellings = other_spellings(table.text(row, "video") for row in table.rows)
+    videos = [spellings.get(row.cells["video"], row.cells["video"]) for row in table.rows]
     times: dict[str, list[float]] = {}
     own: dict[str, float | None] = {}
-    for row in table.rows:
-        video, _ = table.text(row, "video"), table.text(row, "time")
+    for video, row in zip(videos, table.rows, strict=True):
+        table.text(row, "time")  # refuses an empty cell
         times.setdefault(video, []).append(table.seconds(row, "time") or 0.0)
         own[video] = duration_in(table, row) or own.get(video)
-    counts: Counter[str] = Counter()
-    for row in table.rows:
-        video = row.cells["video"]
-        time = times[video][counts[video]]
+    in_order = {video: sorted(set(each)) for video, each in times.items()}
+
+    boundaries, counts = [], Counter[str]()
+    for video, row in zip(videos, table.rows, strict=True):
+        time, neighbours = times[video][counts[video]], in_order[video]
         duration = own[video] or durations.get(ids.find(video) or "")
-        if not 0 <= time <= (duration or 1e9) + 1:
-            cause = EXCEL_CLOCK if whole_minutes else ""
-            raise InputError(f"{table.place(row)}: {time:g} s is outside the video. {cause}")
-        subject, before, after = texts = [row.cells.get(n) for n in ("subject", "before", "after")]
+        subject, before, after = texts = [row.cells.get(name) for name in CAPTION_COLUMNS]
         if any(texts) and not (subject and before and after):
             raise InputError(f"{table.place(row)}: give subject, before and after, or none.")
-        yield Boundary(
+        index = bisect.bisect_left(neighbours, time)
+        boundary = Boundary(
             row.cells.get("id") or f"{video}_{counts[video]}",
             video,
             time,
-            max((other for other in times[video] if other < time), default=0.0),
-            min((t for t in times[video] if t > time), default=max(duration or 1e9, time)),
+            neighbours[index - 1] if index else 0.0,
+            neighbours[index + 1] if time < neighbours[-1] else max(duration or 1e9, time),
             row.cells.get("label") or None,
             (subject, before, after) if subject and before and after else None,
             duration,
             whole_minutes,
         )
+        boundaries.append(boundary)
         counts[video] += 1
+
+    for boundary, row in zip(boundaries, table.rows, strict=True):
+        if not 0 <= boundary.time <= (boundary.duration or 1e9) + 1:
+            # If the whole sheet is in another unit, that is the better message.
+            check_boundary_times(boundaries, [each.duration for each in boundaries], source.path)
+            raise InputError(f"{table.place(row)}: {boundary.time:g} s is outside the video.")
+    return boundaries
+
+
+def _check_caption_columns(table: Table) -> None:
+    """A sheet that seems to have no captions may have them under headings that are not known."""
+    if any(row.cells.get(name) for row in table.rows for name in CAPTION_COLUMNS):
+        table.require(*CAPTION_COLUMNS)
+        return
+    with audit.about(table.path.name):
+        audit.note(
+            "columns that are not read; captions must be under subject, before and after",
+            (heading for heading, cells in table.unread_columns() if any(cells)),
+        )
 
 
 def _challenge(
@@ -176,17 +218,15 @@ def _challenge(
 
 
 def _per_field(path: Path) -> Iterator[Boundary]:
-    name = _PER_FIELD_NAME.fullmatch(path.name)
-    if not name:
+    if not (paths := per_field_files(path)):
         raise InputError(
             f"{path} should map each video to a list of boundaries. If it is one of three files, "
             "one for each field, their names must differ only in `subject`, `before` and `after`."
         )
-    paths = [path.with_name(name[1] + field + name[2]) for field in ("subject", "before", "after")]
     files = [read_json(each, dict[str, _Field]) for each in paths]
     for key in files[0] | files[1] | files[2]:
         fields = [file.get(key, _Field([], [])) for file in files]
-        if len({len(rows) for f in fields for rows in (f.sentences, f.timestamps)}) > 1:
+        if len({len(items) for f in fields for items in (f.sentences, f.timestamps)}) > 1:
             raise InputError(f"{path}, video {key}: the three files have different boundaries.")
         subject, before, after = fields
         video = key.removeprefix("v_")

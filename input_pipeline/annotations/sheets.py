@@ -1,131 +1,146 @@
-"""CSV and TSV files, as spreadsheets save them and as people type them."""
+"""Finding the table in a CSV file, a TSV file or a workbook, and reading its cells."""
 
 import csv
 import functools
 import io
 import itertools
 import re
-import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from whenwhat_core.errors import InputError
+from input_pipeline.annotations.headings import find_columns, parse_heading
+from input_pipeline.annotations.source import Source, several_parts
+from input_pipeline.annotations.times import (
+    EXCEL_CLOCK,
+    are_whole_minutes,
+    evident_marks,
+    parse_seconds,
+)
+from input_pipeline.annotations.workbooks import Cell, cell_text
+from whenwhat_core.errors import InputError, first_few
 
 DELIMITERS = ",;\t|"
 # The header may stand below a title, within this many lines.
 HEADER_LINES = 30
-VIDEO_NAMES = ("video", "vid", "video id", "video name", "filename", "file name", "file", "id")
-DURATION_NAMES = ("duration", "video duration", "video length", "length")
-EXCEL_CLOCK = (
-    "A spreadsheet reads 1:02 as an hour and two minutes, and saves it as 1:02:00. Write the times "
-    "in seconds, or as 0:01:02."
-)
-
-_UNIT = re.compile(r"(.*?) ?(?:[(\[](.*)[)\]]|(?:in )?\b(s|secs?|seconds|ms|frames?|min|minutes))")
-_IN_SECONDS = re.compile(r"(in )?(s|secs?|seconds|[hms:.,0]*:[hms:.,0]*)")
-_CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d(?:[.,]\d+)?)(?: ?([ap])m)?")
-_EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234
+_FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#DIV/0!", "#NUM!", "#NULL!")
 
 
-def _number(mark: str, grouping: str) -> re.Pattern[str]:
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{grouping} '\u2019]\d{{3}})+)"
-    return re.compile(rf"[+-]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d{{1,2}})?")
+class Layout(NamedTuple):
+    """The table that a reader expects."""
 
-
-_NUMBERS = {".": _number(".", ","), ",": _number(",", ".")}  # by their decimal mark
+    columns: Mapping[str, Sequence[str]]  # each column's accepted headings, best first
+    required: Sequence[str]
+    times: Sequence[str]  # the columns that hold seconds
+    subject: str  # what the table holds, and
+    usual_header: str  # its usual columns, both for messages
 
 
 class Row(NamedTuple):
     line: int
-    cells: dict[str, str]  # by the reader's name for the column; only those that the file has
+    cells: dict[str, str]  # by the layout's name for the column; only those that the file has
+    raw: Sequence[Cell]  # every cell, in the header's order
+
+
+class _Header(NamedTuple):
+    """A line that may be the header."""
+
+    sheet: str  # empty in a text file
+    line: int
+    cells: list[str]
+    delimiter: str = ","
 
 
 class Table:
-    """The rows under the first line that names the required columns.
+    """The rows under the first line that names the layout's required columns."""
 
-    `columns` gives each column's accepted headings, best first; `times` names those of seconds.
-    """
+    def __init__(self, source: Source, layout: Layout) -> None:
+        self.path, self._times = source.path, layout.times
+        self._header, self.columns = _find_header(source, layout)
+        self._check_header()
+        sheet, line = self._header.sheet, self._header.line
+        below: Iterable[tuple[int, Sequence[Cell]]]
+        if source.sheets:
+            below = enumerate(source.sheets[sheet][line:], start=line + 1)
+        else:
+            below = self._split_lines(source.text)
+        self.rows = list(self._read(below))
+        if self.rows and _is_total(self.rows[-1]):
+            self.rows.pop()
 
-    def __init__(
-        self,
-        path: Path,
-        text: str,
-        columns: Mapping[str, Sequence[str]],
-        *,
-        required: Sequence[str],
-        times: Sequence[str],
-    ) -> None:
-        self._path, self._times = path, times
-        self.rows: list[Row] = []
-        self.columns: dict[str, int] = {}  # empty if there is no header
-        lines = io.StringIO(text)
-        for number, line in enumerate(itertools.islice(lines, HEADER_LINES), start=1):
-            for self._delimiter in DELIMITERS:
-                header = next(csv.reader([line[:10_000]], **self._dialect), [])
-                names = [_heading(cell)[0] for cell in header]
-                found = {
-                    column: names.index(matches[0])
-                    for column, accepted in columns.items()
-                    if (matches := [name for name in accepted if name in names])
-                }
-                if found.keys() >= set(required):
-                    self.columns = found
-                    self._check_header(header, number)
-                    self.rows = list(self._read(lines, header, number))
-                    if self.rows and _is_total(self.rows[-1]):
-                        self.rows.pop()
-                    return
-
-    @property
-    def _dialect(self) -> dict:
-        return {"delimiter": self._delimiter, "skipinitialspace": True}
-
-    def _check_header(self, header: list[str], line: int) -> None:
-        headings = [_heading(cell) for cell in header]
-        for column, place in self.columns.items():
-            name, unit = headings[place]
-            if [other for other, _ in headings].count(name) > 1:
-                raise InputError(f"{self._path}, line {line}: two columns are named {name}.")
-            if column in self._times and unit and not _IN_SECONDS.fullmatch(unit):
+    def _check_header(self) -> None:
+        headings = [parse_heading(cell) for cell in self._header.cells]
+        for column, index in self.columns.items():
+            heading = headings[index]
+            is_time = column in self._times
+            if is_time:  # it may be given twice, in two units
+                same = [other for other in headings if other == heading]
+            else:
+                same = [h for h in headings if h.name == heading.name and not h.is_measure]
+            if len(same) > 1:
+                raise InputError(f"{self.place()}: two columns are named {heading.name}.")
+            if is_time and not heading.in_seconds:
                 raise InputError(
-                    f"{self._path}, line {line}: `{header[place]}` must be in seconds, not {unit}."
+                    f"{self.place()}: `{self._header.cells[index]}` must be in seconds, not "
+                    f"{heading.unit}."
                 )
 
-    def _read(self, lines: Iterator[str], header: list[str], above: int) -> Iterator[Row]:
-        reader = csv.reader(map(self._unpadded, lines), strict=True, **self._dialect)
-        width = max(place for place, name in enumerate(header) if name.strip()) + 1
-        header = [name.strip().lstrip("\ufeff") for name in header[:width]]
-        line = above + 1
+    def _split_lines(self, text: str) -> Iterator[tuple[int, list[str]]]:
+        """The cells below the header, with the line on which each row starts."""
+        above, delimiter = self._header.line, self._header.delimiter
+        # The csv module would refuse spaces after a row's last quote.
+        lines = itertools.islice(io.StringIO(text), above, None)
+        lines_without_padding = (re.sub(r'(?<=") +$', "", line) for line in lines)
+        reader = csv.reader(
+            lines_without_padding, strict=True, delimiter=delimiter, skipinitialspace=True
+        )
+        width, line = len(self._header.cells), above + 1
         try:
-            for raw in reader:
-                cells = [cell.strip().lstrip("\ufeff") for cell in raw] + [""] * width
-                if any(cells[width:]):
+            for cells in reader:
+                if any(map(cell_text, cells[width:])):
                     raise InputError(
-                        f"{self._path}, line {line}: more cells than the header has. Put quotes "
-                        f"around a cell that has a {self._delimiter!r} in it."
+                        f"{self.path}, line {line}: more cells than the header has. Put quotes "
+                        f"around a cell that has a {delimiter!r} in it."
                     )
-                if any(cells) and cells[:width] != header:
-                    yield Row(line, {name: cells[place] for name, place in self.columns.items()})
+                yield line, cells
                 line = above + reader.line_num + 1
         except csv.Error as error:
             raise InputError(
-                f'{self._path}, line {line}: a quote is not closed, or not doubled ("") inside a '
+                f'{self.path}, line {line}: a quote is not closed, or not doubled ("") inside a '
                 f"cell: {error}"
             ) from None
 
-    def _unpadded(self, line: str) -> str:
-        """Without spaces after a row's last quote, which the csv module would refuse."""
-        return re.sub(r'(?<=") +$', "", line)
+    def _read(self, below: Iterable[tuple[int, Sequence[Cell]]]) -> Iterator[Row]:
+        """Leaves out empty rows and repeats of the header."""
+        width = len(self._header.cells)
+        for line, cells in below:
+            raw = [*cells, *[""] * width][:width]
+            texts = [cell_text(cell) for cell in raw]
+            if any(texts) and texts != self._header.cells:
+                yield Row(line, {name: texts[index] for name, index in self.columns.items()}, raw)
 
-    def place(self, row: Row) -> str:
-        return f"{self._path}, line {row.line}"
+    def place(self, row: Row | None = None) -> str:
+        """Where a row is, or else the header."""
+        return _place(self.path, self._header.sheet, (row or self._header).line)
+
+    def unread_columns(self) -> list[tuple[str, list[str]]]:
+        """The heading and the cells of each column that the layout has no name for."""
+        return [
+            (heading, [cell_text(row.raw[index]) for row in self.rows])
+            for index, heading in enumerate(self._header.cells)
+            if index not in self.columns.values()
+        ]
+
+    def require(self, *columns: str) -> None:
+        """Refuses a header that lacks any of those columns."""
+        if missing := [column for column in columns if column not in self.columns]:
+            raise _missing_columns(self.path, self._header, self.columns, missing)
 
     def text(self, row: Row, column: str) -> str:
         """A cell that must be filled."""
         if not (cell := row.cells[column]):
             raise InputError(f"{self.place(row)}: the {column} is empty.")
-        if cell in ("#NAME?", "#VALUE!", "#REF!", "#N/A"):
+        if cell in _FORMULA_ERRORS:
             raise InputError(
                 f"{self.place(row)}: the {column} is {cell}, since the spreadsheet took it for a "
                 "formula. Format that column as text, and enter it again."
@@ -133,67 +148,102 @@ class Table:
         return cell
 
     def seconds(self, row: Row, column: str) -> float | None:
-        """From 75.5, 75,5, 1:15.5 or 0:01:15.5. None if the cell or its column is missing."""
-        if not (cell := _plain(row.cells.get(column, ""))):
+        """None if the cell is empty or the column is missing."""
+        if column not in self.columns:
             return None
-        found = f"{self.place(row)}: the {column} is `{row.cells[column][:40]}`"
-        if clock := _CLOCK.fullmatch(cell):
-            hours = int(clock[1] or 0)
-            if clock[4]:  # a spreadsheet may show 0:01:02 as 12:01:02 AM
-                hours = hours % 12 + 12 * (clock[4] == "p")
-            if clock[1] is not None or not clock[4]:
-                seconds = float(clock[3].replace(",", "."))
-                return round(3600 * hours + 60 * int(clock[2]) + seconds, 9)
-            raise InputError(f"{found}, a time of day. {EXCEL_CLOCK}")
-        marks = [mark for mark, number in _NUMBERS.items() if number.fullmatch(cell)]
-        if either := _EITHER_MARK.fullmatch(cell):
-            marks = sorted(self._decimal_marks) or self._usual_marks(either[1])
-            if len(marks) > 1:
-                raise InputError(
-                    f"{found}, in which `{either[1]}` may mark decimals or thousands. Write it "
-                    "with no mark for thousands, or with a fourth decimal."
-                )
-        if not marks:
-            raise InputError(f"{found}. Write seconds, mm:ss or hh:mm:ss.")
-        return float(re.sub(rf"[^\d{marks[0]}e+-]", "", cell).replace(",", "."))
+        if isinstance(number := row.raw[self.columns[column]], float):
+            return round(number, 9)
+        try:
+            return parse_seconds(row.cells[column], self._decimal_marks)
+        except ValueError as error:
+            raise InputError(
+                f"{self.place(row)}: the {column} is `{row.cells[column][:40]}`{error}"
+            ) from None
 
-    def _usual_marks(self, mark: str) -> list[str]:
-        """Where no other cell tells: semicolons go with decimal commas, the rest with points."""
-        return [mark] if (mark == ",") == (self._delimiter == ";") else [".", ","]
-
-    def _time_cells(self) -> Iterator[str]:
-        return (_plain(row.cells.get(name, "")) for row in self.rows for name in self._times)
+    def _decimal_marks(self, mark: str) -> list[str]:
+        """If no other cell tells, semicolons go with decimal commas, and the rest with points."""
+        is_usual = (mark == ",") == (self._header.delimiter == ";")
+        return sorted(self._evident_marks) or ([mark] if is_usual else [".", ","])
 
     @functools.cached_property
-    def _decimal_marks(self) -> set[str]:
-        """Those of the cells that can be read in only one way."""
-        marks = set()
-        for cell in self._time_cells():
-            if len(own := [m for m, number in _NUMBERS.items() if number.fullmatch(cell)]) == 1:
-                marks.update(own)
-        return marks
+    def _evident_marks(self) -> set[str]:
+        return evident_marks(self._typed_cells(self._times))
+
+    def _typed_cells(self, columns: Sequence[str]) -> Iterator[str]:
+        """The cells of those columns that hold text."""
+        indices = [self.columns[column] for column in columns if column in self.columns]
+        cells = (row.raw[index] for row in self.rows for index in indices)
+        return (cell for cell in cells if isinstance(cell, str))
 
     def whole_minutes(self, *columns: str) -> bool:
-        """Whether the clock times in those columns all end in :00, as `EXCEL_CLOCK` leaves them."""
-        cells = (_plain(row.cells.get(name, "")) for row in self.rows for name in columns)
-        clocks = [clock for cell in cells if (clock := _CLOCK.fullmatch(cell)) and clock[1]]
-        return bool(clocks) and all(clock[3] == "00" for clock in clocks)
+        """Whether the clock times in those columns all end in :00; see `EXCEL_CLOCK`."""
+        return are_whole_minutes(self._typed_cells(columns))
+
+    def check_clock(self) -> None:
+        """If a spreadsheet turned the durations into hours too, no later check would notice."""
+        if self.whole_minutes("duration") and self.whole_minutes(*self._times):
+            raise InputError(f"{self.path}: every time ends in :00. {EXCEL_CLOCK}")
+
+
+def _possible_headers(source: Source) -> Iterator[_Header]:
+    def trimmed(cells: Sequence[Cell]) -> list[str]:
+        texts = [cell_text(cell) for cell in cells]
+        return texts[: max((index + 1 for index, text in enumerate(texts) if text), default=0)]
+
+    for sheet, rows in source.sheets.items():
+        for number, row in enumerate(rows[:HEADER_LINES], start=1):
+            yield _Header(sheet, number, trimmed(row))
+    for number, line in enumerate(source.text.split("\n", HEADER_LINES)[:HEADER_LINES], start=1):
+        for delimiter in DELIMITERS:
+            reader = csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True)
+            yield _Header("", number, trimmed(next(reader, [])), delimiter)
+
+
+def _matched_headers(source: Source, layout: Layout) -> list[tuple[_Header, dict[str, int]]]:
+    return [
+        (header, find_columns(header.cells, layout.columns, layout.times))
+        for header in _possible_headers(source)
+    ]
+
+
+def has_column(source: Source, layout: Layout, column: str) -> bool:
+    """Whether a line that may be the header names that column of the layout."""
+    return any(column in found for _, found in _matched_headers(source, layout))
+
+
+def _find_header(source: Source, layout: Layout) -> tuple[_Header, dict[str, int]]:
+    """The header, and the index of each of the layout's columns in it."""
+    candidates = _matched_headers(source, layout)
+    complete = [each for each in candidates if each[1].keys() >= set(layout.required)]
+    if len(sheets := list(dict.fromkeys(header.sheet for header, _ in complete))) > 1:
+        raise several_parts(source.path, "sheets", sheets)
+    if complete:
+        return complete[0]
+    if partial := [each for each in candidates if each[1] and len(each[0].cells) > 1]:
+        header, found = max(partial, key=lambda each: len(each[1]))
+        missing = [column for column in layout.required if column not in found]
+        raise _missing_columns(source.path, header, found, missing)
+    raise InputError(
+        f"{source.path}, line 1: not a known form of {layout.subject}. A table needs a header "
+        f"with the columns {layout.usual_header}."
+    )
+
+
+def _missing_columns(
+    path: Path, header: _Header, found: Mapping[str, int], missing: Sequence[str]
+) -> InputError:
+    message = f"the header has no column named {' or '.join(missing)}."
+    others = [f"`{cell[:40]}`" for i, cell in enumerate(header.cells) if i not in found.values()]
+    if others:
+        message += f" These headings were not understood: {first_few(others, 12)}."
+    return InputError(f"{_place(path, header.sheet, header.line)}: {message}")
+
+
+def _place(path: Path, sheet: str, line: int) -> str:
+    return f"{path}, sheet {sheet}, row {line}" if sheet else f"{path}, line {line}"
 
 
 def _is_total(row: Row) -> bool:
     """A spreadsheet's closing row: the word Total, and otherwise only numbers."""
     words = [cell.lower().rstrip(":") for cell in row.cells.values() if re.search(r"[^\d\W]", cell)]
     return words == ["total"]
-
-
-def _heading(cell: str) -> tuple[str, str]:
-    """ "Start_Time (s)" -> ("start time", "s")"""
-    name = " ".join(re.sub(r"[_\-#*\ufeff]|(?<=[a-z])(?=[A-Z])", " ", cell).lower().split())
-    match = _UNIT.fullmatch(name.rstrip(":"))
-    return (match[1], match[2] or match[3]) if match and match[1] else (name.rstrip(":"), "")
-
-
-def _plain(cell: str) -> str:
-    """Without a unit, a spreadsheet's marks for text, and the typographer's spaces and minus."""
-    cell = " ".join(unicodedata.normalize("NFKC", cell).lower().replace("\u2212", "-").split())
-    return re.sub(r'^\'|^="(.*)"$|(?<=\d) ?(?:s|secs?|seconds)$', r"\1", cell)

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -20,8 +21,7 @@ T = TypeVar("T")
 
 _NEXT_VALUE = re.compile(r"[^\s\ufeff]")  # files that were joined keep their byte-order marks
 _BINARY_STARTS = {
-    b"PK\x03\x04": "a workbook or a zip file. Save the sheet as CSV, or unpack it",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
+    b"PK\x03\x04": "a zip file or a workbook, not text",
     b"\x1f\x8b": "compressed. Unpack it",
 }
 
@@ -38,13 +38,25 @@ def as_text(file: Any, errors: str = "strict") -> io.TextIOWrapper:
     return io.TextIOWrapper(file, encoding, errors)
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
+    """The content of a file or a pipe, unless it is over `TEXT_BYTES`."""
+    too_large = InputError(f"{path} is over the limit of {TEXT_BYTES >> 20} MB for such a file.")
     with path.open("rb") as file:
-        if file.seekable() and file.seek(0, io.SEEK_END) > TEXT_BYTES:
-            raise InputError(f"{path} is over the limit of {TEXT_BYTES >> 20} MB for such a file.")
         if file.seekable():
+            if file.seek(0, io.SEEK_END) > TEXT_BYTES:
+                raise too_large
             file.seek(0)
-        content = file.read(TEXT_BYTES)
+        content = file.read(TEXT_BYTES + 1)
+    if len(content) > TEXT_BYTES:
+        raise too_large
+    return content
+
+
+def read_text(path: Path) -> str:
+    return decode_text(read_bytes(path), path)
+
+
+def decode_text(content: bytes, path: Path) -> str:
     for start, kind in _BINARY_STARTS.items():
         if content.startswith(start):
             raise InputError(f"{path} is {kind}.")
@@ -94,12 +106,12 @@ def json_records(text: str, path: Path) -> list[tuple[str, Any]]:
     """The objects of JSON Lines, or of one JSON array, each with its place in the file."""
     values = list(json_values(text, path))
     if len(values) == 1 and isinstance(values[0][1], list):
-        return [(f"item {number}", row) for number, row in enumerate(values[0][1], start=1)]
-    return [(f"line {line}", row) for line, row in values]
+        return [(f"item {number}", item) for number, item in enumerate(values[0][1], start=1)]
+    return [(f"line {line}", value) for line, value in values]
 
 
 def checked(value: Any, form: type[T], place: object) -> T:
-    """The value in that form; `place` starts the message if it does not fit."""
+    """Converts a JSON value to the type `form`. An error message starts with `place`."""
     try:
         return msgspec.convert(value, form, strict=False)
     except msgspec.ValidationError as error:
@@ -117,6 +129,14 @@ def read_json(path: Path, form: type[T]) -> T:
     return checked(one_json_value(read_text(path), path), form, path)
 
 
+def has_json_keys(path: Path, *keys: str) -> bool:
+    """Whether the path is a file that holds a JSON object with those keys."""
+    try:
+        return path.is_file() and read_json(path, dict[str, Any]).keys() >= set(keys)
+    except (InputError, PermissionError):
+        return False
+
+
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Adds the file's name to an error such as a full disk's, which has none."""
@@ -128,21 +148,46 @@ def writing(path: Path) -> Iterator[None]:
 
 def replace_file(path: Path, content: bytes) -> None:
     """Writes so that a reader, or a crash, finds either the old content or the new."""
-    if in_bucket(path):  # where every write is whole
+    if in_bucket(path):  # a write to a bucket is atomic already
         path.write_bytes(content)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    # A random name, so that it is neither a user's file nor another process's.
+    partial = path.with_name(f".whenwhat-{os.urandom(8).hex()}.partial")
     with writing(path):
         try:
             partial.write_bytes(content)
+            if path.is_file():
+                partial.chmod(path.stat().st_mode & 0o777)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
 
 
+def write_output(path: Path, content: bytes) -> None:
+    """Writes to a path that the user named, which may be a symlink, a pipe or a device."""
+    if in_bucket(path):
+        replace_file(path, content)
+    elif _is_stdout(path):  # opening it again would empty a file that the shell appends to
+        with writing(path), os.fdopen(os.dup(1), "wb") as stdout:
+            stdout.write(content)
+    elif path.exists() and not path.is_file():
+        with writing(path):
+            path.write_bytes(content)
+    else:
+        replace_file(path.resolve(), content)
+
+
+def _is_stdout(path: Path) -> bool:
+    return path.exists() and os.path.samestat(path.stat(), os.fstat(1))
+
+
+def indented_json(value: Any) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+
+
 def write_json(path: Path, value: Any) -> None:
-    replace_file(path, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    replace_file(path, indented_json(value))
 
 
 def write_json_lines(path: Path, values: Iterable[Any]) -> None:
