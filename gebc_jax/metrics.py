@@ -47,15 +47,15 @@ def cider(candidates: Sequence[Tokens], references: Sequence[Tokens]) -> np.ndar
 
 
 def _common_subsequence(a: Tokens, b: Tokens) -> int:
-    """The length of the longest, by the bit-parallel method: a zero bit is a matched word."""
+    """The length of the longest common subsequence, by the bit-parallel method."""
     places: dict[str, int] = {}
     for place, word in enumerate(a):
         places[word] = places.get(word, 0) | 1 << place
-    row = ones = (1 << len(a)) - 1
+    unmatched = ones = (1 << len(a)) - 1  # a bit for each word of `a`
     for word in b:
-        matches = row & places.get(word, 0)
-        row = (row + matches) | (row - matches)
-    return len(a) - (row & ones).bit_count()
+        matches = unmatched & places.get(word, 0)
+        unmatched = (unmatched + matches) | (unmatched - matches)
+    return len(a) - (unmatched & ones).bit_count()
 
 
 def rouge_l(candidates: Sequence[Tokens], references: Sequence[Tokens]) -> np.ndarray:
@@ -85,7 +85,7 @@ def spice(candidates: Sequence[Tokens], references: Sequence[Tokens]) -> np.ndar
 def mark(
     boundaries: Sequence[Boundary], predictions: Sequence[Prediction], *, with_spice: bool = False
 ) -> Marks:
-    """Each metric for each field and averaged. No prediction is an empty one."""
+    """Each metric for each field, and its mean. A missing prediction counts as empty captions."""
     known = {boundary.id for boundary in boundaries}
     captions: dict[str, tuple[str, str, str]] = {}
     for prediction in predictions:

@@ -1,6 +1,6 @@
-"""Recall, mean IoU and mAP, in float64 since an IoU often lands exactly on a threshold."""
+"""Recall, mean IoU and mAP."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -15,9 +15,15 @@ from whenwhat_core.training.scores import Marks
 RECALL_THRESHOLDS = (0.1, 0.3, 0.5, 0.7)
 MAP_THRESHOLDS = np.arange(50, 100, 5) / 100
 MAP_WINDOWS = 10
-# Groups of sentences by the most seconds that their true spans last on average.
+# An IoU often lies exactly on a threshold, as 1.0 s of 2.0 s does, but 2.3 - 1.3 is not 1.0 in
+# binary. Rounded to this many decimals, it is a tie again, and with times in milliseconds no other
+# IoU becomes one.
+IOU_DECIMALS = 9
+# Groups of sentences by the mean length of their true spans: each group's upper bound, in seconds.
 LENGTHS = {"to 5 s": 5, "5 to 10 s": 10, "10 to 30 s": 30, "30 to 120 s": 120, "over 120 s": np.inf}
 _NOTHING = Prediction(qid="", pred_relevant_windows=[])
+
+SpanLists = Sequence[Sequence[Sequence[float]]]  # for each sentence, its spans or windows
 
 
 def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -27,19 +33,43 @@ def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.divide(overlap, hull, out=np.zeros_like(overlap), where=overlap > 0)
 
 
-def stack(rows: Sequence[Sequence[Sequence[float]]], count: int, width: int) -> np.ndarray:
-    """Lists of spans -> [rows, count, width], cut or filled with zeros."""
+def stack(lists: SpanLists, count: int, width: int) -> np.ndarray:
+    """Lists of spans -> [lists, count, width], cut or filled with zeros."""
     blank = (0.0,) * width
     flat: list[float] = []
-    for row in rows:
-        for span in row[:count]:
+    for spans in lists:
+        for span in spans[:count]:
             flat += span if len(span) == width else (*span, *blank)[:width]
-        flat += blank * (count - len(row))
-    return np.array(flat, np.float64).reshape(len(rows), count, width)
+        flat += blank * (count - len(spans))
+    return np.array(flat, np.float64).reshape(len(lists), count, width)
 
 
-def average_precision(overlaps: np.ndarray, truths: np.ndarray, strict: bool) -> np.ndarray:
-    """overlaps [S, K, G], best window first, and the counts of true spans [S] -> [thresholds, S].
+def _by_span_count(truths: SpanLists) -> Iterator[tuple[list[int], np.ndarray]]:
+    """Groups the sentences that have equally many true spans, G, so that none needs padding.
+
+    Yields each group's indices and its spans [S, G, 2]. Unlabelled sentences are in no group.
+    """
+    groups: dict[int, list[int]] = {}
+    for index, spans in enumerate(truths):
+        if spans:
+            groups.setdefault(len(spans), []).append(index)
+    for count, indices in groups.items():
+        yield indices, stack([truths[index] for index in indices], count, 2)
+
+
+def best_ious(windows: np.ndarray, truths: SpanLists) -> np.ndarray:
+    """windows [S, K, 2 or 3] -> [S, K]: each one's best IoU with a true span of its sentence.
+
+    Rounded to `IOU_DECIMALS`, so that it can be compared with a threshold.
+    """
+    best = np.zeros(windows.shape[:2])
+    for indices, spans in _by_span_count(truths):
+        best[indices] = iou(windows[indices, :, None], spans[:, None]).max(-1)
+    return best.round(IOU_DECIMALS)
+
+
+def average_precision(overlaps: np.ndarray, strict: bool) -> np.ndarray:
+    """The IoUs [S, K, G] of K windows, best first, with G true spans -> [thresholds, S].
 
     A window takes the true span that it overlaps most among those that are not yet taken.
     """
@@ -55,13 +85,13 @@ def average_precision(overlaps: np.ndarray, truths: np.ndarray, strict: bool) ->
     hits = np.array(found)  # [K, thresholds, S]
     precision = hits.cumsum(0) / np.arange(1, len(hits) + 1)[:, None, None]
     envelope = np.maximum.accumulate(precision[::-1])[::-1]
-    return (envelope * hits).sum(0) / truths
+    return (envelope * hits).sum(0) / overlaps.shape[2]
 
 
 def mark(
     sentences: Sequence[Sentence], predictions: Sequence[Prediction], *, strict: bool = False
 ) -> Marks:
-    """For each labelled sentence. One with no prediction is a miss."""
+    """The scores of each labelled sentence. One with no prediction is a miss."""
     given = _by_qid(sentences, predictions)
     labelled = [sentence for sentence in sentences if sentence.spans]
     if not labelled:
@@ -71,21 +101,24 @@ def mark(
     own = [given.get(str(sentence.qid), _NOTHING) for sentence in labelled]
     ranked = [prediction.pred_relevant_windows for prediction in own]
     predicted = stack(ranked, MAP_WINDOWS, 3)
-    truths = np.array([len(sentence.spans) for sentence in labelled])
-    truth = stack([sentence.spans for sentence in labelled], truths.max(), 2)
-    overlaps = iou(predicted[:, :, None], truth[:, None])
+    truths = [sentence.spans for sentence in labelled]
 
     scores = {}
+    overlaps = best_ious(predicted[:, :5], truths)
     for rank in (1, 5):
-        best = overlaps[:, :rank].max((1, 2))
+        best = overlaps[:, :rank].max(1)
         for threshold in RECALL_THRESHOLDS:
             scores[f"R{rank}@{threshold}"] = best > threshold if strict else best >= threshold
-    scores["mIoU"] = overlaps[:, 0].max(-1)
     # Recall follows the file's order and mAP the scores', as in Moment-DETR's evaluator.
-    there = np.arange(MAP_WINDOWS) < np.array([len(row) for row in ranked])[:, None]
+    there = np.arange(MAP_WINDOWS) < np.array([len(windows) for windows in ranked])[:, None]
     order = np.argsort(np.where(there, -predicted[..., 2], np.inf), axis=1, kind="stable")
-    by_score = np.take_along_axis(overlaps, order[..., None], axis=1)
-    scores["mAP"] = average_precision(by_score, truths, strict).mean(0)
+    by_score = np.take_along_axis(predicted, order[..., None], axis=1)
+    scores["mIoU"], scores["mAP"], lengths = np.zeros((3, len(labelled)))
+    for indices, spans in _by_span_count(truths):
+        scores["mIoU"][indices] = iou(predicted[indices, :1], spans).max(-1)
+        overlaps = iou(by_score[indices, :, None], spans[:, None]).round(IOU_DECIMALS)
+        scores["mAP"][indices] = average_precision(overlaps, strict).mean(0)
+        lengths[indices] = (spans[..., 1] - spans[..., 0]).mean(1)
     if any(prediction.pred_saliency_scores for prediction in own):
         for index, (sentence, prediction) in enumerate(zip(labelled, own, strict=True)):
             if sentence.ratings:
@@ -93,7 +126,6 @@ def mark(
                 for name, value in marks.items():
                     scores.setdefault(name, np.full(len(own), np.nan))[index] = value
 
-    lengths = (truth[..., 1] - truth[..., 0]).sum(1) / truths
     group = np.searchsorted(list(LENGTHS.values()), lengths)
     groups = {name: group == index for index, name in enumerate(LENGTHS) if index in group}
     forecasts = predicted[:, 0, 2], scores["R1@0.5"]

@@ -1,13 +1,14 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hlgt_jax.metrics import mark
+from hlgt_jax.metrics import best_ious, mark
 from hlgt_jax.predictions import Prediction
 from input_pipeline.annotations.sentences import Sentence
 from whenwhat_core.errors import InputError
@@ -35,6 +36,42 @@ def test_empty_and_reversed_spans_are_misses_that_keep_their_place():
     scores = scored([[(1, 3)], [(3, 1)]], [[(3, 1, 0.9), (2, 2, 0.8), (1, 3, 0.7)], [(3, 1, 1)]])
     assert (scores["R1@0.1"], scores["R5@0.7"]) == (0, 50)
     assert scores["mAP"] == pytest.approx(100 / 6)
+
+
+@given(st.integers(0, 80_000_000), st.integers(10, 300_000), st.sampled_from([1, 3, 5, 7]))
+def test_an_iou_that_is_on_a_threshold_in_decimals_is_a_tie(start, tenth, tenths):
+    def recall(extra, **options):  # all in milliseconds
+        truth = (start / 1000, (start + 10 * tenth) / 1000)
+        window = ((start + tenth) / 1000, (start + tenth + tenths * tenth + extra) / 1000, 1)
+        return scored([[truth]], [[window]], **options)[f"R1@0.{tenths}"]
+
+    assert (recall(-1), recall(0)) == (0, 100)
+    assert (recall(0, strict=True), recall(1, strict=True)) == (0, 100)
+
+
+def test_a_tie_counts_for_recall_and_for_map(write, cli):
+    truth = write("tie.csv", "video,start,end,sentence\nclip,1.1,3.1,a dog sits down\n")
+    predictions = write("tie.jsonl", '{"qid": 0, "pred_relevant_windows": [[1.3, 2.3, 1]]}')
+    scores = json.loads(cli("score", truth, predictions, "--json"))
+    assert (scores["R1@0.5"], scores["mAP"]) == (100, pytest.approx(10))
+
+
+def test_best_ious_takes_any_number_of_true_spans():
+    windows = np.array([[(0, 2), (4, 8)]] * 3, float)
+    truths = [[(0, 4)], [], [(0, 1), (4, 8), (0, 2)]]
+    assert best_ious(windows, truths).tolist() == [[0.5, 0], [0, 0], [1, 1]]
+
+
+def test_one_sentence_with_many_true_spans_costs_the_others_no_memory():
+    def peak(most):
+        truths = [[(n, n + 1) for n in range(most)]] + [[(0, 1)]] * 1000
+        tracemalloc.start()
+        scored(truths, [[(0, 1, 1)]] * len(truths))
+        _, size = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return size
+
+    assert peak(100) < 1.2 * peak(1)
 
 
 def plain_iou(a, b):
