@@ -6,13 +6,16 @@ from pathlib import Path
 import jax
 
 from whenwhat.experiments import experiment_for
-from whenwhat_core.io.files import replace_file, write_json
+from whenwhat.outputs import check_output
+from whenwhat_core.errors import InputError
+from whenwhat_core.io.files import has_json_keys, indented_json, write_output
 from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.runs.weights import load_weights
 
 
 def export(run: RunFolder, out: Path, rows: int | None = None) -> Path:
     """Writes the artefact, and beside it a description of its inputs, whose path is returned."""
+    description = _check_outputs(run, out)
     kind = experiment_for(run.read_manifest().config["task"])
     # One artefact serves every platform, and bfloat16 is slow on a CPU.
     experiment = kind.load(run, {"train.precision": "float32"})
@@ -22,20 +25,32 @@ def export(run: RunFolder, out: Path, rows: int | None = None) -> Path:
     exported = jax.export.export(jax.jit(jax.vmap(function)), platforms=("cpu", "cuda", "tpu"))(
         inputs
     )
-    replace_file(out, bytes(exported.serialize()))
-    description = out.with_name(f"{out.name}.json")
-    write_json(
-        description,
-        {
-            "task": experiment.task_name,
-            "inputs": {
-                name: {"shape": ["batch", *x.shape], "dtype": str(x.dtype)}
-                for name, x in example.items()
-            },
-            "recipes": experiment.recipes,
-            "config": dataclasses.asdict(experiment.config) | {"data": None},
-            "labels": experiment.labels,
-            "vocabulary": experiment.vocabulary.words,
+    facts = {
+        "task": experiment.task_name,
+        "inputs": {
+            name: {"shape": ["batch", *x.shape], "dtype": str(x.dtype)}
+            for name, x in example.items()
         },
-    )
+        "recipes": experiment.recipes,
+        "config": dataclasses.asdict(experiment.config) | {"data": None},
+        "labels": experiment.labels,
+        "vocabulary": experiment.vocabulary.words,
+    }
+    write_output(out, bytes(exported.serialize()))
+    write_output(description, indented_json(facts))
+    return description
+
+
+def _check_outputs(run: RunFolder, out: Path) -> Path:
+    """Returns the description's path. The user did not name it, so it may replace only its like."""
+    check_output(out, runs=[run.folder])
+    if out.exists() and not out.is_file():
+        raise InputError(f"{out} must be a plain file, since a description is written beside it.")
+    description = out.with_name(f"{out.name}.json")
+    check_output(description, runs=[run.folder])
+    if description.exists() and not has_json_keys(description, "task", "inputs", "vocabulary"):
+        raise InputError(
+            f"Exporting to {out} would overwrite {description}, which is not from an earlier "
+            "export. Choose another name."
+        )
     return description

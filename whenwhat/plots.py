@@ -1,5 +1,6 @@
 """Pictures: a video's timeline with the moments found in it, and a run's learning curves."""
 
+import io
 import json
 import textwrap
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from whenwhat_core.errors import InputError
+from whenwhat_core.io.files import write_output
+from whenwhat_core.io.printable import printable
 
 if TYPE_CHECKING:
     from hlgt_jax.grounder import Answer
@@ -22,6 +25,13 @@ THUMBNAILS, SPANS_SHOWN = 12, 3
 def check_picture_name(path: Path) -> None:
     if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
         raise InputError(f"{path} should end in .png, .svg or .pdf.")
+
+
+def save(figure: Figure, path: Path) -> None:
+    """In the format of the path's ending."""
+    content = io.BytesIO()
+    figure.savefig(content, format=path.suffix[1:].lower())
+    write_output(path, content.getvalue())
 
 
 def timeline(
@@ -38,7 +48,7 @@ def timeline(
     if video:
         _thumbnails(axes.pop(0), video, duration)
     for axis, (sentence, (moments, _, times, relevance)) in zip(axes, answers, strict=True):
-        axis.set_title(textwrap.shorten(sentence, 120), loc="left", parse_math=False)
+        axis.set_title(textwrap.shorten(printable(sentence), 120), loc="left", parse_math=False)
         axis.fill_between(times, relevance, color=GREY, alpha=0.5, linewidth=0)
         for rank, (start, end, score) in enumerate(moments[:SPANS_SHOWN]):
             height = -0.25 - 0.3 * rank

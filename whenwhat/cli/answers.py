@@ -1,5 +1,6 @@
 """What `ground` prints, for one video and for a folder."""
 
+import json
 from argparse import Namespace
 
 import msgspec
@@ -14,10 +15,6 @@ from whenwhat_core.errors import InputError
 
 
 def in_one_video(grounder: Grounder, args: Namespace) -> None:
-    if args.plot:
-        from whenwhat import plots
-
-        plots.check_picture_name(args.plot)
     name = args.id or "".join(path.stem for path in as_paths(args.video)[:1])
     durations = read_durations(as_paths(args.durations))
     known = durations.get(VideoIds(durations).find(name) or "")
@@ -33,14 +30,16 @@ def in_one_video(grounder: Grounder, args: Namespace) -> None:
                 pred_relevant_windows=[*answer.moments[: args.top]],
                 presence=answer.presence,
             )
-            print(msgspec.json.encode(line).decode())
+            _print_json(msgspec.to_builtins(line))
         else:
             print(f"{sentence}   (happens here: {answer.presence:.2f})")
             for start, end, score in answer.moments[: args.top or 3]:
                 print(f"  {start:7.1f} to {end:7.1f} s   score {score:.2f}")
     if args.plot:
-        rows = list(zip(args.sentences, answers, strict=True))
-        plots.timeline(video.duration, rows, video_file(args.video)).savefig(args.plot)
+        from whenwhat import plots
+
+        panels = list(zip(args.sentences, answers, strict=True))
+        plots.save(plots.timeline(video.duration, panels, video_file(args.video)), args.plot)
 
 
 def search(grounder: Grounder, args: Namespace) -> None:
@@ -57,8 +56,13 @@ def search(grounder: Grounder, args: Namespace) -> None:
             moments = [
                 dict(zip(("vid", "start", "end", "score"), each, strict=True)) for each in found
             ]
-            print(msgspec.json.encode(msgspec.to_builtins(line) | {"moments": moments}).decode())
+            _print_json(msgspec.to_builtins(line) | {"moments": moments})
         else:
             print(sentence)
             for video, start, end, score in found:
                 print(f"  {start:7.1f} to {end:7.1f} s   score {score:.2f}   {video}")
+
+
+def _print_json(value: object) -> None:
+    """By `json`, since msgspec refuses a file's name that is not UTF-8."""
+    print(json.dumps(value, ensure_ascii=False, separators=(",", ":")))

@@ -31,8 +31,8 @@ def register(command: NewCommand) -> None:
     add = command(predict, "Write predictions for a file, labelled or not.")
     _add_runs_and_data(add)
     add("--annotations", type=as_path, required=True, metavar="FILE")
-    add("--out", type=as_path, required=True, metavar="FILE")
-    add("--submission", action="store_true", help="write the challenge's form, with FILE as test")
+    add("--out", type=as_path, required=True, metavar="FILE", help="JSON Lines, or CSV if x.csv")
+    add("--submission", action="store_true", help="write the challenge's zip of val and test")
 
     add = command(score, "Score anyone's predictions, of spans or of captions.")
     add("annotations", type=as_path, metavar="ANNOTATIONS")
@@ -93,53 +93,50 @@ def evaluate(args: Namespace) -> None:
 
 
 def predict(args: Namespace) -> None:
-    from whenwhat_core.devices import hosts
-    from whenwhat_core.io.files import write_json_lines
+    from input_pipeline.config import as_paths
+    from whenwhat import prediction_files
+    from whenwhat.outputs import check_output
 
-    if args.out.resolve() == args.annotations.resolve():
-        raise InputError(f"--out would overwrite the annotations, {args.annotations}.")
-    ensemble, paths = _ensemble(args.runs, args), _given(args, *DATA_FLAGS)
+    paths = _given(args, *DATA_FLAGS)
+    inputs = [path for each in paths.values() for path in as_paths(each)]
+    check_output(args.out, [args.annotations, *inputs], runs=args.runs)
+    if args.submission and prediction_files.is_csv(args.out):
+        raise InputError(f"--submission writes a zip file, which {args.out} does not name.")
+
+    from whenwhat_core.devices import hosts
+
+    ensemble = _ensemble(args.runs, args)
     predictions = ensemble.predict(args.annotations, paths)
     val = ensemble.predict(None, paths) if args.submission else []
     if not hosts.is_leader():
         return
+    task = ensemble.experiment.task_name
     if args.submission:
-        ensemble.experiment.write_submission(args.out, {"val": val, "test": predictions})
+        prediction_files.write_submission(args.out, task, {"val": val, "test": predictions})
     else:
-        write_json_lines(args.out, predictions)
+        prediction_files.write_predictions(args.out, task, predictions)
     logger.info("Wrote %s predictions to %s.", f"{len(predictions):,}", args.out)
 
 
 def score(args: Namespace) -> None:
     from input_pipeline.config import as_paths
-    from whenwhat_core.io.files import checked, json_records, read_text
+    from whenwhat.prediction_files import read_predictions
 
-    gc.set_threshold(0)  # all that is read stays in use
-    if not (rows := json_records(read_text(args.predictions), args.predictions)):
-        raise InputError(f"{args.predictions} holds no predictions.")
-
-    def predictions(form: type[Any]) -> list[Any]:
-        return [checked(row, form, f"{args.predictions}, {place}") for place, row in rows]
-
-    durations = as_paths(args.durations)
-    if isinstance(rows[0][1], dict) and "boundary_id" in rows[0][1]:
+    gc.set_threshold(0)  # everything that is read stays in use, so there is no garbage to find
+    task, predictions = read_predictions(args.predictions)
+    scoring = _scoring(args, task)
+    if task == "captioning":
         from gebc_jax import metrics as caption_metrics
         from input_pipeline.annotations.boundaries import read_boundaries
 
-        scores = caption_metrics.mark(
-            read_boundaries(args.annotations),
-            predictions(caption_metrics.Prediction),
-            **_scoring(args, "captioning"),
-        ).scores()
+        marks = caption_metrics.mark(read_boundaries(args.annotations), predictions, **scoring)
     else:
         from hlgt_jax import metrics
         from input_pipeline.annotations.sentences import read_sentences
 
-        scores = metrics.mark(
-            read_sentences(args.annotations, durations),
-            predictions(metrics.Prediction),
-            **_scoring(args, "grounding"),
-        ).scores()
+        sentences = read_sentences(args.annotations, as_paths(args.durations))
+        marks = metrics.mark(sentences, predictions, **scoring)
+    scores = marks.scores()
     print(json.dumps(scores) if args.json else table({"score": scores}, strict=args.strict))
 
 

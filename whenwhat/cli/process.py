@@ -17,6 +17,7 @@ from whenwhat.cli import evaluation, extraction, inference, storage, training
 from whenwhat.cli.parsing import parse
 from whenwhat_core.cpu.allocator import keep_freed_memory
 from whenwhat_core.errors import InputError, Interrupted
+from whenwhat_core.io.printable import PrintableStream, printable
 
 PACKAGES = ("whenwhat", "hlgt_jax", "gebc_jax", "input_pipeline", "whenwhat_core")
 # Commands import what they need when they run, so that `--help` and `score` start without JAX.
@@ -28,7 +29,7 @@ class _AboveProgressBar(logging.Handler):
         from tqdm import tqdm
 
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        tqdm.write(prefix + printable(record.getMessage()), file=sys.stderr)
 
 
 def _run_on_many_hosts(args: argparse.Namespace) -> None:
@@ -56,28 +57,30 @@ def _report(error: BaseException) -> int:
     if isinstance(error, KeyboardInterrupt):
         return 128 + getattr(error, "signal", signal.SIGINT)
     if isinstance(error, OSError) and error.filename:
-        print(f"error: {error.filename}: {error.strerror}", file=sys.stderr)
+        message = f"{error.filename}: {error.strerror}"
     elif isinstance(error, InputError | OSError):
-        print(f"error: {error}", file=sys.stderr)
+        message = str(error)
+    elif isinstance(error, UnicodeEncodeError):  # Python keeps such bytes as lone surrogates
+        message = f"`{error.object[:200]}` is not UTF-8 text. If it names a file, rename that."
     elif "gloo" in str(error).lower():
-        print(
-            f"error: Another host has failed. Start all again to resume. {error}", file=sys.stderr
-        )
+        message = f"Another host has failed. Start all again to resume. {error}"
     else:
         traceback.print_exception(error)
+        return 1
+    print(f"error: {printable(message)}", file=sys.stderr)
     return 1
 
 
 def tune_process() -> None:
-    """Settings that suit a process of our own, and that a library must not make for others."""
+    """Speeds up the command line. These settings are process-wide, so the API leaves them alone."""
     keep_freed_memory()
-    gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
-    atexit.register(gc.freeze)  # or the exit would search them all for it
+    gc.set_threshold(100_000)  # imports and tracing make many objects but little garbage
+    atexit.register(gc.freeze)  # skips the garbage collection at exit
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     tune_process()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take every script
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe is not UTF-8 by default
         sys.stdout.reconfigure(encoding="utf-8")
     for package in PACKAGES:
         logger = logging.getLogger(package)
@@ -86,10 +89,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         args = parse(COMMANDS, arguments)
         many = ("distributed", "coordinator", "processes")
-        if any(getattr(args, name, None) for name in many):
-            _run_on_many_hosts(args)
-        else:
-            args.function(args)
-    except (InputError, OSError, KeyboardInterrupt) as error:
+        with contextlib.redirect_stdout(PrintableStream(sys.stdout)):
+            if any(getattr(args, name, None) for name in many):
+                _run_on_many_hosts(args)
+            else:
+                args.function(args)
+    except (InputError, OSError, UnicodeEncodeError, KeyboardInterrupt) as error:
         return _report(error)
     return 0

@@ -7,10 +7,11 @@ from typing import Any
 Splits = Mapping[str, Mapping[str, float]]
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+def _aligned(lines: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join(
-        "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+        "   ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])])
+        for line in lines
     )
 
 
@@ -29,8 +30,8 @@ def table(
         return f"{splits[split][name]:.2f}" + (f" ± {spread[split][name]:.2f}" if spread else "")
 
     names = list(next(iter(splits.values())))
-    rows = [["", *(split.replace("_wrong_video", ", wrong video") for split in splits)]]
-    rows += [[name, *(cell(split, name) for split in splits)] for name in names]
+    lines = [["", *(split.replace("_wrong_video", ", wrong video") for split in splits)]]
+    lines += [[name, *(cell(split, name) for split in splits)] for name in names]
     notes = ["In percent"]
     if "mIoU" in names:
         notes.append(f"a hit is IoU {'>' if strict else '>='} the threshold")
@@ -38,11 +39,11 @@ def table(
         notes.append("mean ± standard deviation of the runs")
     if interval:
         notes.append("intervals are from resampling videos")
-        for row in rows:
-            row.insert(
-                2, "{:.1f} to {:.1f}".format(*interval[row[0]]) if row[0] else "95% interval"
+        for line in lines:
+            line.insert(
+                2, "{:.1f} to {:.1f}".format(*interval[line[0]]) if line[0] else "95% interval"
             )
-    return f"{_aligned(rows)}\n{'; '.join(notes)}."
+    return f"{_aligned(lines)}\n{'; '.join(notes)}."
 
 
 def evaluation_tables(summary: Mapping[str, Any], *, strict: bool) -> str:
@@ -50,20 +51,22 @@ def evaluation_tables(summary: Mapping[str, Any], *, strict: bool) -> str:
     parts = [
         table(splits, strict=strict, spread=summary.get("spread"), interval=summary["interval"])
     ]
+    if summary["interval"] is None:
+        parts[0] += "\nNo interval is given: the split has too few videos to resample."
     if groups := summary["by_length"]:
         names = ("R1@0.3", "R1@0.5", "R1@0.7", "R5@0.5")
-        rows = [
+        lines = [
             [group, f"{scores['sentences']:,}", *(f"{scores[name]:.2f}" for name in names)]
             for group, scores in groups.items()
         ]
-        parts.append(_aligned([["true span", "sentences", *names], *rows]))
+        parts.append(_aligned([["true span", "sentences", *names], *lines]))
     if (error := summary.get("calibration_error")) is not None:
         parts.append(f"Expected calibration error of the best span's score: {error:.3f}")
     return "\n\n".join(parts)
 
 
 def listing(findings: Mapping[str, Sequence[str]]) -> list[str]:
-    """Each finding with its count, and under it everything that it is true of."""
+    """Each finding with its count, and under it all the ids that it concerns."""
     lines = []
     for what, items in findings.items():
         lines += ["", f"{what} ({len(items):,})"]

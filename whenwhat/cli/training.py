@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from whenwhat.cli.parsing import Add, NewCommand, add_hosts
 from whenwhat.cli.report import listing, table
+from whenwhat_core.errors import InputError
 from whenwhat_core.io.paths import as_path
 
 if TYPE_CHECKING:
@@ -50,11 +51,15 @@ def check(args: Namespace) -> None:
     with audit.collect(quietly=True) as findings:
         try:
             check_data(*resolve(config), RunFolder(workdir), begun=False, counts=counts)
+        except InputError as error:
+            if findings and not args.json:
+                raise InputError(f"{error}\nAdd --json to list every finding in full.") from None
+            raise
         finally:
             if args.json:
                 print(json.dumps({"counts": counts, "findings": findings}, ensure_ascii=False))
-            elif counts:
-                print("\n".join([*counts, *listing(findings)]))
+    if not args.json:
+        print("\n".join([*counts, *listing(findings)]))
     logger.info("The data can be trained on.")
 
 

@@ -1,0 +1,57 @@
+"""Files of predictions, for either task: JSON Lines, CSV, and the benchmarks' submissions."""
+
+import io
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gebc_jax import predictions as captioning
+from hlgt_jax import predictions as grounding
+from input_pipeline.annotations.sheets import Table, has_column
+from input_pipeline.annotations.source import read_source
+from whenwhat_core.errors import InputError
+from whenwhat_core.io.csv_text import encode_csv
+from whenwhat_core.io.files import checked, write_output
+
+# The module that defines each task's forms.
+_FORMS: dict[str, Any] = {"grounding": grounding, "captioning": captioning}
+
+
+def is_csv(path: Path) -> bool:
+    return path.suffix.lower() == ".csv"
+
+
+def write_predictions(path: Path, task: str, predictions: list[Any]) -> None:
+    if is_csv(path):
+        write_output(path, encode_csv(_FORMS[task].sheet_rows(predictions)))
+    else:
+        write_output(path, msgspec.json.Encoder().encode_lines(predictions))
+
+
+def write_submission(path: Path, task: str, splits: Mapping[str, list[Any]]) -> None:
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for split, predictions in splits.items():
+            archive.writestr(*_FORMS[task].submission(split, predictions))
+    write_output(path, content.getvalue())
+
+
+def read_predictions(path: Path) -> tuple[str, list[Any]]:
+    """The task and the predictions. Both the task and the form are told from the content."""
+    source = read_source(path)
+    if source.is_json:
+        records = source.json_records()
+        first = records[0][1] if records else None
+        task = "captioning" if isinstance(first, dict) and "boundary_id" in first else "grounding"
+        form = _FORMS[task].Prediction
+        predictions = [checked(value, form, f"{path}, {place}") for place, value in records]
+    else:
+        is_captions = has_column(source, captioning.SHEET_LAYOUT, "boundary_id")
+        task = "captioning" if is_captions else "grounding"
+        predictions = _FORMS[task].from_sheet(Table(source, _FORMS[task].SHEET_LAYOUT))
+    if not predictions:
+        raise InputError(f"{path} holds no predictions.")
+    return task, predictions
