@@ -10,7 +10,7 @@ from pathlib import Path
 
 from whenwhat.cli import tune_process
 
-# The module with the function of each group's name. The last ones run only when asked for.
+# Each group is a function of that name in the module given here.
 GROUPS = {
     "paper": "models",
     "grounding": "models",
@@ -20,8 +20,9 @@ GROUPS = {
     "extraction": "data",
     "commands": "interfaces",
     "lengths": "interfaces",
+    "growth": "growth",
 }
-ON_REQUEST = {"scale": "data", "accelerator": "accelerator"}
+ON_REQUEST = {"scale": "data", "accelerator": "accelerator"}  # run only with --only
 
 
 def main() -> None:
@@ -37,9 +38,10 @@ def main() -> None:
         os.environ["WHENWHAT_CACHE"] = str(Path(scratch, "cache"))
         for group in args.only or GROUPS:
             module = importlib.import_module(f"benchmarks.{(GROUPS | ON_REQUEST)[group]}")
-            for row in getattr(module, group)(Path(scratch)):
-                figures = "  ".join(f"{k} {v:,.4g}" for k, v in row.items() if k != "name")
-                print(json.dumps(row) if args.json else f"{row['name']:30}{figures}", flush=True)
+            for result in getattr(module, group)(Path(scratch)):
+                figures = "  ".join(f"{k} {v:,.4g}" for k, v in result.items() if k != "name")
+                line = json.dumps(result) if args.json else f"{result['name']:30}{figures}"
+                print(line, flush=True)
 
 
 if __name__ == "__main__":
