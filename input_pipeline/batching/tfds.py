@@ -18,23 +18,24 @@ import tensorflow_datasets as tfds
 from input_pipeline import audit
 from input_pipeline.annotations.boundaries import FIELDS, Boundary
 from input_pipeline.annotations.sentences import Sentence
+from input_pipeline.features.retention import keeping
 from input_pipeline.features.store import Contents, Index
+from whenwhat_core.errors import InputError
+from whenwhat_core.io.cache import TFDS
 from whenwhat_core.io.files import checked, digest
-from whenwhat_core.io.paths import cache_folder
 
 SPLIT = "videos"
 
 
 class _PreparedVideos(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-    """Each set of files has a folder of its own, named by a digest of what it holds."""
+    """One split's videos, in a folder of their own."""
 
     VERSION = tfds.core.Version("1.0.0")
     ANNOTATION: ClassVar[dict[str, Any]]
 
     def __init__(self, contents: Contents, records: Sequence[Any], folder: Path) -> None:
         self._contents, self._records = contents, records
-        name = digest(contents.name, contents.fingerprint, records)
-        super().__init__(data_dir=str(folder / name), file_format="array_record")
+        super().__init__(data_dir=str(folder), file_format="array_record")
 
     @staticmethod
     def annotation(record: Any) -> dict[str, Any]:
@@ -107,13 +108,25 @@ class TfdsStore:
 
     def __init__(self, contents: Contents, records: Sequence[Any], folder: Path) -> None:
         kind = WhenwhatGrounding if isinstance(records[0], Sentence) else WhenwhatBoundaries
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(cache_folder() / f"tfds-{contents.name}.lock")
-        with lock, contextlib.redirect_stdout(sys.stderr):  # TFDS prints its progress
-            builder = kind(contents, records, folder)
-            builder.download_and_prepare(
-                download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-            )
+        own = folder / digest(contents.name, contents.fingerprint, records)
+        TFDS.folder.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            if folder == TFDS.folder:  # nothing is ever removed from a user's `data.tfds_dir`
+                self._lease = stack.enter_context(
+                    keeping(TFDS, own, contents.family, contents.members)
+                )
+                lock = own / "lock"
+            else:  # which may be in a bucket, where there are no locks
+                lock = TFDS.folder / f"{contents.family}.lock"
+            stack.enter_context(filelock.FileLock(lock))
+            stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # TFDS prints its progress
+            builder = kind(contents, records, own)
+            try:
+                builder.download_and_prepare(
+                    download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+                )
+            except RuntimeError as error:  # as ArrayRecord reports a full disk
+                raise InputError(f"The TFDS records could not be written: {error}") from None
         self.folder = builder.data_dir
         self._source = builder.as_data_source(SPLIT)
         index = checked(dict(builder.info.metadata), Index, self.folder)

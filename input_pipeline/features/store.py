@@ -6,6 +6,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 import filelock
@@ -15,16 +16,17 @@ from tqdm import tqdm
 from input_pipeline import audit
 from input_pipeline.features.readers import FeatureSource
 from input_pipeline.features.recipe import Recipe
+from input_pipeline.features.retention import keeping
 from whenwhat_core.errors import InputError
+from whenwhat_core.io.cache import STORES, Lease
 from whenwhat_core.io.files import digest, read_json, write_json, writing
-from whenwhat_core.io.paths import cache_folder
 from whenwhat_core.io.prefetch import prefetch
 
 logger = logging.getLogger(__name__)
 
 # Part of a store's name, so a store of another version is rebuilt and never misread.
 STORE_VERSION = 1
-# With narrower rows most of the time is spent in Python, where threads only hinder each other.
+# Narrower rows are prepared in one thread: their time goes to Python code, which holds the GIL.
 THREADED_WIDTH = 1024
 
 T = TypeVar("T")
@@ -41,9 +43,13 @@ class Store(Protocol):
 
 class ArrayStore:
     def __init__(
-        self, rows: np.ndarray, lengths: Sequence[int], source_rows: Sequence[int]
+        self,
+        rows: np.ndarray,
+        lengths: Sequence[int],
+        source_rows: Sequence[int],
+        lease: Lease | None = None,
     ) -> None:
-        self._rows = rows
+        self._rows, self._lease = rows, lease
         self._starts = np.cumsum([0, *lengths])
         self.lengths, self.source_rows = np.asarray(lengths), np.asarray(source_rows)
 
@@ -65,16 +71,18 @@ class Contents:
 
     name: str
     fingerprint: str  # changes when the sources do
+    family: str  # shared by the stores of one source that are prepared in one way
+    members: Sequence[str]  # the videos or sentences, in order
     recipe: Recipe
-    count: int
     # Yields what `Recipe.prepare` returns, and adds to the findings that it is given.
     prepare: Callable[[audit.Findings], Iterable[tuple[np.ndarray, int]]]
 
     def arrays(self, index: Index, place: object) -> Iterator[np.ndarray]:
-        """Each array of rows, entered in the index as it passes."""
-        logger.info("Preparing %s arrays of features in %s", f"{self.count:,}", place)
+        """Yields each array of rows, and records its length in the index."""
+        count = len(self.members)
+        logger.info("Preparing %s arrays of features in %s", f"{count:,}", place)
         prepared = self.prepare(index.findings)
-        for rows, source_rows in tqdm(prepared, total=self.count, leave=False, disable=None):
+        for rows, source_rows in tqdm(prepared, total=count, leave=False, disable=None):
             index.lengths.append(len(rows))
             index.source_rows.append(source_rows)
             yield rows
@@ -106,7 +114,7 @@ def feature_contents(
         for video, job in zip(videos, jobs, strict=True):
             try:
                 rows, count, longest = job()
-            except InputError as error:  # go on, so that one run names them all
+            except InputError as error:  # carry on, to report every bad video at once
                 errors.append(str(error))
                 continue
             if longest > count:
@@ -121,31 +129,42 @@ def feature_contents(
             others = f" {len(errors) - 1:,} more videos are unusable." if errors[1:] else ""
             raise InputError(errors[0] + others)
 
-    name = digest([str(source.path.resolve()) for source in sources], videos, recipe, max_rows)
+    paths = [ascii(str(source.path.resolve())) for source in sources]
+    # Not the backbone or its weights, so that a store of earlier weights is superseded.
+    family = digest(paths, recipe.step, recipe.normalize, recipe.regions, max_rows)
     fingerprint = digest([source.fingerprint(videos) for source in sources])
-    return Contents(name, fingerprint, recipe, len(videos), prepare)
+    return Contents(digest(family, videos, recipe), fingerprint, family, videos, recipe, prepare)
+
+
+def _build(contents: Contents, rows_file: Path, index_file: Path) -> Index:
+    """The index is written last, so a store that was cut short has none."""
+    index_file.unlink(missing_ok=True)
+    rows_file.unlink(missing_ok=True)  # not overwritten, so a run that has mapped it keeps its rows
+    index = Index(contents.fingerprint)
+    try:
+        for rows in contents.arrays(index, rows_file.parent):
+            with writing(rows_file), rows_file.open("ab") as file:
+                file.write(rows.tobytes())
+        write_json(index_file, index)
+    except BaseException:
+        rows_file.unlink(missing_ok=True)
+        raise
+    return index
 
 
 def mapped_store(contents: Contents) -> ArrayStore:
     """Maps the store, building it first if it is missing or its sources have changed."""
-    folder = cache_folder() / "features" / f"{STORE_VERSION}-{contents.name}"
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = STORES.folder / f"{STORE_VERSION}-{contents.name}"
     index_file, rows_file = folder / "index.json", folder / "rows.f16"
     width = contents.recipe.row_size
-    with filelock.FileLock(folder / "lock"):
+    with (
+        keeping(STORES, folder, contents.family, contents.members) as lease,
+        filelock.FileLock(folder / "lock"),
+    ):
         index = read_json(index_file, Index) if index_file.exists() else Index()
         size = rows_file.stat().st_size if rows_file.exists() else 0
         if index.fingerprint != contents.fingerprint or size != 2 * width * sum(index.lengths):
-            # The index is written last, so a store that was cut short has none. A run that has
-            # the old rows mapped keeps them.
-            index_file.unlink(missing_ok=True)
-            rows_file.unlink(missing_ok=True)
-            index = Index(contents.fingerprint)
-            with rows_file.open("wb") as file:
-                for rows in contents.arrays(index, folder):
-                    with writing(rows_file):
-                        file.write(rows.tobytes())
-            write_json(index_file, index)
+            index = _build(contents, rows_file, index_file)
         rows = np.asarray(np.memmap(rows_file, np.float16, "r")).reshape(-1, width)
     audit.note_all(index.findings)
-    return ArrayStore(rows, index.lengths, index.source_rows)
+    return ArrayStore(rows, index.lengths, index.source_rows, lease)

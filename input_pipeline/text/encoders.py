@@ -65,7 +65,13 @@ def open_text_store(sentences: Sequence[Sentence], setting: str, recipe: Recipe)
         source, names = FeatureSource(as_path(setting)), [*map(_file_name, sentences)]
         return mapped_store(feature_contents([source], names, recipe, None))
     texts = [sentence.text for sentence in sentences]
-    name, weights = digest(texts, recipe), encoder_of(recipe).weights_id
-    return mapped_store(
-        Contents(name, weights, recipe, len(texts), lambda _: encode_texts(texts, recipe))
+    encoder = encoder_of(recipe)
+    contents = Contents(
+        name=digest(texts, recipe),
+        fingerprint=encoder.weights_id,
+        family=digest(encoder.name),
+        members=texts,
+        recipe=recipe,
+        prepare=lambda _: encode_texts(texts, recipe),
     )
+    return mapped_store(contents)

@@ -1,18 +1,46 @@
-"""The command `convert`."""
+"""The commands `cache` and `convert`."""
 
 import logging
 from argparse import Namespace
 from pathlib import Path
 
 from whenwhat.cli.parsing import NewCommand
+from whenwhat_core.errors import first_few
 
 logger = logging.getLogger(__name__)
 
 
 def register(command: NewCommand) -> None:
+    add = command(cache, "Show what the cache holds, or clear it.")
+    add("--clear", action="store_true", help="remove all that no running command is using")
+
     add = command(convert, "Turn a backbone's PyTorch weights into safetensors.")
     add("weights", metavar="WEIGHTS", help="a .pth or .bin file, a folder or a hub name")
     add("out", type=Path, metavar="OUT", help="the folder to write")
+
+
+def cache(args: Namespace) -> None:
+    from tqdm import tqdm
+
+    from whenwhat_core.io.cache import KINDS, remove_if_unused, size_of
+    from whenwhat_core.io.paths import cache_folder
+
+    def sizes() -> dict[str, int]:
+        return {kind.description: sum(map(size_of, kind.entries())) for kind in KINDS}
+
+    def shown(size: int) -> str:
+        return tqdm.format_sizeof(size, "B") if size >= 1000 else f"{size}B"
+
+    held = sizes()
+    if args.clear:
+        kept = [entry for kind in KINDS for entry in kind.entries() if not remove_if_unused(entry)]
+        before, held = sum(held.values()), sizes()
+        logger.info("Removed %s.", shown(max(before - sum(held.values()), 0)))
+        if kept:
+            logger.warning("Kept what is in use or could not be removed: %s", first_few(kept, 2))
+    print(cache_folder())
+    for description, size in (held | {"total": sum(held.values())}).items():
+        print(f"  {description:<20}{shown(size):>8}")
 
 
 def convert(args: Namespace) -> None:

@@ -8,12 +8,13 @@ import platformdirs
 
 from whenwhat_core.errors import InputError
 
-_BUCKETS = {"gs": "gcs", "s3": "s3"}  # by the start of a path: fsspec's name for it
+_BUCKETS = {"gs": "gcs", "s3": "s3"}  # fsspec's protocol for each URL scheme
 
 
 def cache_folder() -> Path:
-    """Holds prepared features and compiled programs. Deleting it loses nothing."""
-    return Path(os.environ.get("WHENWHAT_CACHE") or platformdirs.user_cache_dir("whenwhat"))
+    """Holds what can be made again; `whenwhat_core.io.cache` lists the kinds."""
+    folder = os.environ.get("WHENWHAT_CACHE") or platformdirs.user_cache_dir("whenwhat")
+    return Path(folder).expanduser()
 
 
 def in_bucket(path: str | Path) -> bool:
@@ -39,7 +40,7 @@ def as_path(path: str | Path) -> Path:
 
 
 def absolute(path: Path) -> str:
-    """A form that holds from any working folder. Links are kept."""
+    """A form that does not depend on the working folder. Links are not resolved."""
     return str(path) if in_bucket(path) else os.path.abspath(path)  # noqa: PTH100
 
 
