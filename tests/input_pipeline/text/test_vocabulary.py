@@ -4,13 +4,13 @@ import zipfile
 import numpy as np
 import pytest
 
+from input_pipeline.text.splitting import split_words
 from input_pipeline.text.vocabulary import (
     PADDING,
     UNKNOWN,
     Vocabulary,
-    read_word_vectors,
-    split_words,
 )
+from input_pipeline.text.word_vectors import read_word_vectors
 from tests.support.fake_hub import NAME, fake_hub, files_in
 from whenwhat_core.errors import InputError
 from whenwhat_core.runs.folder import RunFolder
