@@ -70,9 +70,14 @@ def boundaries_of_one_video(folder: Path, boundaries: int) -> Iterator[Row]:
 
 
 def changed_features(folder: Path, videos: int) -> Iterator[Row]:
-    """`check`, after each of several changes to one video's features. The cache must stay level."""
-    settings, sizes = _data(folder, dict.fromkeys(range(videos), 600), sentences=1), []
+    """`check`, after each of several changes to a set of videos. The cache must stay level.
+
+    Each time, one video gets new features, and another is swapped for one of a new name.
+    """
+    sizes = []
     for change in range(CHANGES + 1):
+        names = [*range(videos - 1), videos + change]
+        settings = _data(folder, dict.fromkeys(names, 600), sentences=1)
         _write_features(folder, 0, 600, seed=change)
         result = _measured(f"changed_features_{videos}", videos, folder, "check", *settings)
         files = (path for path in (folder / "cache").rglob("*") if path.is_file())
@@ -89,10 +94,11 @@ def long_video(folder: Path, rows: int) -> Iterator[Row]:
 
 def _data(folder: Path, rows: dict[int, int], sentences: int) -> list[str]:
     """Writes videos of so many rows, each with that many sentences. Returns a command's flags."""
-    (folder / "features").mkdir()
+    (folder / "features").mkdir(exist_ok=True)
     lines, step = ["video,start,end,sentence\n"], 0.5
     for video, count in rows.items():
-        _write_features(folder, video, count, seed=video)
+        if not (folder / "features" / f"v{video}.npy").exists():
+            _write_features(folder, video, count, seed=video)
         for index, start in enumerate(np.linspace(0, count * step - 20, sentences)):
             lines.append(f"v{video},{start:.1f},{start + 20:.1f},a dog does trick {index}\n")
     (folder / "train.csv").write_text("".join(lines))

@@ -44,7 +44,7 @@ def stack(lists: SpanLists, count: int, width: int) -> np.ndarray:
     return np.array(flat, np.float64).reshape(len(lists), count, width)
 
 
-def _by_span_count(truths: SpanLists) -> Iterator[tuple[list[int], np.ndarray]]:
+def _by_span_count(truths: SpanLists) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Groups the sentences that have equally many true spans, G, so that none needs padding.
 
     Yields each group's indices and its spans [S, G, 2]. Unlabelled sentences are in no group.
@@ -54,7 +54,7 @@ def _by_span_count(truths: SpanLists) -> Iterator[tuple[list[int], np.ndarray]]:
         if spans:
             groups.setdefault(len(spans), []).append(index)
     for count, indices in groups.items():
-        yield indices, stack([truths[index] for index in indices], count, 2)
+        yield np.array(indices), stack([truths[index] for index in indices], count, 2)
 
 
 def best_ious(windows: np.ndarray, truths: SpanLists) -> np.ndarray:
@@ -101,24 +101,24 @@ def mark(
     own = [given.get(str(sentence.qid), _NOTHING) for sentence in labelled]
     ranked = [prediction.pred_relevant_windows for prediction in own]
     predicted = stack(ranked, MAP_WINDOWS, 3)
-    truths = [sentence.spans for sentence in labelled]
 
-    scores = {}
-    overlaps = best_ious(predicted[:, :5], truths)
-    for rank in (1, 5):
-        best = overlaps[:, :rank].max(1)
-        for threshold in RECALL_THRESHOLDS:
-            scores[f"R{rank}@{threshold}"] = best > threshold if strict else best >= threshold
     # Recall follows the file's order and mAP the scores', as in Moment-DETR's evaluator.
     there = np.arange(MAP_WINDOWS) < np.array([len(windows) for windows in ranked])[:, None]
     order = np.argsort(np.where(there, -predicted[..., 2], np.inf), axis=1, kind="stable")
-    by_score = np.take_along_axis(predicted, order[..., None], axis=1)
-    scores["mIoU"], scores["mAP"], lengths = np.zeros((3, len(labelled)))
-    for indices, spans in _by_span_count(truths):
-        scores["mIoU"][indices] = iou(predicted[indices, :1], spans).max(-1)
-        overlaps = iou(by_score[indices, :, None], spans[:, None]).round(IOU_DECIMALS)
-        scores["mAP"][indices] = average_precision(overlaps, strict).mean(0)
+    best, (precision, lengths) = np.zeros(order.shape), np.zeros((2, len(labelled)))
+    for indices, spans in _by_span_count([sentence.spans for sentence in labelled]):
+        overlaps = iou(predicted[indices, :, None], spans[:, None])
+        by_score = np.take_along_axis(overlaps, order[indices, :, None], axis=1)
+        best[indices] = overlaps.max(-1)
+        precision[indices] = average_precision(by_score.round(IOU_DECIMALS), strict).mean(0)
         lengths[indices] = (spans[..., 1] - spans[..., 0]).mean(1)
+
+    scores = {}
+    for rank in (1, 5):
+        top = best[:, :rank].max(1).round(IOU_DECIMALS)
+        for threshold in RECALL_THRESHOLDS:
+            scores[f"R{rank}@{threshold}"] = top > threshold if strict else top >= threshold
+    scores |= {"mIoU": best[:, 0], "mAP": precision}
     if any(prediction.pred_saliency_scores for prediction in own):
         for index, (sentence, prediction) in enumerate(zip(labelled, own, strict=True)):
             if sentence.ratings:

@@ -1,7 +1,6 @@
 """Files of predictions, for either task: JSON Lines, CSV, and the benchmarks' submissions."""
 
 import io
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -32,6 +31,8 @@ def write_predictions(path: Path, task: str, predictions: list[Any]) -> None:
 
 
 def write_submission(path: Path, task: str, splits: Mapping[str, list[Any]]) -> None:
+    import zipfile  # not at the top, since `score` should start quickly
+
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for split, predictions in splits.items():
@@ -46,8 +47,8 @@ def read_predictions(path: Path) -> tuple[str, list[Any]]:
         records = source.json_records()
         first = records[0][1] if records else None
         task = "captioning" if isinstance(first, dict) and "boundary_id" in first else "grounding"
-        form = _FORMS[task].Prediction
-        predictions = [checked(value, form, f"{path}, {place}") for place, value in records]
+        form, name = _FORMS[task].Prediction, str(path)
+        predictions = [checked(value, form, f"{name}, {place}") for place, value in records]
     else:
         is_captions = has_column(source, captioning.SHEET_LAYOUT, "boundary_id")
         task = "captioning" if is_captions else "grounding"

@@ -109,14 +109,14 @@ def check_boundary_times(
     subject: object = "The annotations",
 ) -> None:
     """Refuses times that cannot be seconds, given the duration of each boundary's video."""
-    timed = []
+    late = []
     for boundary, duration in zip(boundaries, durations, strict=True):
-        name, time = f"the boundary {boundary.id}", boundary.time
-        if duration and boundary.whole_minutes and time > duration + 1:
-            raise InputError(f"{subject}: {name} lies past its video's end. {EXCEL_CLOCK}")
-        if duration:
-            timed.append(Timed(name, boundary.video, time, time, duration))
-    check_in_seconds(timed, subject)
+        if duration and boundary.time > duration + 1:
+            name = f"the boundary {boundary.id}"
+            if boundary.whole_minutes:
+                raise InputError(f"{subject}: {name} lies past its video's end. {EXCEL_CLOCK}")
+            late.append(Timed(name, boundary.video, boundary.time, boundary.time, duration))
+    check_in_seconds(late, sum(map(bool, durations)), subject)
 
 
 def per_field_files(path: Path) -> list[Path]:

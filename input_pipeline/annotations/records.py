@@ -6,7 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from input_pipeline.video.ids import bare
+from input_pipeline.video.ids import VideoIds
 
 # The bounds also keep out NaN and infinity.
 Seconds = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
@@ -48,7 +48,7 @@ def other_spellings(videos: Iterable[str]) -> dict[str, str]:
     stems = {
         video: stem
         for video in order
-        if (stem := video.rpartition(".")[0]) in order and bare(stem) == bare(video)
+        if (stem := video.rpartition(".")[0]) in order and VideoIds([video]).find(stem)
     }
     endings = Counter(stems.values())
     pairs = (sorted(pair, key=order.__getitem__) for pair in stems.items() if endings[pair[1]] == 1)

@@ -1,5 +1,6 @@
 """Reading the files that say when a sentence happens. The form is told from the content."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -63,40 +64,41 @@ def with_durations(
     """
     ids = VideoIds(durations)
     own = {sentence.video: sentence.duration for sentence in sentences if sentence.duration}
-    result, clamped, timed = [], [], []
+    result, overrunning, timed = [], [], 0
     for sentence in sentences:
-        name, duration = f"qid {sentence.qid}", sentence.duration or own.get(sentence.video)
+        duration = sentence.duration or own.get(sentence.video)
         if duration is None and (video := ids.find(sentence.video)):
             duration = durations[video]
-        last = duration or float("inf")
-        if sentence.whole_minutes and any(end >= last + 60 for _, end in sentence.spans):
-            raise InputError(
-                f"{subject}: {name} ends at {sentence.spans[0][1]:g} s, but {sentence.video} "
-                f"lasts only {last:g} s. {EXCEL_CLOCK}"
-            )
-        if duration and sentence.spans:
-            timed.append(Timed(name, sentence.video, *sentence.spans[-1], duration))
-        spans = tuple((max(start, 0.0), min(end, last)) for start, end in sentence.spans)
-        if spans != sentence.spans:
-            clamped.append(name)
-        result.append(replace(sentence, spans=spans, duration=duration))
-    check_in_seconds(timed, subject)
-    audit.note("spans that overrun their video, clamped to it", clamped)
+        last = duration or math.inf
+        timed += bool(duration and sentence.spans)
+        if any(start < 0 or end > last for start, end in sentence.spans):
+            name, latest = f"qid {sentence.qid}", max(sentence.spans, key=lambda span: span[1])
+            if sentence.whole_minutes and latest[1] >= last + 60:
+                raise InputError(
+                    f"{subject}: {name} ends at {latest[1]:g} s, but {sentence.video} lasts only "
+                    f"{last:g} s. {EXCEL_CLOCK}"
+                )
+            overrunning.append(Timed(name, sentence.video, *latest, last))
+            spans = tuple((max(start, 0.0), min(end, last)) for start, end in sentence.spans)
+            sentence = replace(sentence, spans=spans)
+        result.append(replace(sentence, duration=duration))
+    check_in_seconds(overrunning, timed, subject)
+    audit.note("spans that overrun their video, clamped to it", (each.name for each in overrunning))
     return result
 
 
 def _parse(source: Source) -> list[Sentence]:
     """The sentences as the file gives them, with one name for each video."""
-    path, sentences = source.path, []
+    path, placed = source.path, list(_placed_sentences(source))
+    if not (sentences := [sentence for _, sentence in placed]):
+        raise InputError(f"{path} holds no sentences.")
+    longest = max(sentences, key=lambda sentence: len(sentence.text))
+    check_sentence(longest.text, f"{path}: the sentence of qid {longest.qid}")
     places: dict[str, str] = {}
-    for place, sentence in _placed_sentences(source):
+    for place, sentence in placed:
         if (qid := str(sentence.qid)) in places:
             raise InputError(f"{path}, {place}: qid {qid} is also on {places[qid]}.")
         places[qid] = place
-        check_sentence(sentence.text, f"{path}: the sentence of qid {qid}")
-        sentences.append(sentence)
-    if not sentences:
-        raise InputError(f"{path} holds no sentences.")
     if names := other_spellings(sentence.video for sentence in sentences):
         sentences = [replace(s, video=names.get(s.video, s.video)) for s in sentences]
     check_durations(sentences, path)

@@ -21,22 +21,22 @@ class Timed(NamedTuple):
     duration: float
 
 
-def check_in_seconds(spans: Sequence[Timed], subject: object) -> None:
-    """Refuses times of which most lie far past their video's end. `subject` starts the message.
+def check_in_seconds(overrunning: Sequence[Timed], total: int, subject: object) -> None:
+    """Refuses `total` spans if most lie far past their video's end. `subject` starts the message.
 
     Real sets have a few such spans, and some give a huge end to mean "until the video ends". Times
     in another unit differ from both: most ends are far out, and so are starts.
     """
-    far = [span for span in spans if span.end > 2 * span.duration + 1]
+    far = [span for span in overrunning if span.end > 2 * span.duration + 1]
     outside = [span for span in far if span.start > span.duration]
-    if 2 * len(far) <= len(spans) or not outside:
+    if 2 * len(far) <= total or not outside:
         return
     cause = "look like milliseconds"
     if max(span.end / span.duration for span in far) <= _HIGHEST_FRAME_RATE:
         cause = "look like frame numbers or milliseconds, unless the durations are wrong"
     name, video, _, end, duration = outside[0]
     raise InputError(
-        f"{subject}: {len(far):,} of {len(spans):,} times lie far past the end of their video. "
+        f"{subject}: {len(far):,} of {total:,} times lie far past the end of their video. "
         f"For one, {name} reaches {end:.10g} s, but {video} lasts {duration:g} s. They {cause}. "
         "Write them in seconds."
     )
