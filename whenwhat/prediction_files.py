@@ -1,5 +1,6 @@
 """Files of predictions, for either task: JSON Lines, CSV, and the benchmarks' submissions."""
 
+import importlib
 import io
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,16 +8,18 @@ from typing import Any
 
 import msgspec
 
-from gebc_jax import predictions as captioning
-from hlgt_jax import predictions as grounding
 from input_pipeline.annotations.sheets import Table, has_column
 from input_pipeline.annotations.source import read_source
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.csv_text import encode_csv
 from whenwhat_core.io.files import checked, write_output
 
-# The module that defines each task's forms.
-_FORMS: dict[str, Any] = {"grounding": grounding, "captioning": captioning}
+_PACKAGES = {"grounding": "hlgt_jax", "captioning": "gebc_jax"}
+
+
+def _forms(task: str) -> Any:
+    """The module that defines a task's predictions. `score` starts sooner with only one."""
+    return importlib.import_module(f"{_PACKAGES[task]}.predictions")
 
 
 def is_csv(path: Path) -> bool:
@@ -25,7 +28,7 @@ def is_csv(path: Path) -> bool:
 
 def write_predictions(path: Path, task: str, predictions: list[Any]) -> None:
     if is_csv(path):
-        write_output(path, encode_csv(_FORMS[task].sheet_rows(predictions)))
+        write_output(path, encode_csv(_forms(task).sheet_rows(predictions)))
     else:
         write_output(path, msgspec.json.Encoder().encode_lines(predictions))
 
@@ -36,7 +39,7 @@ def write_submission(path: Path, task: str, splits: Mapping[str, list[Any]]) -> 
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for split, predictions in splits.items():
-            archive.writestr(*_FORMS[task].submission(split, predictions))
+            archive.writestr(*_forms(task).submission(split, predictions))
     write_output(path, content.getvalue())
 
 
@@ -47,12 +50,12 @@ def read_predictions(path: Path) -> tuple[str, list[Any]]:
         records = source.json_records()
         first = records[0][1] if records else None
         task = "captioning" if isinstance(first, dict) and "boundary_id" in first else "grounding"
-        form, name = _FORMS[task].Prediction, str(path)
+        form, name = _forms(task).Prediction, str(path)
         predictions = [checked(value, form, f"{name}, {place}") for place, value in records]
     else:
-        is_captions = has_column(source, captioning.SHEET_LAYOUT, "boundary_id")
+        is_captions = has_column(source, _forms("captioning").SHEET_LAYOUT, "boundary_id")
         task = "captioning" if is_captions else "grounding"
-        predictions = _FORMS[task].from_sheet(Table(source, _FORMS[task].SHEET_LAYOUT))
+        predictions = _forms(task).from_sheet(Table(source, _forms(task).SHEET_LAYOUT))
     if not predictions:
         raise InputError(f"{path} holds no predictions.")
     return task, predictions

@@ -37,7 +37,9 @@ def register(command: NewCommand) -> None:
     add = command(score, "Score anyone's predictions, of spans or of captions.")
     add("annotations", type=as_path, metavar="ANNOTATIONS")
     add("predictions", type=as_path, metavar="PREDICTIONS")
-    add("--durations", default="", metavar="FILES", help="if the annotations have none")
+    add(
+        "--durations", type=_paths, default=(), metavar="FILES", help="if the annotations have none"
+    )
     _add_scoring(add)
 
     add = command(export, "Write a run as an artefact that needs only JAX.")
@@ -58,6 +60,12 @@ def _add_scoring(add: Add) -> None:
     add("--strict", action="store_true", help="a hit is IoU above the threshold, as in the paper")
     add("--spice", dest="with_spice", action="store_true", help="add SPICE and AVG; downloads")
     add("--json", action="store_true", help="print JSON, unrounded")
+
+
+def _paths(argument: str) -> list[Path]:
+    from input_pipeline.config import as_paths
+
+    return as_paths(argument)
 
 
 def _given(args: Namespace, *names: str) -> dict[str, Any]:
@@ -93,12 +101,11 @@ def evaluate(args: Namespace) -> None:
 
 
 def predict(args: Namespace) -> None:
-    from input_pipeline.config import as_paths
     from whenwhat import prediction_files
     from whenwhat.outputs import check_output
 
     paths = _given(args, *DATA_FLAGS)
-    inputs = [path for each in paths.values() for path in as_paths(each)]
+    inputs = [path for each in paths.values() for path in _paths(each)]
     check_output(args.out, [args.annotations, *inputs], runs=args.runs)
     if args.submission and prediction_files.is_csv(args.out):
         raise InputError(f"--submission writes a zip file, which {args.out} does not name.")
@@ -119,7 +126,6 @@ def predict(args: Namespace) -> None:
 
 
 def score(args: Namespace) -> None:
-    from input_pipeline.config import as_paths
     from whenwhat.prediction_files import read_predictions
 
     gc.set_threshold(0)  # everything that is read stays in use, so there is no garbage to find
@@ -134,7 +140,7 @@ def score(args: Namespace) -> None:
         from hlgt_jax import metrics
         from input_pipeline.annotations.sentences import read_sentences
 
-        sentences = read_sentences(args.annotations, as_paths(args.durations))
+        sentences = read_sentences(args.annotations, args.durations)
         marks = metrics.mark(sentences, predictions, **scoring)
     scores = marks.scores()
     print(json.dumps(scores) if args.json else table({"score": scores}, strict=args.strict))
