@@ -59,7 +59,11 @@ def _read_text(path: Path) -> str:
     if (match := charset_normalizer.from_bytes(path.read_bytes()).best()) is None:
         raise InputError(f"{path} is not text. SubRip (.srt) and WebVTT (.vtt) tracks are read.")
     if not match.encoding.startswith(("utf", "ascii")):
-        logger.warning("%s is not UTF-8, and was read as %s.", path, match.encoding)
+        logger.warning(
+            "%s is not UTF-8, and was read as %s, by a guess. To be sure, save it as UTF-8.",
+            path,
+            match.encoding,
+        )
     return re.sub(r"\r*\n|\r", "\n", str(match)).replace("\ufeff", "")
 
 

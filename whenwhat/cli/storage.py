@@ -20,7 +20,7 @@ def register(command: NewCommand) -> None:
 
 
 def cache(args: Namespace) -> None:
-    from tqdm import tqdm
+    from humanize import naturalsize
 
     from whenwhat_core.io.cache import KINDS, remove_if_unused, size_of
     from whenwhat_core.io.paths import cache_folder
@@ -28,19 +28,16 @@ def cache(args: Namespace) -> None:
     def sizes() -> dict[str, int]:
         return {kind.description: sum(map(size_of, kind.entries())) for kind in KINDS}
 
-    def shown(size: int) -> str:
-        return tqdm.format_sizeof(size, "B") if size >= 1000 else f"{size}B"
-
     held = sizes()
     if args.clear:
         kept = [entry for kind in KINDS for entry in kind.entries() if not remove_if_unused(entry)]
         before, held = sum(held.values()), sizes()
-        logger.info("Removed %s.", shown(max(before - sum(held.values()), 0)))
+        logger.info("Removed %s.", naturalsize(max(before - sum(held.values()), 0)))
         if kept:
             logger.warning("Kept what is in use or could not be removed: %s", first_few(kept, 2))
     print(cache_folder())
     for description, size in (held | {"total": sum(held.values())}).items():
-        print(f"  {description:<20}{shown(size):>8}")
+        print(f"  {description:<20}{naturalsize(size):>10}")
 
 
 def convert(args: Namespace) -> None:

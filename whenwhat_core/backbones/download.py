@@ -13,7 +13,7 @@ from typing import Any
 
 import huggingface_hub
 import huggingface_hub.constants
-from tqdm import tqdm
+import humanize
 
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.files import replace_file
@@ -49,7 +49,7 @@ class HubRepository:
         if missing := [file for file in files if not self._cached(file).is_file()]:
             if absent := [file for file in missing if not self._exists(file)]:
                 raise InputError(f"{self.name} has no {first_few(absent)}.")
-            size = tqdm.format_sizeof(sum(self._listing[file].size for file in missing), "B")
+            size = humanize.naturalsize(sum(self._listing[file].size for file in missing))
             logger.info(
                 "Downloading %s of %s from the Hugging Face hub (%s).",
                 *(first_few(missing, 2), self.name, size),

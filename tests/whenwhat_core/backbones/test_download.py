@@ -34,7 +34,7 @@ def test_only_what_is_needed_is_downloaded_and_its_size_is_announced(hub, clip, 
         load_backbone(NAME)
     assert weights_id(NAME) == weights_id(str(clip))
     assert sorted(hub.downloads) == ["config.json", "model.safetensors", "preprocessor_config.json"]
-    size = f"{len(files['model.safetensors']) / 1000:.1f}kB"
+    size = f"{len(files['model.safetensors']) / 1000:.1f} kB"
     assert f"model.safetensors of {NAME} from the Hugging Face hub ({size})" in caplog.text
 
 

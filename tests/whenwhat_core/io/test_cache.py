@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import zlib
@@ -12,7 +13,7 @@ NAME = "0123456789abcdef01234567"
 OURS = {
     f"extracted/1-{NAME}/a.npy": 3_000_000,
     "extracted/videos.sqlite": 500_000,
-    f"features/1-{NAME}/rows.f16": 20_000,
+    f"features/1-{NAME}/rows.f16": 60_000,
     f"tfds/{NAME}/whenwhat_grounding/1.0.0/records": 4000,
     f"compiled/jit_step-{'a' * 64}-cache": 700,
     f"digests/{NAME}.json": 90,
@@ -33,19 +34,19 @@ def fill(cache):
 
 
 def sizes(output):
-    return dict(line.strip().rsplit(None, 1) for line in output.splitlines()[1:])
+    return dict(re.split(" {2,}", line.strip()) for line in output.splitlines()[1:])
 
 
 def test_the_command_shows_each_kind_with_its_size(cache, cli):
-    assert sizes(cli("cache", "--clear"))["total"] == "0B" and not cache.exists()
+    assert sizes(cli("cache", "--clear"))["total"] == "0 Bytes" and not cache.exists()
     fill(cache)
     assert sizes(cli("cache")) == {
-        "extracted features": "3.50MB",
-        "prepared stores": "20.0kB",
-        "TFDS records": "4.00kB",
-        "compiled programs": "700B",
-        "digests of weights": "90B",
-        "total": "3.52MB",
+        "extracted features": "3.5 MB",
+        "prepared stores": "60.0 kB",
+        "TFDS records": "4.0 kB",
+        "compiled programs": "700 Bytes",
+        "digests of weights": "90 Bytes",
+        "total": "3.6 MB",
     }
     assert cli.out.startswith(str(cache)) and all((cache / name).exists() for name in OURS)
 
@@ -53,7 +54,7 @@ def test_the_command_shows_each_kind_with_its_size(cache, cli):
 def test_clearing_removes_only_what_whenwhat_wrote(cache, cli):
     fill(cache)
     (cache / f"features/2-{NAME}").symlink_to(cache / "features/1-old")
-    assert sizes(cli("cache", "--clear"))["total"] == "0B" and "Removed 3.52MB" in cli.err
+    assert sizes(cli("cache", "--clear"))["total"] == "0 Bytes" and "Removed 3.6 MB" in cli.err
     assert not any((cache / name).exists() for name in OURS)
     assert all((cache / name).exists() for name in THEIRS)
 
@@ -61,9 +62,9 @@ def test_clearing_removes_only_what_whenwhat_wrote(cache, cli):
 def test_clearing_keeps_what_a_running_command_uses(cache, cli):
     fill(cache)
     lease = Lease(cache / f"features/1-{NAME}")
-    assert sizes(cli("cache", "--clear"))["total"] == "20.0kB" and "Kept" in cli.err
+    assert sizes(cli("cache", "--clear"))["total"] == "60.0 kB" and "Kept" in cli.err
     lease.release()
-    assert sizes(cli("cache", "--clear"))["total"] == "0B" and "Kept" not in cli.err
+    assert sizes(cli("cache", "--clear"))["total"] == "0 Bytes" and "Kept" not in cli.err
 
 
 def test_programs_are_checked_once_and_only_broken_ones_go(monkeypatch):
