@@ -9,7 +9,7 @@ import numpy as np
 from input_pipeline.config import SPLITS
 from input_pipeline.demo import world
 from input_pipeline.demo.backbone import describe_frames
-from input_pipeline.features.recipe import RECIPE_FILE, Extraction
+from input_pipeline.features.origin import RECIPE_FILE, Extraction
 from whenwhat_core.backbones.hub import DEMO_BACKBONE
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import read_json, write_json, write_json_lines
@@ -28,7 +28,7 @@ class _Stamp:
 
 
 def write_demo(folder: Path, videos: int, *, all_clips: bool = False) -> None:
-    """Writes `videos` clips for train, and a sixth as many for val and for test, unless it has.
+    """Writes `videos` clips for train, and a sixth as many for val and for test, only once.
 
     Each split has SPLIT.jsonl and SPLIT_boundaries.json, and each clip features/SPLIT-N.npy.
     videos/ has the first test clip to watch or, with `all_clips`, every clip at a small size.
@@ -44,7 +44,7 @@ def write_demo(folder: Path, videos: int, *, all_clips: bool = False) -> None:
 
     logger.info("Generating the demo world in %s", folder)
     write_json(stamp, _Stamp(videos, all_clips, complete=False))
-    extraction = Extraction(DEMO_BACKBONE, step=1 / world.FPS)
+    extraction = Extraction(DEMO_BACKBONE, step=1 / world.FPS).with_weights()
     write_json(folder / "features" / RECIPE_FILE, extraction)
     for number, split in enumerate(SPLITS):
         sentences, boundaries = [], {}

@@ -1,4 +1,4 @@
-"""Videos or their features, as a person hands them to a trained run."""
+"""Videos or their features, given to a trained run for prediction."""
 
 import logging
 import math
@@ -11,12 +11,13 @@ import numpy as np
 from tqdm import tqdm
 
 from input_pipeline.config import as_paths
+from input_pipeline.features.origin import Extraction
 from input_pipeline.features.readers import ARRAY_SUFFIXES, FeatureSource, read_array_file
-from input_pipeline.features.recipe import Extraction, Recipe
+from input_pipeline.features.recipe import Recipe
 from input_pipeline.features.sources import holds_videos
-from input_pipeline.video.ids import VIDEO_SUFFIXES, VideoIds
-from whenwhat_core.errors import InputError
-from whenwhat_core.io.paths import as_path
+from input_pipeline.video.finding import find_videos, is_video, list_videos, locate_videos
+from whenwhat_core.errors import InputError, first_few
+from whenwhat_core.io.paths import as_path, in_bucket
 
 logger = logging.getLogger(__name__)
 
@@ -41,13 +42,17 @@ def read_video(
         streams = list(features)
     if video := video_file(features):
         return _from_video_file(video, recipe, max_rows)
+    if video_id and len(streams) == 1 and isinstance(streams[0], str | os.PathLike):
+        folder = as_path(os.fspath(streams[0]))
+        if holds_videos(folder, [video_id]):
+            names, files = locate_videos(folder, [video_id])
+            return _from_video_file(files[names[video_id]], recipe, max_rows)
     if recipe.network:
         raise InputError("The run has a fine-tuned backbone of its own. Give it the video file.")
     recipe.check_count(len(streams))
-    if all(isinstance(stream, str | os.PathLike) for stream in streams):
-        paths = [as_path(stream) for stream in streams]
-        recipe.check_sources([p.parent if p.suffix in ARRAY_SUFFIXES else p for p in paths])
-    arrays, places = zip(*(_read(each, video_id, recipe) for each in streams), strict=True)
+    arrays, places, origins = zip(*(_read(each, video_id, recipe) for each in streams), strict=True)
+    if all(origins):
+        recipe.check_sources(origins)
     return _prepared(arrays, places, recipe, max_rows, duration)
 
 
@@ -65,15 +70,12 @@ def read_videos(
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist.")
-    if holds_videos(paths[0]):
-        from input_pipeline.video.extraction import extract_to_cache
-
-        extractions = _extractions(recipe, paths[0])
-        paths = [extract_to_cache(paths[0], None, each) for each in extractions]
-    recipe.check_sources(paths)
-    sources, ids, errors = [*map(FeatureSource, paths)], VideoIds(durations), []
+    sources = _open_all(paths, recipe)
+    recipe.check_sources(sources)
+    errors = []
+    by_name = {name: durations[key] for key, name in sources[0].ids.resolve(durations).items()}
     for name in tqdm(sources[0].names, unit="video", leave=False, disable=None, delay=2):
-        duration = durations.get(ids.find(name) or "")
+        duration = by_name.get(name)
         try:
             for source in sources:
                 source.require([name])
@@ -85,6 +87,26 @@ def read_videos(
         raise errors[0]
     for each in errors:
         logger.warning("Not searched: %s", each)
+
+
+def _open_all(paths: Sequence[Path], recipe: Recipe) -> list[FeatureSource]:
+    """The streams' features, extracted if the first path is a folder of videos."""
+    folder = paths[0]
+    if not holds_videos(folder):
+        sources = [*map(FeatureSource, paths)]
+        videos = list_videos(folder)[0] if folder.is_dir() and not in_bucket(folder) else {}
+        if left_out := [name for name in videos if name not in sources[0]]:
+            logger.warning("Not searched, as they have no features there: %s.", first_few(left_out))
+        return sources
+    from input_pipeline.video.feature_cache import cached_features
+
+    extractions, videos, sources = _extractions(recipe, folder), find_videos(folder), []
+    for extraction in extractions:
+        features, errors = cached_features(folder, videos, extraction)
+        if not features:
+            raise errors[0]
+        sources.append(FeatureSource(folder, features, extraction))
+    return sources
 
 
 def _prepared(
@@ -105,8 +127,10 @@ def _prepared(
 
 def video_file(features: Features | None) -> Path | None:
     """The path, if it names a video rather than features."""
-    if isinstance(features, str | os.PathLike) and Path(features).suffix.lower() in VIDEO_SUFFIXES:
-        return as_path(os.fspath(features))
+    if isinstance(features, str | os.PathLike) and not in_bucket(os.fspath(features)):
+        path = as_path(os.fspath(features))
+        if not path.is_dir() and is_video(path):
+            return path
     return None
 
 
@@ -116,7 +140,7 @@ def _extractions(recipe: Recipe, path: Path) -> list[Extraction]:
             "The run does not know how its features were made, so it cannot make them from "
             f"{path}. Give it features, or train on those of `whenwhat extract`."
         )
-    return [Extraction(stream.backbone, recipe.step) for stream in recipe.streams]
+    return [stream.extraction(recipe.step) for stream in recipe.streams]
 
 
 def _from_video_file(path: Path, recipe: Recipe, max_rows: int | None) -> tuple[Any, float]:
@@ -131,17 +155,18 @@ def _from_video_file(path: Path, recipe: Recipe, max_rows: int | None) -> tuple[
     return rows, recipe.extent(count, None, path)
 
 
-def _read(stream: Any, video_id: str | None, recipe: Recipe) -> tuple[np.ndarray, str]:
+def _read(stream: Any, video_id: str | None, recipe: Recipe) -> tuple[np.ndarray, str, Any]:
+    """The features, their place for messages, and the folder or source that they are from."""
     if not isinstance(stream, str | os.PathLike):
-        return np.asarray(stream), "the array"
+        return np.asarray(stream), "the array", None
     path = as_path(os.fspath(stream))
     if not path.exists():
         raise InputError(f"{path} does not exist.")
     if path.suffix in ARRAY_SUFFIXES:
-        return read_array_file(path), str(path)
+        return read_array_file(path), str(path), path.parent
     source = FeatureSource(path)
     if video_id is None and len(source.names) > 1:
         raise InputError(f"{path} holds {len(source.names):,} videos. Name one with --id.")
     video = video_id or source.names[0]
     source.require([video])
-    return source.read(video, regions=recipe.regions > 0), source.place(video)
+    return source.read(video, regions=recipe.regions > 0), source.place(video), source

@@ -11,40 +11,48 @@ import msgspec
 import numpy as np
 
 from input_pipeline.config import FeatureKind
+from input_pipeline.features.origin import Extraction, same_backbone
 from input_pipeline.features.readers import FeatureSource, as_rows
+from whenwhat_core.backbones.hub import weights_id
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.files import read_json
 from whenwhat_core.io.limits import check_seconds
 
 if TYPE_CHECKING:
     from whenwhat_core.backbones.base import Backbone
 
-RECIPE_FILE = "recipe.json"
 # Streams of one video may differ by this many rows, or this share of them; the longer are cut.
 ROW_SLACK, SHARE_SLACK = 3, 0.02
 # A step is refused when rows x step misses a duration by more than this share and `ROW_SLACK`.
 DURATION_SLACK = 0.2
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Stream:
-    name: str = dataclasses.field(compare=False)  # of the file or folder that it was read from
+    """One source of features. Streams are equal if a model can read one in place of the other."""
+
+    name: str  # of the file or folder that it was read from
     width: int
     backbone: str = ""  # what computed it, if the folder's recipe file says
     weights: str = ""  # that backbone's `weights_id`, if known
 
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Stream) and self.width == other.width and same_backbone(self, other)
+        )
 
-@dataclasses.dataclass(frozen=True)
-class Extraction:
-    """The recipe file in a folder of features."""
+    def __hash__(self) -> int:
+        return hash(self.width)
 
-    backbone: str
-    step: float
-
-    @staticmethod
-    def beside(folder: Path) -> "Extraction | None":
-        path = folder / RECIPE_FILE
-        return read_json(path, Extraction) if path.exists() else None
+    def extraction(self, step: float, backbone: str = "") -> Extraction:
+        """How to make more of these features. `backbone` names the weights, if they moved."""
+        backbone = backbone or self.backbone
+        extraction = Extraction(backbone, step, weights_id(backbone))
+        if not same_backbone(self, extraction):
+            raise InputError(
+                f"The weights of {backbone} are not those that the run was trained with. Put "
+                "those back, or train again in another --workdir."
+            )
+        return extraction
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,14 +81,14 @@ class Recipe:
         streams, step = [], kind.step
         for source in sources:
             source.require(videos)
-            extraction = Extraction.beside(source.path)
-            step = step or (extraction.step if extraction else 0.0)
-            # By vote, so that an odd first file is the one that is blamed.
+            made = source.extraction or Extraction("", 0.0)
+            step = step or made.step
+            # The commonest of three widths, so that an error names the odd file if it is first.
             widths = Counter(itertools.islice(_widths(source, videos, kind.regions > 0), 3))
-            backbone = extraction.backbone if extraction else ""
-            streams.append(Stream(source.path.name, widths.most_common(1)[0][0], backbone))
+            width = widths.most_common(1)[0][0]
+            streams.append(Stream(source.path.name, width, made.backbone, made.weights))
         recipe = Recipe(tuple(streams), step, normalize, kind.regions)
-        recipe.check_sources([source.path for source in sources])
+        recipe.check_sources(sources)
         return recipe
 
     def check_count(self, count: int) -> None:
@@ -91,18 +99,22 @@ class Recipe:
                 f"It was given {count}. Put commas between their paths."
             )
 
-    def check_sources(self, paths: Sequence[Path]) -> None:
-        """Refuses folders or HDF5 files whose order, backbone or step is not the recipe's."""
-        self.check_count(len(paths))
+    def check_sources(self, sources: Sequence[FeatureSource | Path]) -> None:
+        """Refuses sources or folders whose order, backbone, weights or step is not the recipe's."""
+        self.check_count(len(sources))
         names = [stream.name for stream in self.streams]
-        for path, stream in zip(paths, self.streams, strict=True):
+        for source, stream in zip(sources, self.streams, strict=True):
+            if isinstance(source, FeatureSource):
+                path, extraction = source.path, source.extraction
+            else:
+                path, extraction = source, Extraction.beside(source)
             if path.name != stream.name and path.name in names:
                 raise InputError(f"The run takes its feature streams in the order {names}.")
-            extraction = Extraction.beside(path)
-            if extraction and stream.backbone not in ("", extraction.backbone):
+            if extraction and stream.backbone and not same_backbone(stream, extraction):
+                other = "other weights of " if stream.backbone == extraction.backbone else ""
                 raise InputError(
                     f"{path} was extracted with {extraction.backbone}, but the run takes "
-                    f"features of {stream.backbone}."
+                    f"features of {other}{stream.backbone}."
                 )
             if extraction and self.step and not np.isclose(extraction.step, self.step):
                 raise InputError(
@@ -113,7 +125,7 @@ class Recipe:
     def prepare(
         self, arrays: Sequence[np.ndarray], places: Sequence[object], max_rows: int | None
     ) -> tuple[np.ndarray, int]:
-        """Turns one video's streams into the model's input, in training and ever after.
+        """Turns one video's streams into the model's input, in training and prediction alike.
 
         Returns float16 [at most max_rows, row_size], and the number of rows before any were merged.
         """
@@ -165,7 +177,7 @@ class Recipe:
         return joined.__array_namespace__().concat(parts, axis=-1).astype(np.float16)
 
     def extent(self, rows: int, duration: float | None, video: object) -> float:
-        """The seconds that a video's rows cover: the one rule by which rows become time."""
+        """The seconds that a video's rows cover: rows x step or, with no step, its duration."""
         if not self.step and duration is None:
             raise InputError(
                 f"Nothing says how long {video} is, so its rows cannot become seconds. In "
@@ -185,7 +197,7 @@ class Recipe:
 
 
 def _widths(source: FeatureSource, videos: Sequence[str], regions: bool) -> Iterator[int]:
-    """Of the videos that can be read. The others are named when the store is prepared."""
+    """The widths of the readable videos. The others are reported when the store is prepared."""
     errors = []
     for video in videos:
         try:

@@ -33,7 +33,7 @@ class VideoSet:
         return shown[(np.arange(length) if rows is None else rows) * len(shown) // length]
 
     def shuffled(self) -> Self:
-        """The control: each video shows another's features, stretched to its own length."""
+        """A control in which each video has another's features, stretched to its own length."""
         order = np.random.default_rng(0).permutation(len(self.ids))
         wrong = copy.copy(self)
         wrong._shown = np.roll(order, 1)[np.argsort(order)]
@@ -57,7 +57,7 @@ def _check_step(
 
 
 def _check_rates(ids: list[str], rows: np.ndarray, seconds: np.ndarray) -> None:
-    """With no step, rows follow the duration unless every video has the same number."""
+    """Notes videos with an unusual number of rows a second, unless all have equally many rows."""
     expected = np.median(rows / seconds) * seconds
     odd = (np.maximum(rows, expected) > 3 * np.minimum(rows, expected) + 3) & (np.ptp(rows) > 0)
     audit.note(

@@ -1,6 +1,5 @@
-"""Video files: frames by the time at which they are shown, upright and with square pixels."""
+"""A video's frames as a player shows them: at its times, upright and with square pixels."""
 
-import contextlib
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,99 +9,46 @@ from typing import Any
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 
-from input_pipeline.video.ids import VIDEO_SUFFIXES
-from whenwhat_core.errors import InputError
-from whenwhat_core.io.limits import check_seconds
+from input_pipeline.video.colour import to_rgb
+from input_pipeline.video.containers import video_stream
+from input_pipeline.video.frames import shown_frames
+from input_pipeline.video.timeline import Timeline
 
 # Containers round their timestamps, some to a millisecond.
 ROUNDING = 1e-3
-# Tags that are not UTF-8 must not keep a video from opening. Newer PyAV sees to that itself.
-_ANY_TAGS: dict[str, Any] = {}
-if int(av.__version__.partition(".")[0]) < 19:
-    _ANY_TAGS["metadata_errors"] = "ignore"
-
-
-def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES and not path.name.startswith("._")
-
-
-def find_videos(path: Path) -> dict[str, Path]:
-    """A file, or the videos anywhere under a folder, by their names without the ending."""
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    files = (
-        sorted(f for f in path.rglob("*") if is_video(f) and f.is_file())
-        if path.is_dir()
-        else [path]
-    )
-    if not files:
-        raise InputError(f"{path} holds no videos ({', '.join(VIDEO_SUFFIXES)}).")
-    seen: dict[str, Path] = {}
-    for file in files:
-        # Without case, since many file systems do not tell it apart.
-        if (other := seen.setdefault(file.stem.casefold(), file)) != file:
-            raise InputError(f"{other} and {file} would both be {file.stem}.npy. Rename one.")
-    return {file.stem: file for file in files}
-
-
-@contextlib.contextmanager
-def _video_stream(path: Path) -> Iterator[Any]:
-    try:
-        # As an open file, and with no protocols, so that no name or playlist is taken as a URL.
-        options = {"protocol_whitelist": "none"}
-        with (
-            path.open("rb") as file,
-            av.open(file, options=options, **_ANY_TAGS) as container,
-        ):
-            if not container.streams.video:
-                raise InputError(f"{path} has no picture.")
-            stream = container.streams.best("video")
-            stream.codec_context.thread_type = "AUTO"
-            yield stream
-    except (av.FFmpegError, OSError) as error:
-        raise InputError(f"{path} cannot be read as a video: {error.strerror}.") from None
-
-
-def _stated_duration(stream: Any) -> float | None:
-    return float(stream.duration * stream.time_base) if stream.duration else None
-
-
-def _seconds(stream: Any) -> float:
-    return _stated_duration(stream) or (stream.container.duration or 1) / av.time_base
 
 
 def duration_of(path: Path) -> float:
-    """In seconds, from the header, without decoding."""
-    with _video_stream(path) as stream:
-        return _seconds(stream)
+    """The seconds from the video's start to the end of its picture, without decoding."""
+    with video_stream(path) as stream:
+        return Timeline(path, stream).duration()
 
 
-def _shown_frames(path: Path, stream: Any) -> Iterator[tuple[Any, float]]:
-    """Each frame with the time at which it stops being shown, counted from the first frame."""
-    interval = 1 / float(stream.guessed_rate or 25)
-    shown, since, origin = None, -interval, None
-    for frame in stream.container.decode(stream):
-        origin = frame.time if origin is None else origin
-        time = since + interval if frame.time is None else max(frame.time - origin, since)
-        if shown is not None:
-            yield shown, time
-        shown, since = frame, time
-    if shown is None:
-        raise InputError(f"{path} has no frames.")
-    end = since + (float(shown.duration * stream.time_base) or interval)
-    stated = _stated_duration(stream)
-    if stated and end < 0.95 * stated - 1:
-        raise InputError(
-            f"{path} is cut short: it should last {stated:.1f} s, but ends at {end:.1f} s."
-        )
-    yield shown, end
+class _Display:
+    """Turns one stream's frames into pictures."""
 
+    def __init__(self, stream: Any) -> None:
+        self._pixel_aspect = stream.sample_aspect_ratio or 1
+        self._scaler = VideoReformatter()
+        self._matrices: dict[int, np.ndarray] = {}
 
-def _picture(frame: Any, stream: Any) -> np.ndarray:
-    width = round(frame.width * (stream.sample_aspect_ratio or 1))
-    pixels = frame.to_ndarray(format="rgb24", width=width, height=frame.height)
-    return np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)))
+    def _matrix(self, frame: Any) -> np.ndarray:
+        """[[a, b], [c, d]], which shows the pixel (x, y) at (a x + c y, b x + d y)."""
+        # Reading side data keeps a frame alive until garbage is collected, so it is done rarely.
+        if frame.rotation not in self._matrices:
+            stated = frame.side_data.get("DISPLAYMATRIX")
+            matrix = np.eye(3) if stated is None else np.frombuffer(bytes(stated), np.int32)
+            self._matrices[frame.rotation] = matrix.reshape(3, 3)[:2, :2]
+        return self._matrices[frame.rotation]
+
+    def picture(self, frame: Any) -> np.ndarray:
+        (a, b), (c, d) = self._matrix(frame)
+        pixels = to_rgb(frame, self._scaler, max(round(frame.width * self._pixel_aspect), 1))
+        if abs(b) > abs(a):
+            pixels, a, d = pixels.swapaxes(0, 1), c, b
+        return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
 
 
 def frames_of_rows(
@@ -110,12 +56,12 @@ def frames_of_rows(
 ) -> Iterator[list[np.ndarray]]:
     """For row i, the frames (uint8 RGB) that are on show at (i + offset) x step seconds.
 
-    Gives every row that starts before the video ends, or else the `rows`, which must ascend.
+    Gives every row that starts before the picture ends, or else the `rows`, which must ascend.
     Only the frames of one row are ever held.
     """
-    with _video_stream(path) as stream:
-        check_seconds(_seconds(stream), path)
-        frames = _shown_frames(path, stream)
+    with video_stream(path) as stream:
+        timeline, display = Timeline(path, stream), _Display(stream)
+        frames = shown_frames(timeline)
         frame, until = next(frames)
         picture = None
         for row in itertools.count() if rows is None else rows:
@@ -124,10 +70,13 @@ def frames_of_rows(
                 while (row + offset) * step + ROUNDING >= until and (later := next(frames, None)):
                     (frame, until), picture = later, None
                 if rows is None and row and offset == 0 and row * step + ROUNDING >= until:
-                    return
-                picture = _picture(frame, stream) if picture is None else picture
+                    break
+                picture = display.picture(frame) if picture is None else picture
                 pictures.append(picture)
+            if len(pictures) < len(offsets):  # the video ended before this row
+                break
             yield pictures
+        timeline.damage.warn()
 
 
 def count_rows(duration: float, step: float) -> int:

@@ -7,22 +7,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-import filelock
 import jax
 import numpy as np
 from tqdm import tqdm
 
 from input_pipeline.demo.backbone import DemoBackbone
-from input_pipeline.features.recipe import RECIPE_FILE, Extraction
-from input_pipeline.video.decoding import find_videos, frames_of_rows
-from input_pipeline.video.ids import VideoIds
+from input_pipeline.features.origin import Extraction
+from input_pipeline.video.content import ContentIds
+from input_pipeline.video.decoding import frames_of_rows
 from whenwhat_core.backbones.base import Backbone
 from whenwhat_core.backbones.catalogue import load_backbone
-from whenwhat_core.backbones.hub import DEMO_BACKBONE
+from whenwhat_core.backbones.hub import DEMO_BACKBONE, weights_id
 from whenwhat_core.devices.mesh import Replicas
-from whenwhat_core.errors import InputError, first_few
-from whenwhat_core.io.files import digest, write_json
-from whenwhat_core.io.paths import cache_folder
+from whenwhat_core.errors import InputError
+from whenwhat_core.io.files import writing
 from whenwhat_core.io.prefetch import prefetch
 from whenwhat_core.nn.layers import compute_dtype
 from whenwhat_core.training.task import Params
@@ -35,7 +33,7 @@ ACCELERATOR_BATCH_BYTES = 64 * 224 * 224 * 3
 
 
 class Piece(NamedTuple):
-    """A video gives a piece for each row, and then one with no row, which may hold an error."""
+    """One row of a video or, with `row` None, the mark of its end, with the error if it failed."""
 
     video: Path
     row: np.ndarray | None
@@ -53,12 +51,20 @@ class Extractor:
             self._backbone, params = load_backbone(name)
         module = self._backbone.module(compute_dtype("auto"))
         mapped = self._replicas.map(module.apply, updates_state=False)
-        self._run = functools.partial(mapped, self._replicas.place(params))
+        params = self._replicas.place(params)
+        self._run = functools.partial(mapped, params)
+        self._trace = functools.partial(jax.eval_shape, module.apply, params)
 
-    def _inputs(self, videos: Sequence[Path], step: float) -> Iterator[Piece]:
+    @functools.cached_property
+    def row_shape(self) -> tuple[int, ...]:
+        return self._trace(self._backbone.blank_input()).shape[1:]
+
+    def _inputs(
+        self, videos: Sequence[Path], step: float, rows: Sequence[int] | None
+    ) -> Iterator[Piece]:
         for video in videos:
             try:
-                for frames in frames_of_rows(video, step, self._backbone.offsets):
+                for frames in frames_of_rows(video, step, self._backbone.offsets, rows):
                     yield Piece(video, self._backbone.prepare(frames))
                 yield Piece(video, None)
             except InputError as error:
@@ -89,81 +95,84 @@ class Extractor:
         padding = rows[:1] * (self._batch_size(rows[0]) - len(rows))
         return self._run(self._replicas.put(np.stack(rows + padding)))
 
-    def pieces(self, videos: Sequence[Path], step: float) -> Iterator[Piece]:
+    def pieces(
+        self, videos: Sequence[Path], step: float, rows: Sequence[int] | None = None
+    ) -> Iterator[Piece]:
         """The videos' rows of features, in order, in constant memory."""
-        batches = self._batches(self._inputs(videos, step))
-        for batch, result in prefetch((batch, self._start(rows)) for batch, rows in batches):
+        batches = self._batches(self._inputs(videos, step, rows))
+        for batch, result in prefetch((batch, self._start(inputs)) for batch, inputs in batches):
             features = itertools.chain.from_iterable(() if result is None else np.asarray(result))
             for piece in batch:
                 yield piece if piece.row is None else piece._replace(row=next(features))
 
-    def features(self, video: Path, step: float) -> np.ndarray:
-        pieces = self.pieces([video], step)
-        *rows, end = tqdm(pieces, video.name, unit="row", leave=False, disable=None, delay=2)
+    def features(self, video: Path, step: float, rows: Sequence[int] | None = None) -> np.ndarray:
+        """All of a video's rows, or only those of `rows`, which must ascend."""
+        pieces = self.pieces([video], step, rows)
+        *done, end = tqdm(pieces, video.name, unit="row", leave=False, disable=None, delay=2)
         if end.error:
             raise end.error
-        return np.stack([piece.row for piece in rows if piece.row is not None])
+        return np.stack([piece.row for piece in done if piece.row is not None])
+
+
+def extractor(name: str) -> Extractor:
+    """Loaded once, and again if the backbone's weights have changed."""
+    return _extractor(name, weights_id(name))
 
 
 @functools.lru_cache(maxsize=4)
-def extractor(name: str) -> Extractor:
+def _extractor(name: str, weights: str) -> Extractor:
     return Extractor(name)
 
 
-def extract(videos: Mapping[str, Path], extraction: Extraction, out: Path) -> list[InputError]:
-    """Writes NAME.npy for each video that has none yet. Returns the errors of the broken ones."""
-    existing = Extraction.beside(out)
-    if existing != extraction and (taken := next(out.glob("*.npy"), None)):
-        made = (
-            f"of {existing.backbone}, a row every {existing.step:g} s"
-            if existing
-            else f"such as {taken.name}"
-        )
-        raise InputError(f"{out} holds other features, {made}. Choose another folder.")
-    out.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(out / ".lock"):
-        targets = {video: out / f"{name}.npy" for name, video in videos.items()}
-        todo = [video for video, target in targets.items() if not _is_current(target, video)]
-        if not todo:
-            return []
-        pieces = extractor(extraction.backbone).pieces(todo, extraction.step)
-        write_json(out / RECIPE_FILE, extraction)
-        logger.info(
-            "Extracting %d of %d videos with %s.", len(todo), len(videos), extraction.backbone
-        )
-        errors = []
-        with tqdm(total=len(todo), unit="video", leave=False, disable=None, miniters=0) as bar:
-            for video in todo:
-                if error := _write(pieces, targets[video], bar):
+def identify(
+    videos: Mapping[str, Path], ids: ContentIds
+) -> tuple[dict[str, str], list[InputError]]:
+    """The content of each video by its name, and the errors of those that cannot be read."""
+    contents, errors = {}, []
+    bar = tqdm(videos.items(), "Identifying", unit="video", leave=False, disable=None, delay=2)
+    for name, video in bar:
+        try:
+            contents[name] = ids.of(video)
+        except InputError as error:
+            logger.warning("%s", error)
+            errors.append(error)
+    return contents, errors
+
+
+def extract_each(
+    videos: Mapping[str, Path], extraction: Extraction, ids: ContentIds, scratch: Path
+) -> Iterator[tuple[str, InputError | None]]:
+    """Extracts the videos, given by their contents, one after another into the file `scratch`.
+
+    Yields each content once its features are there to be moved away, or else with its error.
+    """
+    pieces = extractor(extraction.backbone).pieces([*videos.values()], extraction.step)
+    try:
+        with tqdm(total=len(videos), unit="video", leave=False, disable=None, miniters=0) as bar:
+            for content, video in videos.items():
+                error = _write(pieces, scratch, bar)
+                if not error and identify({content: video}, ids)[0].get(content) != content:
+                    error = InputError(f"{video} changed while it was being read. Try again.")
+                if error:
                     logger.warning("%s", error)
-                    errors.append(error)
+                yield content, error
                 bar.update()
-        return errors
+    finally:
+        scratch.unlink(missing_ok=True)
 
 
-def _is_current(target: Path, video: Path) -> bool:
-    # A file that was copied over the video may carry an old time, but its status changed now.
-    return target.exists() and target.stat().st_mtime_ns >= video.stat().st_ctime_ns
-
-
-def _write(pieces: Iterator[Piece], target: Path, bar: tqdm) -> InputError | None:
-    """Streams the next video's rows into a .npy file, which appears only once it is whole."""
-    partial = target.with_suffix(".partial")
+def _write(pieces: Iterator[Piece], path: Path, bar: tqdm) -> InputError | None:
+    """Streams the next video's rows into a .npy file."""
     count, piece = 0, next(pieces)
     shape = () if piece.row is None else piece.row.shape
-    with partial.open("wb") as file:
+    with writing(path), path.open("wb") as file:
         _write_header(file, (0, *shape))
         while piece.row is not None:
             file.write(piece.row.astype("<f4").tobytes())
             count, piece = count + 1, next(pieces)
-            bar.set_postfix_str(f"{target.stem}: {count} rows", refresh=False)
+            bar.set_postfix_str(f"{piece.video.stem}: {count} rows", refresh=False)
             bar.update(0)
         _write_header(file, (count, *shape))
-    if piece.error:
-        partial.unlink()
-        target.unlink(missing_ok=True)  # it was of the video that this one replaced
-    else:
-        partial.replace(target)
     return piece.error
 
 
@@ -173,29 +182,3 @@ def _write_header(file: BinaryIO, shape: tuple[int, ...]) -> None:
     np.lib.format.write_array_header_1_0(
         file, {"descr": "<f4", "fortran_order": False, "shape": shape}
     )
-
-
-def extract_to_cache(folder: Path, wanted: Sequence[str] | None, extraction: Extraction) -> Path:
-    """The folder of features for the wanted videos, or for all that can be read.
-
-    It has the name of the folder of videos.
-    """
-    out = cache_folder() / "extracted" / digest(str(folder.resolve()), extraction) / folder.name
-    if wanted is None:
-        videos = find_videos(folder)
-        extract(videos, extraction, out)
-        for file in out.glob("*.npy"):
-            if file.stem not in videos:  # its video is gone
-                file.unlink()
-    elif errors := extract(locate_videos(folder, wanted), extraction, out):
-        raise InputError(f"{errors[0]} Replace it, or take it out of the annotations.")
-    return out
-
-
-def locate_videos(folder: Path, wanted: Sequence[str]) -> dict[str, Path]:
-    """The files of the wanted videos, in that order, by the files' names."""
-    videos = find_videos(folder)
-    names = [*map(VideoIds(videos).find, wanted)]
-    if missing := [video for video, name in zip(wanted, names, strict=True) if name is None]:
-        raise InputError(f"{folder} has no file for these videos: {first_few(missing)}.")
-    return {name: videos[name] for name in names if name}

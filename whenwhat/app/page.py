@@ -11,7 +11,7 @@ from gebc_jax.captioner import Captioner
 from hlgt_jax.grounder import Grounder
 from input_pipeline.config import as_paths
 from input_pipeline.features.sources import holds_videos
-from input_pipeline.video.decoding import find_videos
+from input_pipeline.video.finding import find_videos
 from whenwhat.plots import timeline
 from whenwhat_core.errors import InputError
 from whenwhat_core.runs.folder import RunFolder

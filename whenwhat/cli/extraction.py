@@ -19,9 +19,9 @@ def register(command: NewCommand) -> None:
 
 
 def extract(args: Namespace) -> None:
-    from input_pipeline.features.recipe import Extraction
-    from input_pipeline.video import extraction
-    from input_pipeline.video.decoding import find_videos
+    from input_pipeline.features.origin import Extraction
+    from input_pipeline.video.feature_folder import extract_to_folder
+    from input_pipeline.video.finding import find_videos
     from whenwhat_core.backbones.hub import canonical
     from whenwhat_core.devices.compilation import use_compilation_cache
 
@@ -29,11 +29,9 @@ def extract(args: Namespace) -> None:
         raise InputError(f"--fps must be from 0.001 to 240, not {args.fps:g}.")
     use_compilation_cache()
     videos = find_videos(args.videos)
-    errors = extraction.extract(
-        videos, Extraction(canonical(args.backbone), 1 / args.fps), args.out
-    )
+    errors = extract_to_folder(videos, Extraction(canonical(args.backbone), 1 / args.fps), args.out)
     logger.info(
         "%s has the features of %d of %d videos.", args.out, len(videos) - len(errors), len(videos)
     )
     if errors:
-        raise InputError(f"{len(errors)} videos could not be read; they are named above.")
+        raise InputError(f"{len(errors)} videos have no features; they are named above.")

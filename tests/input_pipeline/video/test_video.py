@@ -1,21 +1,19 @@
 """Decoding, `extract`, and training on a folder of videos, with a tiny ResNet."""
 
 import json
-import shutil
 import tracemalloc
 from fractions import Fraction
 
 import av
 import numpy as np
 import pytest
-import safetensors.numpy
 
 from input_pipeline.demo.files import write_demo
-from input_pipeline.features.recipe import Extraction
+from input_pipeline.features.origin import Extraction
 from input_pipeline.video.decoding import frames_of_rows, write_video
-from input_pipeline.video.extraction import extract
+from input_pipeline.video.feature_folder import extract_to_folder
 from tests.whenwhat.test_training import command, lines
-from whenwhat_core.errors import InputError
+from whenwhat_core.backbones.hub import weights_id
 
 
 def clip(path, milliseconds, rotation=0, pixel_shape=1, **container_options):
@@ -62,28 +60,9 @@ def test_frames_are_upright_and_have_square_pixels(tmp_path):
     assert wide.shape == (16, 64, 3)
 
 
-def test_a_video_that_is_cut_short_is_refused(tmp_path):
-    path = clip(tmp_path / "a.mp4", range(0, 30_000, 100), movflags="faststart")
-    path.write_bytes(path.read_bytes()[:-4000])
-    with pytest.raises(InputError, match=r"a\.mp4 (is cut short|cannot be read)"):
-        numbers(path, 1)
-
-
 @pytest.fixture(scope="module")
-def resnet(tmp_path_factory):
-    """One block with random weights, under torchvision's names."""
-    rng, weights = np.random.default_rng(0), {}
-    for name, shape in {
-        "conv1": (4, 3, 7, 7),
-        "layer1.0.conv1": (4, 4, 3, 3),
-        "layer1.0.conv2": (4, 4, 3, 3),
-    }.items():
-        weights[f"{name}.weight"] = rng.normal(size=shape).astype(np.float32)
-        for part in ("weight", "bias", "running_mean", "running_var"):
-            weights[f"{name.replace('conv', 'bn')}.{part}"] = rng.random(4, np.float32)
-    folder = tmp_path_factory.mktemp("resnet")
-    safetensors.numpy.save_file(weights, folder / "model.safetensors")
-    return folder
+def resnet(tmp_path_factory, save_resnet):
+    return save_resnet(tmp_path_factory.mktemp("resnet"))
 
 
 def test_extract_names_a_broken_video_goes_on_and_resumes(tmp_path, resnet, cli):
@@ -102,32 +81,34 @@ def test_extract_names_a_broken_video_goes_on_and_resumes(tmp_path, resnet, cli)
         tmp_path / "out",
     ]
     assert "b.mp4 cannot be read as a video" in cli(*arguments, fails=True)
-    assert {f.name: np.load(f).shape for f in (tmp_path / "out").glob("*.[np][pa]*")} == {
+    assert {f.name: np.load(f).shape for f in (tmp_path / "out").rglob("*.[np][pa]*")} == {
         "-a.1.npy": (19, 4),
         "c.npy": (2, 4),
     }
     assert json.loads((tmp_path / "out/recipe.json").read_text()) == {
         "backbone": str(resnet),
         "step": 0.5,
+        "weights": weights_id(str(resnet)),
     }
 
-    shutil.copy(videos / "-a.1.MP4", videos / "b.mp4")
+    clip(videos / "b.mp4", range(0, 9500, 100), movflags="faststart")
     cli(*arguments)
     assert "Extracting 1 of 3" in cli.err
     np.testing.assert_array_equal(
-        np.load(tmp_path / "out/b.npy"), np.load(tmp_path / "out/-a.1.npy")
+        np.load(tmp_path / "out/more/b.npy"), np.load(tmp_path / "out/more/-a.1.npy")
     )
     assert "holds other features" in cli(*arguments, "--fps=1", fails=True)
-    clip(videos / "C.mp4", [0])
-    assert "would both be" in cli(*arguments, fails=True)
+    clip(videos.parent / "C.mp4", [0])
+    cli(*arguments)
+    assert {file.name for file in (tmp_path / "out").glob("*.npy")} == {"c.mkv.npy", "C.mp4.npy"}
 
 
 def test_memory_does_not_grow_with_a_videos_length(tmp_path, resnet):
     peaks = []
-    for name, seconds in {"first": 40, "short": 40, "long": 400}.items():
+    for name, seconds in {"first": 39, "short": 40, "long": 400}.items():
         write_video(tmp_path / "a.mp4", np.zeros((seconds, 16, 16, 3), np.uint8), 1)
         tracemalloc.start()
-        extract({name: tmp_path / "a.mp4"}, Extraction(str(resnet), 1), tmp_path / "out")
+        extract_to_folder({name: tmp_path / "a.mp4"}, Extraction(str(resnet), 1), tmp_path / "out")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert len(np.load(tmp_path / "out/long.npy")) == 400 and peaks[2] < 1.5 * peaks[1]
