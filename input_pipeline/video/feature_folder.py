@@ -1,5 +1,6 @@
 """Bringing a folder of features up to date with its videos: the work of `extract --out`."""
 
+import contextlib
 import dataclasses
 import logging
 import posixpath
@@ -40,15 +41,19 @@ def extract_to_folder(
         return _Update(videos, extraction, out, ids).run()
 
 
+def _own_recipe(folder: Path) -> Extraction | None:
+    """Refuses a recipe file that is not just as `extract` writes them, as it may be replaced."""
+    path, fields = folder / RECIPE_FILE, {field.name for field in dataclasses.fields(Extraction)}
+    with contextlib.suppress(InputError):
+        if not path.exists() or read_json(path, dict).keys() <= fields:
+            return Extraction.beside(folder)
+    raise InputError(f"{path} is not as `extract` writes it. Choose another folder.")
+
+
 def _check_folders(folders: list[Path], extraction: Extraction) -> None:
     """Refuses folders that hold features of another kind, or a recipe file that is not ours."""
     for folder in folders:
-        try:
-            existing = Extraction.beside(folder)
-        except InputError:
-            raise InputError(
-                f"{folder / RECIPE_FILE} is not a recipe of features. Choose another folder."
-            ) from None
+        existing = _own_recipe(folder)
         if existing and not existing.matches(extraction):
             made = f"of {existing}, not of {extraction}"
         elif not existing and (taken := next(folder.glob("*.npy"), None)):
@@ -131,8 +136,8 @@ class _Update:
         for names in wanted.values():
             for name in names:  # what is there is of another video, and must not outlive a failure
                 self._ledger.remove(name)
-        backbone = self._extraction.backbone
-        logger.info("Extracting %d of %d videos with %s.", len(wanted), len(self._videos), backbone)
+        count, backbone = sum(map(len, wanted.values())), self._extraction.backbone
+        logger.info("Extracting %d of %d videos with %s.", count, len(self._videos), backbone)
         todo = {content: self._videos[names[0]] for content, names in wanted.items()}
         features = self._scratch / "features"
         for content, error in extract_each(todo, self._extraction, self._ids, features):
@@ -153,15 +158,11 @@ class _Update:
             shutil.move(staged, target)
 
     def _label(self, folder: Path) -> None:
-        """Gives the folder, and the top one, the recipe file. One with a user's notes is kept."""
-        fields = {field.name for field in dataclasses.fields(Extraction)}
+        """Gives the folder, and the top one, the recipe file."""
         for each in {self._out, folder} - self._labelled:
             self._labelled.add(each)
-            existing, path = Extraction.beside(each), each / RECIPE_FILE
-            if not existing or (
-                existing != self._extraction and {*read_json(path, dict)} <= fields
-            ):
-                write_json(path, self._extraction)
+            if Extraction.beside(each) != self._extraction:
+                write_json(each / RECIPE_FILE, self._extraction)
 
     def _remove_renamed(self) -> None:
         """Removes the features under a video's earlier name, now that they have its new one."""

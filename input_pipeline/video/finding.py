@@ -1,5 +1,6 @@
 """Which files are videos, and what each is called within the folder that the user named."""
 
+import functools
 import logging
 import posixpath
 from collections import Counter
@@ -9,7 +10,7 @@ from pathlib import Path
 from input_pipeline.video.ids import VIDEO_SUFFIXES, VideoIds
 from input_pipeline.video.listing import as_text, walk
 from whenwhat_core.errors import InputError, first_few
-from whenwhat_core.io.paths import in_bucket
+from whenwhat_core.io.paths import in_bucket, version_of
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +31,12 @@ def is_video(path: Path) -> bool:
         return True
     if suffix in _OTHER_SUFFIXES or in_bucket(path) or not path.is_file():
         return False
+    return _opens_as_video(path, version_of(path))
+
+
+@functools.lru_cache(maxsize=2**17)
+def _opens_as_video(path: Path, version: str) -> bool:
+    """Remembered, because a run lists its folder of videos several times."""
     from input_pipeline.video.containers import opens_as_video
 
     return opens_as_video(path)

@@ -15,6 +15,7 @@ from input_pipeline.features.origin import Extraction
 from input_pipeline.video.decoding import count_rows, duration_of
 from input_pipeline.video.extraction import extractor
 from input_pipeline.video.ledger import Ledger
+from input_pipeline.video.listing import as_text
 from whenwhat_core.backbones.hub import DEMO_BACKBONE
 from whenwhat_core.errors import InputError, first_few
 
@@ -37,7 +38,7 @@ def take_over(
     unchecked = unlisted + [name for name, entry in ledger.entries.items() if not entry.content]
     by_stem = defaultdict[str, list[str]](list)
     for name in contents:
-        by_stem[videos[name].stem].append(name)
+        by_stem[as_text(videos[name].stem)].append(name)
     if claimed := [old for old in unchecked if old in by_stem]:
         logger.info("Checking %d files that an earlier version extracted.", len(claimed))
     verdicts = {
@@ -59,14 +60,16 @@ def take_over(
 
 def _unlisted(ledger: Ledger, extraction: Extraction) -> list[str]:
     """The names of the files that have the form in which `extract` writes, and no record."""
-    return [
-        file.stem
-        for file in sorted(ledger.root.glob("*.npy"))
-        if file.stem not in ledger.entries
-        and file.stem not in ledger.overwritten
-        and (rows := _mapped(file)) is not None
-        and rows.shape[1:] == extractor(extraction.backbone).row_shape
-    ]
+    names = []
+    for file in sorted(ledger.root.glob("*.npy")):
+        name = as_text(file.stem)
+        if name in ledger.entries or name in ledger.overwritten or (rows := _mapped(file)) is None:
+            continue
+        if rows.shape[1:] == extractor(extraction.backbone).row_shape:
+            if not ledger.file(name).exists():  # its name is not UTF-8
+                file.rename(ledger.file(name))
+            names.append(name)
+    return names
 
 
 def _mapped(file: Path) -> np.ndarray | None:

@@ -217,6 +217,14 @@ def test_an_old_folder_opens_and_resumes_with_only_what_is_right(tmp_path, decod
     assert FeatureSource(tmp_path / "out").ids.find("deep") == "sub/deep"
 
 
+def test_a_name_that_is_not_utf8_is_spelled_out_in_old_and_new_folders(tmp_path, decoded):
+    name = os.fsdecode(b"caf\xe9")
+    path = video(tmp_path / "videos/a.avi", 10).rename(tmp_path / f"videos/{name}.avi")
+    old_folder(tmp_path / "out", {name: features_of(path)})
+    decoded.clear()
+    assert list(into_folder(path.parent)) == ["caf%e9"] and not decoded
+
+
 def test_an_old_folder_is_not_mixed_with_features_of_other_weights(tmp_path, save_resnet):
     a, b = (video(tmp_path / f"videos/{name}.avi", ord(name)) for name in "ab")
     resnet = save_resnet(tmp_path / "resnet")
@@ -232,6 +240,7 @@ def test_an_old_folder_is_not_mixed_with_features_of_other_weights(tmp_path, sav
     ("name", "text"),
     [
         ("recipe.json", '{"eggs": 2}'),
+        ("recipe.json", '{"backbone": "demo", "step": 1, "note": "mine"}'),
         ("recipe.json", '{"backbone": "b", "step": 1}'),
         ("z.npy", ""),
     ],
