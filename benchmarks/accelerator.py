@@ -13,7 +13,7 @@ from benchmarks.timing import Row, fastest, timed
 from whenwhat.checking import Checked
 from whenwhat.training import first_params
 from whenwhat_core.nn.layers import Attention, BlockConfig
-from whenwhat_core.nn.random import random_key
+from whenwhat_core.training.random import random_key
 
 
 def _agreement(name: str, half: Checked, full: Checked) -> Row:
@@ -76,9 +76,7 @@ def accelerator(folder: Path) -> Iterator[Row]:
         return paper_hlgt(folder, **settings)
 
     for name, model in {"hlgt": hlgt, "gebc": gebc}.items():
-        # At the first weights HLGT's slots nearly tie, so rounding would pick another of them.
-        settings = {"model__slots": 1} if name == "hlgt" else {}
-        half, full = (model(train__precision=p, **settings) for p in ("bfloat16", "float32"))
+        half, full = (model(train__precision=p) for p in ("bfloat16", "float32"))
         yield _agreement(f"{name}_bfloat16", half, full)
     yield from _attention()
     if not on_cpu():

@@ -5,7 +5,6 @@ data. It goes on where it was stopped. `--spliced` puts each video among seven o
 """
 
 import argparse
-import dataclasses
 import logging
 import statistics
 from collections.abc import Iterator
@@ -16,7 +15,6 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import whenwhat
-from hlgt_jax.config import PAPER
 from input_pipeline.annotations.sentences import read_sentences
 from input_pipeline.features.readers import FeatureSource
 from whenwhat.cli import tune_process
@@ -27,33 +25,32 @@ SCORES = ("R1@0.5", "R1@0.7", "R5@0.5", "mAP")
 _NO_LOCAL, _NO_GLOBAL = {"model.local_level": False}, {"model.global_level": False}
 _PLAIN_LOSS = {"loss.cycle": "none", "loss.boundary": False}
 _SHALLOW = _NO_LOCAL | _NO_GLOBAL | {"model.decoder_layers": 0, "loss.cycle": "none"}
-# Width, heads, dropout and the schedule stay those of the config that it is compared with.
-_PAPER = {f"loss.{name}": value for name, value in dataclasses.asdict(PAPER.loss).items()} | {
-    f"model.{name}": getattr(PAPER.model, name)
-    for name in (
-        "queries",
-        "centre",
-        "skip",
-        "branch_scale",
-        "expansion",
-        "max_rows",
-        "chapter",
-        "clip_length",
-        "phrase_stride",
-    )
-}
-# Each row's folder, its name, how many seeds it gets, and what it changes.
-ROWS: list[tuple[str, str, int, dict[str, Any]]] = [
-    ("blind", "video-blind: the prior alone", 1, _SHALLOW | {"model.evidence_weight": 0}),
-    ("paper", "`:paper`'s model at this size", 1, _PAPER),
-    ("i", "Table IV, i: neither level", 1, _NO_LOCAL | _NO_GLOBAL | _PLAIN_LOSS),
-    ("ii", "ii: local level", 1, _NO_GLOBAL | _PLAIN_LOSS),
-    ("iii", "iii: global level", 1, _NO_LOCAL | _PLAIN_LOSS),
-    ("iv", "iv: both", 1, _PLAIN_LOSS),
-    ("v", "v: both, and cycle consistency", 1, {"loss.boundary": False}),
-    ("shallow", "the default without HLGT's encoder and decoder", 3, _SHALLOW),
-    ("default", "the default", 3, {}),
+# Each row's folder, its name, how many seeds it gets, whether it is `:paper`, and what it changes.
+ROWS: list[tuple[str, str, int, bool, dict[str, Any]]] = [
+    ("blind", "video-blind: the prior alone", 1, False, _SHALLOW | {"model.evidence_weight": 0}),
+    ("i", "Table IV, i: neither level", 1, True, _NO_LOCAL | _NO_GLOBAL | _PLAIN_LOSS),
+    ("ii", "ii: local level", 1, True, _NO_GLOBAL | _PLAIN_LOSS),
+    ("iii", "iii: global level", 1, True, _NO_LOCAL | _PLAIN_LOSS),
+    ("iv", "iv: both", 1, True, _PLAIN_LOSS),
+    ("v", "v: both, and cycle consistency", 1, True, {"loss.boundary": False}),
+    ("paper", "`:paper`'s model: v, and the IoU loss", 3, True, {}),
+    ("free", "the same with ten free queries", 1, True, {"model.queries": "learned"}),
+    ("shallow", "the default without HLGT's encoder and decoder", 3, False, _SHALLOW),
+    ("default", "the default", 3, False, {}),
 ]
+
+
+def small_paper(name: str) -> ConfigDict:
+    """`:paper`'s model and loss. The demo's is small already. Others get a smaller size, and the
+    default's schedule and noise."""
+    config, default = whenwhat.load_config(f"{name}:paper"), whenwhat.load_config(name)
+    if name != "demo":
+        config.pack, config.train = default.pack, default.train
+        config.model.update(width=64, max_rows=32, branch_scale=0.3)
+        config.train.weight_decay = 2.0
+        for setting in ("dropout", "feature_dropout", "word_dropout", "blend"):
+            config.model[setting] = default.model[setting]
+    return config
 
 
 def splice(config: ConfigDict, folder: Path) -> None:
@@ -88,17 +85,20 @@ def splice(config: ConfigDict, folder: Path) -> None:
     config.data.features = str(folder / "features")
 
 
-def table(base: ConfigDict, folder: Path, rows: list[str], most_seeds: int) -> Iterator[str]:
+def table(
+    name: str, data: ConfigDict, folder: Path, rows: list[str], most_seeds: int
+) -> Iterator[str]:
     yield f"| model | seeds | {' | '.join(SCORES)} | R1@0.5, wrong video |"
     yield "|---|" + "---:|" * (len(SCORES) + 2)
-    for name, title, seeds, changes in ROWS:
-        if rows and name not in rows:
+    for row, title, seeds, is_paper, changes in ROWS:
+        if rows and row not in rows:
             continue
         runs = []
         for seed in range(min(seeds, most_seeds)):
-            config = ConfigDict(base.to_dict(), type_safe=False)
+            config = small_paper(name) if is_paper else whenwhat.load_config(name)
+            config.data = data
             config.update_from_flattened_dict(changes | {"seed": seed})
-            runs.append(whenwhat.train(config, folder / f"{name}-{seed}"))
+            runs.append(whenwhat.train(config, folder / f"{row}-{seed}"))
         split = "test" if "test" in runs[0] else "val"
         cells = [*((split, score) for score in SCORES), (f"{split}_wrong_video", "R1@0.5")]
         means = [statistics.fmean(run[part][score] for run in runs) for part, score in cells]
@@ -111,17 +111,19 @@ def main() -> None:
     parser.add_argument("--data", nargs="+", default=[], metavar="NAME=VALUE")
     parser.add_argument("--rows", nargs="+", default=[], choices=[row[0] for row in ROWS])
     parser.add_argument("--spliced", action="store_true", help="needs val and step in --data")
+    parser.add_argument("--seeds", type=int, default=3, help="the most that a row gets")
     args = parser.parse_args()
     tune_process()
     logging.disable(logging.WARNING)
-    config = whenwhat.load_config("custom" if args.data else "demo")
+    name = "custom" if args.data else "demo"
+    config = whenwhat.load_config(name)
     override(config, dict(f"data.{setting}".split("=", 1) for setting in args.data))
     if args.spliced:
         if not (config.data.val and config.data.step):
             parser.error("--spliced needs val and step in --data")
         splice(config, args.folder / "data")
     rows = args.rows or (["blind", "default"] if args.spliced else [])
-    for line in table(config, args.folder, rows, most_seeds=1 if args.spliced else 3):
+    for line in table(name, config.data, args.folder, rows, 1 if args.spliced else args.seeds):
         print(line, flush=True)
 
 

@@ -17,16 +17,12 @@ from input_pipeline.batching.loader import Loader
 from whenwhat.checking import Checked, check_data, resolve
 from whenwhat.evaluation import Predictor
 from whenwhat.training import first_params
-from whenwhat_core.devices.compilation import compiled
+from whenwhat_core.devices.compilation import compiled, on_cpu
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.nn.layers import compute_dtype
 from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.training.step import Trainer
 from whenwhat_core.training.task import Params
-
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
 
 
 def peak() -> float:
@@ -65,11 +61,11 @@ def training(name: str, checked: Checked, params: Params, steps: int, passes: in
     examples = checked.splits["train"]
     loader = Loader(examples, replicas, config.batch_size, seed=0)
     trainer = Trainer(experiment.task, config, 0, loader.steps_per_epoch, params)
-    step, state = replicas.map(trainer.step, updates_state=True), replicas.place(trainer.init())
+    step, state = trainer.compile(replicas), replicas.place(trainer.init())
 
     @functools.cache
     def shape(step: int) -> tuple[int, ...]:
-        return tuple(x.size for x in jax.tree.leaves(examples.load(loader.rows(step), slice(1))))
+        return tuple(x.size for x in jax.tree.leaves(examples.load(loader.indices(step), slice(1))))
 
     in_order = sorted(range(loader.steps_per_epoch), key=shape)
     chosen = [in_order[int((n + 0.5) * len(in_order) / steps)] for n in range(steps)]

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from gebc_jax.inputs import Example
-from hlgt_jax.config import ModelConfig
+from hlgt_jax.heads.anchored import anchors
 from hlgt_jax.inputs import Pack
+from hlgt_jax.model_config import ModelConfig
 from input_pipeline.experiment import Experiment
 
 
@@ -20,10 +21,7 @@ def _encoder(length: int, window: int, stride: int, model: ModelConfig) -> tuple
     d, ffn = model.width, 2 * model.expansion
     parts = max(math.ceil((length - window) / stride), 0) + 1
     sizes = [min(window, length - part * stride) for part in range(parts)]
-    # The two levels share the projection to queries, keys and values. The rest is done for each.
-    temporal = 3 * length * d * d + sum(
-        (1 + ffn + 2) * n * d * d + 2 * n * n * d for n in [length, *sizes]
-    )
+    temporal = sum((4 + ffn + 2) * n * d * d + 2 * n * n * d for n in [length, *sizes])
     local = (4 + ffn) * parts * d * d + 2 * parts * parts * d
     whole = (2 + ffn + 2 * parts) * d * d + 2 * parts * d
     return temporal + local + whole, 2 + length + parts
@@ -33,6 +31,8 @@ def grounding(experiment: Experiment, packs: list[Pack], training: bool) -> floa
     """For packs in which each video need be encoded once. One layer of each kind is assumed."""
     model, inputs, total = experiment.config.model, 0, 0
     d, dense = model.width, model.queries == "dense"
+    slots = len(anchors(model)) if model.queries == "anchored" else model.slots
+    total += 0 if dense else slots * (6 * d * d + 2 * slots * d)
     seen: set[bytes] = set()
     for pack in packs:
         chapters = [
@@ -54,10 +54,10 @@ def grounding(experiment: Experiment, packs: list[Pack], training: bool) -> floa
             inputs += 6 * words * pack.sentences.words.shape[-1] * d
             total += cost + 2 * told * d * d
             for rows, _, memory in chapters[slot]:
-                queries = rows if dense else model.slots
-                head = 4 if dense else 1
-                total += queries * (8 + 2 * model.expansion + head) * d * d
-                total += 2 * queries * (queries + memory + told) * d
+                queries = rows if dense else slots
+                # Six projections are of the queries alone. Unless dense, all sentences share those.
+                total += queries * (2 + 2 * model.expansion + (6 + 4 if dense else 1)) * d * d
+                total += 2 * queries * (queries * dense + memory + told) * d
     return 2.0 * (2 * inputs + 3 * total if training else inputs + total)
 
 
@@ -68,7 +68,7 @@ def captioning(experiment: Experiment, windows: list[Example], training: bool) -
     block = (4 + 2 * config.model.expansion) * d * d
     vectors = experiment.vocabulary.vectors
     word_width = min(d, 300) if vectors is None else vectors.shape[1]
-    for window, captions, _ in windows:
+    for window, captions in windows:
         label = np.count_nonzero(window.label)
         prefix = 2 * label  # over both streams
         for name, frames in window.frames.items():
@@ -81,8 +81,8 @@ def captioning(experiment: Experiment, windows: list[Example], training: bool) -
         total += prefix * ((2 * layers - 1) * block + 2 * d * d) + label * word_width * d
         total += 2 * (layers - 1) * prefix * prefix * d
         lengths = (
-            np.count_nonzero(captions, -1)
-            if training
+            np.bincount(captions.caption[captions.words > 0]).tolist()
+            if captions and training
             else [config.data.max_words] * len(window.fields)
         )
         for words in lengths:

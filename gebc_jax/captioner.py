@@ -11,10 +11,12 @@ import jax
 import numpy as np
 
 from gebc_jax.experiment import CaptioningExperiment
-from gebc_jax.inputs import Example, Frames, Windows, decode_words, frames_at, label_ids, sample
+from gebc_jax.inputs import Example, Frames, Windows
+from gebc_jax.sampling import frames_at, sample
 from gebc_jax.task import CaptioningTask
+from gebc_jax.words import decode_words, label_ids
 from input_pipeline.features.prediction_input import Features, read_video, video_file
-from whenwhat_core.devices.compilation import compiled, use_compilation_cache
+from whenwhat_core.devices.compilation import compiled
 from whenwhat_core.errors import InputError
 from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.runs.weights import load_weights
@@ -63,7 +65,6 @@ class Captioner:
 
     @classmethod
     def load(cls, *runs: str | Path, beam: int | None = None) -> Self:
-        use_compilation_cache()
         folders = [RunFolder(run) for run in runs]
         experiments = CaptioningExperiment.load_ensemble(
             folders, {"decode.beam": beam} if beam else {}

@@ -5,8 +5,10 @@ from typing import Literal
 
 from ml_collections import ConfigDict
 
+from gebc_jax.model_config import LossConfig, ModelConfig
 from input_pipeline.config import DataConfig, FeatureKind, Paths
-from whenwhat_core.config import Count, Fraction, Positive, Size, TrainConfig, Weight, variant_of
+from input_pipeline.experiment import ExperimentConfig
+from whenwhat_core.config import Positive, Size, TrainConfig, Weight, variant_of
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -63,39 +65,6 @@ class WindowConfig:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ModelConfig:
-    """`config.model`."""
-
-    width: Size = 384
-    heads: Size = 6
-    layers: Size = 3
-    # Width inside a feed-forward network, as a multiple of `width`.
-    expansion: Size = 1
-    dropout: Fraction = 0.1
-    # Whether the boundary's type is an input, and how often training hides it, so that the model
-    # also serves where there is none.
-    label: bool = True
-    label_dropout: Fraction = 0.2
-
-    def __post_init__(self) -> None:
-        if self.width % self.heads or self.width % 2:
-            raise ValueError("`width` must be even and a multiple of `heads`")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class LossConfig:
-    """`config.loss`. The streams' weights are Eq. 7's, and also mix their next words."""
-
-    local_weight: Weight = 0.5
-    global_weight: Weight = 0.5
-    label_smoothing: Fraction = 0.1
-
-    def __post_init__(self) -> None:
-        if not self.local_weight + self.global_weight:
-            raise ValueError("one stream must have a weight")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class DecodeConfig:
     """`config.decode`."""
 
@@ -104,9 +73,8 @@ class DecodeConfig:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Config:
+class Config(ExperimentConfig):
     task: Literal["captioning"] = "captioning"
-    seed: Count = 0
     data: CaptionDataConfig = dataclasses.field(default_factory=CaptionDataConfig)
     window: WindowConfig = dataclasses.field(default_factory=WindowConfig)
     model: ModelConfig = dataclasses.field(default_factory=ModelConfig)

@@ -1,34 +1,26 @@
 """A split's boundaries and prepared features as windows, and decoded words as predictions."""
 
 import copy
+import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Self
 
 import jax
 import numpy as np
 
 from gebc_jax.config import Config
-from gebc_jax.inputs import (
-    END_WORD,
-    Example,
-    Frames,
-    Windows,
-    caption_words,
-    decode_words,
-    frames_at,
-    label_ids,
-    sample,
-)
+from gebc_jax.decoding import Decoded
+from gebc_jax.inputs import Captions, Example, Frames, Windows
 from gebc_jax.metrics import mark
 from gebc_jax.predictions import Prediction
+from gebc_jax.sampling import frames_at, sample
+from gebc_jax.words import END_WORD, caption_words, decode_words, label_ids
 from input_pipeline import audit
-from input_pipeline.annotations.boundaries import Boundary
-from input_pipeline.annotations.sheets import EXCEL_CLOCK
-from input_pipeline.batching.padding import WIDE, Shapes
+from input_pipeline.annotations.boundaries import Boundary, check_boundary_times
+from input_pipeline.batching.padding import ShapeLimits, Shapes
 from input_pipeline.features.video_set import VideoSet
 from input_pipeline.text.vocabulary import Vocabulary
 from whenwhat_core.errors import InputError
-from whenwhat_core.live import UNLIMITED, Room
 from whenwhat_core.training.scores import Marks
 
 
@@ -56,13 +48,11 @@ class CaptionDataset:
         ends = np.min(extents, axis=0) if extents else np.full(len(boundaries), np.inf)
         times = np.array([(b.previous, b.time, b.next) for b in boundaries])
         late = [b for b, end in zip(boundaries, ends, strict=True) if b.time > end + 1]
-        if late and late[0].whole_minutes:
-            raise InputError(f"The boundary {late[0].id} lies past its video's end. {EXCEL_CLOCK}")
+        check_boundary_times(boundaries, ends.tolist())
         audit.note("boundaries past their features' end", (boundary.id for boundary in late))
         self._sampling = sample(times, ends, config.window)
         self._labels = label_ids([boundary.label for boundary in boundaries], labels, vocabulary)
         self.capacity = self._sampling.fields.shape[1]
-        self.skips_padding = training and config.model.width >= WIDE
 
         self._captions = np.zeros((len(boundaries), 3, 0), np.int32)
         if training:
@@ -78,42 +68,61 @@ class CaptionDataset:
         # Not by the captions' lengths: batches of equally long captions train a worse model.
         self._sizes = self._sampling.mask.sum(1).clip(1)
         per_frame = sum(max(kind.recipe.regions, 1) for kind in kinds.values())
-        self._shapes = Shapes(self._sizes, config, tokens=per_frame)
+        limits = ShapeLimits(config.model.width, config.train.most_shapes)
+        self._shapes = Shapes(self._sizes, limits, tokens=per_frame)
+        self._word_shapes = None
+        if training:
+            self._word_shapes = Shapes.for_random_batches(
+                self._word_counts(np.arange(len(self._sizes))),
+                math.ceil(config.train.batch_size / self.capacity),
+                limits,
+                tokens=2 / len(self._shapes.lengths),  # a word is in both streams
+                besides=per_frame * self._sizes.mean() / len(self._shapes.lengths),
+            )
 
     def arrange(self, rng: np.random.Generator | None) -> list[np.ndarray]:
         if rng is None:
             return [np.argsort(-self._sizes, kind="stable")]
         return [rng.permutation(group) for group in self._shapes.groups(self._sizes).values()]
 
-    def names(self, rows: np.ndarray) -> list[str]:
-        return [self.boundaries[index].id for index in self._sampling.boundary[rows[rows >= 0]]]
+    def names(self, indices: np.ndarray) -> list[str]:
+        return [
+            self.boundaries[index].id for index in self._sampling.boundary[indices[indices >= 0]]
+        ]
 
-    def _captions_of(self, rows: np.ndarray) -> np.ndarray:
-        captions = self._captions[self._sampling.boundary[rows, None], self._sampling.fields[rows]]
-        return captions * (rows >= 0)[:, None, None]
+    def _captions_of(self, indices: np.ndarray) -> np.ndarray:
+        """[B, C, ?], with nothing for the windows that are padding."""
+        boundary, fields = self._sampling.boundary[indices, None], self._sampling.fields[indices]
+        return self._captions[boundary, fields] * (indices >= 0)[:, None, None]
 
-    def words(self, rows: np.ndarray) -> np.ndarray:
-        return np.count_nonzero(self._captions_of(rows), (1, 2))
+    def _word_counts(self, indices: np.ndarray) -> np.ndarray:
+        return np.count_nonzero(self._captions_of(indices), (1, 2))
 
-    def load(self, rows: np.ndarray, share: slice, room: Room = UNLIMITED) -> Example:
-        length = self._shapes.holding(self._sizes[rows[rows >= 0]].max())
-        chosen = jax.tree.map(lambda x: x[rows[share]], self._sampling)
-        present = rows[share] >= 0
+    def _packed_captions(self, indices: np.ndarray, share: slice) -> Captions | None:
+        if self._word_shapes is None:
+            return None
+        length = self._word_shapes.holding(self._word_counts(indices).max())
+        return Captions.pack(self._captions_of(indices[share]), length)
+
+    def load(self, indices: np.ndarray, share: slice) -> Example:
+        length = self._shapes.holding(self._sizes[indices[indices >= 0]].max())
+        chosen = jax.tree.map(lambda x: x[indices[share]], self._sampling)
+        present = indices[share] >= 0
         mask = chosen.mask & present[:, None]
         chosen = chosen._replace(times=chosen.times[:, :length], mask=mask[:, :length])
         videos = self._video[chosen.boundary]
 
         def frames_of(kind: VideoSet) -> Frames:
-            def take(window: int, indices: np.ndarray) -> np.ndarray:
-                return kind.take(videos[window], indices)
+            def take(window: int, rows: np.ndarray) -> np.ndarray:
+                return kind.take(videos[window], rows)
 
             return frames_at(take, kind.lengths[videos], kind.extents[videos], chosen, kind.recipe)
 
         frames = {name: frames_of(kind) for name, kind in self._kinds.items()}
         windows = Windows(frames, self._labels[chosen.boundary] * present[:, None], chosen.fields)
-        return Example(windows, self._captions_of(rows[share]), room)
+        return Example(windows, self._packed_captions(indices, share))
 
-    def with_wrong_videos(self) -> "CaptionDataset":
+    def with_wrong_videos(self) -> Self:
         wrong = copy.copy(self)
         wrong._kinds = {name: kind.shuffled() for name, kind in self._kinds.items()}
         return wrong
@@ -121,12 +130,14 @@ class CaptionDataset:
     def mark(self, predictions: list[Prediction], *, with_spice: bool = False) -> Marks:
         return mark(self.boundaries, predictions, with_spice=with_spice)
 
-    def predictions(self, outputs: Iterable[tuple[np.ndarray, Any]]) -> list[Prediction]:
-        """From batches of rows with their decoded words, in the order of the annotations."""
+    def predictions(self, outputs: Iterable[tuple[np.ndarray, Decoded]]) -> list[Prediction]:
+        """From batches of windows with their decoded words, in the order of the annotations."""
         texts = np.empty((len(self.boundaries), 3), object)
-        for rows, decoded in outputs:
-            for row, captions in zip(rows[rows >= 0], decoded.words[rows >= 0], strict=True):
-                place = self._sampling.boundary[row], self._sampling.fields[row]
+        for indices, decoded in outputs:
+            for index, captions in zip(
+                indices[indices >= 0], decoded.words[indices >= 0], strict=True
+            ):
+                place = self._sampling.boundary[index], self._sampling.fields[index]
                 texts[place] = [decode_words(ids, self._vocabulary) for ids in captions]
         return [Prediction(b.id, *own) for b, own in zip(self.boundaries, texts, strict=True)]
 

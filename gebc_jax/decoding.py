@@ -1,18 +1,23 @@
 """Beam search as one compiled loop over a fixed-size state. A beam of one is greedy decoding."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from gebc_jax.inputs import END
-from input_pipeline.text.vocabulary import PADDING
-from whenwhat_core.nn.layers import MASKED
+from gebc_jax.inputs import END, Windows
+from gebc_jax.losses import next_word
+from gebc_jax.model import Cache, DualStreamTransformer
+from gebc_jax.model_config import LossConfig
+from whenwhat_core.nn.masking import MASKED
+from whenwhat_core.nn.tokens import PADDING
 
+State = TypeVar("State")
 # (cache, words [B, Q], step, visible [B, Q, steps x Q]) -> (probabilities [B, Q, U], cache)
-NextWord = Callable[[Any, Array, Array, Array], tuple[Array, Any]]
+NextWord = Callable[[State, Array, Array, Array], tuple[Array, State]]
 
 
 class Decoded(NamedTuple):
@@ -22,18 +27,24 @@ class Decoded(NamedTuple):
 
 class _Search(NamedTuple):
     step: Array
-    last: Array  # [B, C, beam] the word that each row reads next
+    last: Array  # [B, C, beam] the word that each hypothesis reads next
     words: Array  # [B, C, beam, N]
     scores: Array  # [B, C, beam], best first
     ended: Array  # [B, C, beam]
-    # The cache is never reordered. Each step adds a slot for every row, and a row that takes over
-    # from another inherits which slots it sees.
+    # The cache is never reordered. Each step adds a slot for every hypothesis, and a hypothesis
+    # inherits from its parent the mask of the slots that it attends to.
     visible: Array  # [B, C, beam, N x C x beam]
-    cache: Any
+    cache: chex.ArrayTree
 
 
 def beam_search(
-    next_word: NextWord, cache: Any, starts: Array, wanted: Array, *, beam: int, steps: int
+    advance_model: NextWord[State],
+    cache: State,
+    starts: Array,
+    wanted: Array,
+    *,
+    beam: int,
+    steps: int,
 ) -> Decoded:
     """The likeliest captions found from the tokens `starts` [B, C].
 
@@ -41,20 +52,20 @@ def beam_search(
     and never keep the loop going. No caption is empty or holds the unknown word.
     """
     batch, count = starts.shape
-    shape, rows = (batch, count, beam), count * beam
+    shape, hypotheses = (batch, count, beam), count * beam
 
     def unfinished(search: _Search) -> Array:
         # Scores only fall, so a caption that has ended in first place cannot be overtaken.
         return (search.step < steps) & ~search.ended[..., 0].all()
 
     def advance(search: _Search) -> _Search:
-        own_slot = search.step * rows + jnp.arange(rows).reshape(count, beam, 1)
-        visible = search.visible | (own_slot == jnp.arange(steps * rows))
-        probabilities, cache = next_word(
+        own_slot = search.step * hypotheses + jnp.arange(hypotheses).reshape(count, beam, 1)
+        visible = search.visible | (own_slot == jnp.arange(steps * hypotheses))
+        probabilities, cache = advance_model(
             search.cache,
-            search.last.reshape(batch, rows),
+            search.last.reshape(batch, hypotheses),
             search.step,
-            visible.reshape(batch, rows, -1),
+            visible.reshape(batch, hypotheses, -1),
         )
         ids = jnp.arange(probabilities.shape[-1])
         allowed = (ids > END) | ((ids == END) & (search.step > 0))
@@ -74,11 +85,52 @@ def beam_search(
         step=jnp.zeros((), jnp.int32),
         last=jnp.broadcast_to(starts[..., None], shape),
         words=jnp.full((*shape, steps), PADDING),
-        # The rows start out equal, so only one of them may branch.
+        # The hypotheses start out equal, so only one of them may branch.
         scores=jnp.broadcast_to(jnp.where(jnp.arange(beam) == 0, 0.0, MASKED), shape),
         ended=jnp.broadcast_to(~wanted[:, None, None], shape),
-        visible=jnp.zeros((*shape, steps * rows), bool),
+        visible=jnp.zeros((*shape, steps * hypotheses), bool),
         cache=cache,
     )
     search = jax.lax.while_loop(unfinished, advance, first)
     return Decoded(search.words[:, :, 0], search.scores[:, :, 0])
+
+
+class Member(NamedTuple):
+    """One model of an ensemble, with its input."""
+
+    model: DualStreamTransformer
+    variables: chex.ArrayTree
+    windows: Windows
+    streams: LossConfig  # how the two streams are weighted
+
+
+def decode(ensemble: Sequence[Member], *, beam: int = 1, steps: int = 22) -> Decoded:
+    """Captions for the windows' fields. Several models are Section 2.3's word-level ensemble."""
+    windows = ensemble[0].windows
+    hypotheses = windows.fields.shape[1] * beam
+
+    def advance_models(
+        caches: list[Cache], words: Array, step: Array, visible: Array
+    ) -> tuple[Array, list[Cache]]:
+        probabilities, updated = [], []
+        for (model, variables, _, streams), cache in zip(ensemble, caches, strict=True):
+            logits, cache = model.apply(
+                variables,
+                cache,
+                words,
+                step[None, None],
+                visible,
+                step * hypotheses,
+                method="extend",
+            )
+            probabilities.append(next_word(logits, streams))
+            updated.append(cache)
+        return jnp.stack(probabilities).mean(0), updated
+
+    caches = [
+        each.model.apply(each.variables, each.windows, steps * hypotheses, method="prefix")
+        for each in ensemble
+    ]
+    starts = ensemble[0].model.vocabulary_size + windows.fields
+    wanted = windows.label[:, 0] != PADDING
+    return beam_search(advance_models, caches, starts, wanted, beam=beam, steps=steps)

@@ -1,18 +1,18 @@
 """Captioning, as the commands see it."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
 from gebc_jax.config import Config
 from gebc_jax.dataset import CaptionDataset
-from gebc_jax.inputs import END_WORD, Example, Frames, Windows, caption_words, label_ids
-from gebc_jax.predictions import submission
+from gebc_jax.inputs import Example, Frames, Windows
+from gebc_jax.predictions import Prediction
 from gebc_jax.task import CaptioningTask
+from gebc_jax.words import END_WORD, caption_words, label_ids
 from input_pipeline.annotations.boundaries import Boundary, read_boundaries
 from input_pipeline.config import DataConfig
 from input_pipeline.experiment import Arrays, Experiment
@@ -24,15 +24,12 @@ from whenwhat_core.training.task import BACKBONES, Params
 logger = logging.getLogger(__name__)
 
 
-class CaptioningExperiment(Experiment):
-    config: Config
-
+class CaptioningExperiment(Experiment[Config, Boundary, CaptionDataset, Prediction]):
     task_name = "captioning"
     config_form = Config
     required_data = ("train",)
     demo_annotations = "{}_boundaries.json"
     input_settings = ("window", "data.max_words")
-    submission = staticmethod(submission)
 
     @staticmethod
     def read(path: Path, data: DataConfig) -> list[Boundary]:
@@ -40,10 +37,10 @@ class CaptioningExperiment(Experiment):
 
     @staticmethod
     def fit_text(
-        config: Config, splits: dict[str, list[Any]]
+        config: Config, splits: Mapping[str, Sequence[Boundary]]
     ) -> tuple[Vocabulary, tuple[str, ...]]:
         # Only words of the training captions, since the model chooses among them.
-        boundaries: list[Boundary] = splits["train"]
+        boundaries = splits["train"]
         labels = sorted({b.label for b in boundaries if b.label and config.model.label})
         texts = {text for boundary in boundaries for text in boundary.captions or ()}
         words = {word for text in texts.union(labels) for word in caption_words(text)}
@@ -61,17 +58,17 @@ class CaptioningExperiment(Experiment):
         }
         return CaptioningTask(self.config, self.vocabulary, backbones)
 
-    def pretrained(self, training: CaptionDataset) -> dict[str, Params]:
+    def pretrained(self, training: CaptionDataset) -> Params:
         names = {kind: self.recipes[kind].streams[0].backbone for kind in self.task.backbones}
         weights = {kind: load_backbone(name)[1] for kind, name in names.items()}
         return {BACKBONES: weights} if weights else {}
 
-    def examples(
-        self, records: list[Boundary], data: DataConfig, *, training: bool = False
+    def dataset(
+        self, records: Sequence[Boundary], data: DataConfig, *, training: bool = False
     ) -> CaptionDataset:
         kinds = {name: self.video_set(name, records, data) for name in self.recipes}
         return CaptionDataset(
-            records, kinds, self.vocabulary, self.labels, self.config, training=training
+            list(records), kinds, self.vocabulary, self.labels, self.config, training=training
         )
 
     def serving(

@@ -1,4 +1,4 @@
-"""What the model reads, and how it is cut from a video.
+"""What the model reads.
 
 The shapes, here and throughout the package:
 
@@ -6,110 +6,53 @@ The shapes, here and throughout the package:
     C captions of a window    N words                 L prefix tokens    U vocabulary size
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from chex import Array
 
-from gebc_jax.config import WindowConfig
-from input_pipeline.features.recipe import Recipe
-from input_pipeline.text.vocabulary import UNKNOWN, Vocabulary, join_words, split_words
-from whenwhat_core.live import UNLIMITED, Room
+from whenwhat_core.nn.tokens import UNKNOWN
 
-# Ends a caption. Its id follows those of padding and of the unknown word.
-END_WORD, END = "<end>", UNKNOWN + 1
+END = UNKNOWN + 1  # the id that ends a caption
 
 
 class Frames(NamedTuple):
-    features: Any  # [B, T, F]; regions [B, T, R, F]; for a fine-tuned backbone, its pictures
-    times: Any  # [B, T] seconds from the boundary or, with a window per field, from its start
-    mask: Any  # [B, T]
+    features: Array  # [B, T, F]; regions [B, T, R, F]; for a fine-tuned backbone, its pictures
+    times: Array  # [B, T] seconds from the boundary or, with a window per field, from its start
+    mask: Array  # [B, T]
 
 
 class Windows(NamedTuple):
     """The prefix, and the captions that are wanted from it."""
 
     frames: dict[str, Frames]  # by the setting that names the features
-    label: Any  # [B, ?] word ids; a missing label is one unknown word
-    fields: Any  # [B, C] 0 subject, 1 before, 2 after
+    label: Array  # [B, ?] word ids; a missing label is one unknown word
+    fields: Array  # [B, C] 0 subject, 1 before, 2 after
+
+
+class Captions(NamedTuple):
+    """Each window's captions packed end to end, and then padding.
+
+    words     a  b  END  c  END  0
+    caption   0  0  0    1  1    0
+    position  0  1  2    0  1    0
+    """
+
+    words: Array  # [B, N] ids
+    caption: Array  # [B, N] which of the window's C captions a word is in
+    position: Array  # [B, N] its position in that caption
+
+    @staticmethod
+    def pack(ids: np.ndarray, length: int | None = None) -> "Captions":
+        """From padded captions [B, C, ?]. `length` must hold any window's words."""
+        window, caption, position = np.nonzero(ids)
+        counts = np.bincount(window, minlength=len(ids))
+        packed = np.zeros((3, len(ids), length or counts.max()), np.int32)
+        place = np.arange(len(window)) - (counts.cumsum() - counts)[window]
+        packed[:, window, place] = ids[window, caption, position], caption, position
+        return Captions(*packed)
 
 
 class Example(NamedTuple):
     windows: Windows
-    captions: Any  # [B, C, N] word ids, with END and then padding
-    room: Room = UNLIMITED  # for the words of a window's captions
-
-
-def caption_words(text: str) -> list[str]:
-    return split_words(text, compounds=True)
-
-
-def label_ids(
-    labels: Sequence[str | None], known: Sequence[str], vocabulary: Vocabulary
-) -> np.ndarray:
-    """[B, ?]. A label that training never saw is as good as none."""
-    words = {label.lower(): caption_words(label) for label in known}
-    length = max([1, *map(len, words.values())])
-    return vocabulary.ids([words.get((label or "").lower(), []) for label in labels], length)
-
-
-class Sampling(NamedTuple):
-    """Which moments each window shows. Boundary i has windows i, or 3i to 3i + 2."""
-
-    boundary: np.ndarray  # [B]
-    fields: np.ndarray  # [B, C]
-    times: np.ndarray  # [B, T] seconds from the video's start, in order
-    mask: np.ndarray  # [B, T] True first
-    origin: np.ndarray  # [B] the time that the model is told frames' times from
-
-
-def sample(times: np.ndarray, durations: np.ndarray, config: WindowConfig) -> Sampling:
-    """times [boundaries, 3] holds the previous, this and the next boundary, in seconds."""
-    count = len(times)
-    if config.kind == "shared":
-        boundary, fields = np.arange(count), np.tile(np.arange(3), (count, 1))
-        start, end, origin = np.zeros(count), durations, times[:, 1]
-    else:
-        boundary, fields = np.arange(count).repeat(3), np.tile(np.arange(3), count)[:, None]
-        start, end = times[:, [0, 0, 1]].ravel(), times[:, [2, 1, 2]].ravel()
-        origin = start
-    at, start, end = times[boundary, 1, None], start[:, None], end[:, None]
-    # Half a frame before and after the boundary, then one and a half, and so on.
-    nearest_first = (np.arange(config.frames)[:, None] + 0.5) * [-1, 1]
-    moments = at + nearest_first.ravel() / config.frames_per_second
-    inside = (moments >= start) & (moments < end)
-    # However short a side of the window is, it shows a frame.
-    moments[:, :2] = np.where(inside[:, :2], moments[:, :2], (at + np.hstack([start, end])) / 2)
-    inside[:, :2] = np.hstack([start < at, at < end])
-    if config.kind == "shared":  # what one side lacks is not made up for on the other
-        inside[:, config.frames :] = False
-    inside &= inside.cumsum(1) <= config.frames
-    moments = np.sort(np.where(inside, moments, np.inf), axis=1)[:, : config.frames]
-    mask = np.isfinite(moments)
-    return Sampling(boundary, fields.astype(np.int32), np.where(mask, moments, 0), mask, origin)
-
-
-def frames_at(
-    take: Callable[[int, np.ndarray], np.ndarray],
-    lengths: np.ndarray,
-    extents: np.ndarray,
-    sampling: Sampling,
-    recipe: Recipe,
-) -> Frames:
-    """Looks the sampled moments up. `take(window, rows)` reads rows of a window's video, which
-    has `lengths` [B] rows that cover `extents` [B] seconds."""
-    steps = (extents / lengths)[:, None]
-    indices = np.minimum((sampling.times / steps).astype(int), lengths[:, None] - 1)
-    taken = [take(window, rows[sampling.mask[window]]) for window, rows in enumerate(indices)]
-    features = np.zeros((*indices.shape, *taken[0].shape[1:]), taken[0].dtype)
-    for window, rows in zip(features, taken, strict=True):
-        window[: len(rows)] = rows
-    if recipe.regions:
-        features = features.reshape(*indices.shape, recipe.regions, -1)
-    times = (indices * steps - sampling.origin[:, None]) * sampling.mask
-    return Frames(features, times.astype(np.float32), sampling.mask)
-
-
-def decode_words(ids: np.ndarray, vocabulary: Vocabulary) -> str:
-    """A caption's text, up to its end."""
-    return join_words([vocabulary.words[word] for word in ids.tolist() if word > END])
+    captions: Captions | None  # None in prediction

@@ -14,19 +14,17 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from gebc_jax.config import ModelConfig
-from gebc_jax.inputs import Frames, Windows
-from input_pipeline.text.vocabulary import PADDING, UNKNOWN
-from whenwhat_core.live import EVERY_ROW, UNLIMITED, Live
+from gebc_jax.inputs import Captions, Frames, Windows
+from gebc_jax.model_config import ModelConfig
 from whenwhat_core.nn.layers import (
     BlockConfig,
-    Dense,
     Dropout,
     KeyValues,
     TransformerBlock,
+    rms_normalize,
     sinusoids,
-    standardized,
 )
+from whenwhat_core.nn.tokens import PADDING, UNKNOWN
 
 LOCAL, GLOBAL = STREAMS = (0, 1)
 STREAM_OF = {"regions": LOCAL, "features": GLOBAL, "motion": GLOBAL}  # Eq. 2
@@ -69,16 +67,15 @@ class DualStreamLayer(nn.Module):
         masks: list[Array],  # [B, Q or 1, K] over each stream's keys
         cache: LayerCache | None = None,
         places: tuple[Array | int, ...] = (),  # where in its cache each stream's tokens go
-        live: Live = EVERY_ROW,  # in both streams
     ) -> tuple[list[Array], LayerCache]:
-        own = [self.within[s].remember(streams[s], live) for s in STREAMS]
+        own = [self.within[s].remember(streams[s]) for s in STREAMS]
         if cache:
             own = [_write(cache.own[s], own[s], places[s]) for s in STREAMS]
-        streams = [self.within[s](streams[s], masks[s], own[s], live) for s in STREAMS]
-        other = [self.across[s].remember(streams[1 - s], live) for s in STREAMS]
+        streams = [self.within[s](streams[s], masks[s], own[s]) for s in STREAMS]
+        other = [self.across[s].remember(streams[1 - s]) for s in STREAMS]
         if cache:
             other = [_write(cache.other[s], other[s], places[1 - s]) for s in STREAMS]
-        streams = [self.across[s](streams[s], masks[1 - s], other[s], live) for s in STREAMS]
+        streams = [self.across[s](streams[s], masks[1 - s], other[s]) for s in STREAMS]
         return streams, LayerCache(tuple(own), tuple(other))
 
 
@@ -91,11 +88,11 @@ class FrameEmbedding(nn.Module):
     def __call__(self, frames: Frames) -> tuple[Array, Array]:
         features = frames.features if frames.features.ndim == 4 else frames.features[:, :, None]
         chex.assert_equal_shape_prefix([features, frames.times, frames.mask], 2)
-        # Sinusoids change smoothly across the boundary, so its two sides get a mark of their own.
+        # Sinusoids change smoothly across the boundary, so a learned vector marks the two sides.
         side = self.param("side", nn.initializers.normal(0.5), (self.block.width,))
         time = sinusoids(TICKS * frames.times, self.block.width)
         time += jnp.where(frames.times[..., None] < 0, -side, side)
-        tokens = self.block.dense()(standardized(features)) + time[:, :, None].astype(
+        tokens = self.block.dense()(rms_normalize(features)) + time[:, :, None].astype(
             self.block.dtype
         )
         mask = frames.mask
@@ -113,7 +110,15 @@ class DualStreamTransformer(nn.Module):
 
     def setup(self) -> None:
         config = self.config
-        block = BlockConfig.of(config, norm_first=False, branch_scale=0.5, dtype=self.dtype)
+        block = BlockConfig(
+            width=config.width,
+            heads=config.heads,
+            hidden=config.expansion * config.width,
+            dropout=config.dropout,
+            norm_first=False,
+            branch_scale=0.5,
+            dtype=self.dtype,
+        )
         self.embed_frames = {kind: FrameEmbedding(block) for kind in self.kinds}
         # A caption begins with its field's own token; those follow the vocabulary.
         self.embed_words = nn.Embed(self.vocabulary_size + 3, self.word_width)
@@ -124,11 +129,11 @@ class DualStreamTransformer(nn.Module):
         self.layers = [DualStreamLayer(block) for _ in range(config.layers)]
         self.heads = [block.dense(self.vocabulary_size) for _ in STREAMS]
 
-    def _words(self, project: Dense, ids: Array, positions: Array) -> Array:
-        tokens = project(standardized(self.embed_words(ids)))
+    def _words(self, project: nn.Dense, ids: Array, positions: Array) -> Array:
+        tokens = project(rms_normalize(self.embed_words(ids)))
         return tokens + sinusoids(positions, self.config.width).astype(tokens.dtype)
 
-    def _enter(self, streams: list[Array]) -> list[Array]:
+    def _normalize_inputs(self, streams: list[Array]) -> list[Array]:
         return [self.dropout(self.input_norm[s](streams[s])) for s in STREAMS]
 
     def prefix(self, windows: Windows, spare: int) -> Cache:
@@ -148,7 +153,7 @@ class DualStreamTransformer(nn.Module):
             masks.append(jnp.concatenate(token_masks, axis=1))
 
         # Nothing reads the last layer's output here, so the compiler drops that work.
-        streams, caches = self._enter(streams), []
+        streams, caches = self._normalize_inputs(streams), []
         for layer in self.layers:
             streams, cache = layer(streams, [mask[:, None] for mask in masks])
             caches.append(cache)
@@ -162,44 +167,37 @@ class DualStreamTransformer(nn.Module):
         positions: Array,
         visible: Array,
         place: Array | int,
-        live: Live = EVERY_ROW,
     ) -> tuple[Array, Cache]:
         """Adds words [B, Q] to the cache's spare places from `place`. Returns logits [2, B, Q, U].
 
-        positions [Q] are their places in their captions. visible [B, Q, spare] says which of the
+        positions [B or 1, Q] are those in their captions. visible [B, Q, spare] says which of the
         added words each may attend to.
         """
         chex.assert_shape(visible, (*words.shape, None))
         tokens = self._words(self.project_caption, words, positions)
-        streams, layers = self._enter([tokens, tokens]), []
+        streams, layers = self._normalize_inputs([tokens, tokens]), []
         masks = [
             jnp.concatenate([mask[:, None].repeat(words.shape[1], axis=1), visible], -1)
             for mask in cache.prefix_masks
         ]
         places = tuple(mask.shape[1] + place for mask in cache.prefix_masks)
         for layer, past in zip(self.layers, cache.layers, strict=True):
-            streams, past = layer(streams, masks, past, places, live)
+            streams, past = layer(streams, masks, past, places)
             layers.append(past)
-        logits = jnp.stack([live.only(self.heads[s], streams[s]) for s in STREAMS])
+        logits = jnp.stack([self.heads[s](streams[s]) for s in STREAMS])
         return logits.astype(jnp.float32), cache._replace(layers=layers)
 
-    def __call__(self, windows: Windows, captions: Array, room: float = UNLIMITED) -> Array:
-        """The logits [2, B, C, N, U] of each word of captions [B, C, N], given those before it.
+    def __call__(self, windows: Windows, captions: Captions) -> Array:
+        """The logits [2, B, N, U] of each word, given the earlier words of its own caption.
 
-        A window's captions lie in one row, each seeing only itself:
-
-            caption   a a b b
-                  a   1 . . .
-                  a   1 1 . .
-                  b   . . 1 .
-                  b   . . 1 1
+        caption   a a b b
+              a   1 . . .
+              a   1 1 . .
+              b   . . 1 .
+              b   . . 1 1
         """
-        batch, count, length = captions.shape
-        starts = self.vocabulary_size + windows.fields[..., None]
-        words = jnp.concatenate([starts, captions[..., :-1]], -1).reshape(batch, -1)
-        caption, position = jnp.divmod(jnp.arange(count * length), length)
-        visible = (caption[:, None] == caption) & (position[:, None] >= position)
-        live = Live(captions.reshape(batch, -1) != PADDING, batch * room)
-        cache = self.prefix(windows, spare=0)
-        logits, _ = self.extend(cache, words, position, jnp.tile(visible, (batch, 1, 1)), 0, live)
-        return logits.reshape(2, *captions.shape, -1)
+        words, caption, position = captions
+        starts = self.vocabulary_size + jnp.take_along_axis(windows.fields, caption, axis=1)
+        previous = jnp.where(position == 0, starts, jnp.roll(words, 1, axis=1))
+        visible = (caption[..., None] == caption[:, None]) & jnp.tri(words.shape[1], dtype=bool)
+        return self.extend(self.prefix(windows, spare=0), previous, position, visible, 0)[0]

@@ -10,13 +10,14 @@ import numpy as np
 from jax import Array
 
 from gebc_jax.config import Config
-from gebc_jax.decoding import Decoded, beam_search
+from gebc_jax.decoding import Decoded, Member, decode
 from gebc_jax.inputs import Example, Windows
-from gebc_jax.losses import losses, next_word
-from gebc_jax.model import Cache, DualStreamTransformer
-from input_pipeline.text.vocabulary import PADDING, Vocabulary
+from gebc_jax.losses import loss
+from gebc_jax.model import DualStreamTransformer
+from input_pipeline.text.vocabulary import Vocabulary
 from whenwhat_core.backbones.base import Backbone
 from whenwhat_core.nn.layers import compute_dtype
+from whenwhat_core.nn.tokens import PADDING
 from whenwhat_core.training.task import BACKBONES, Loss, Params
 
 
@@ -49,8 +50,8 @@ class CaptioningTask:
             frames[kind] = frames[kind]._replace(features=features.reshape(*pixels.shape[:2], -1))
         return windows._replace(frames=frames)
 
-    def init(self, key: Array, example: Example, pretrained: dict[str, Params]) -> Params:
-        windows, captions, _ = jax.tree.map(lambda x: x[None], example)
+    def init(self, key: Array, example: Example, pretrained: Params) -> Params:
+        windows, captions = jax.tree.map(lambda x: x[None], example)
         params = self.model.init(key, self._with_features(pretrained, windows), captions)
         if self.vocabulary.vectors is not None:
             # Words with no vector, such as the markers /0 and /1, keep their random one.
@@ -62,35 +63,17 @@ class CaptioningTask:
         return params | pretrained
 
     def loss(self, params: Params, example: Example, key: Array) -> Loss:
-        windows, captions, room = jax.tree.map(lambda x: x[None], example)
+        windows, captions = jax.tree.map(lambda x: x[None], example)
         windows = self._with_features(params, windows)
-        logits = self.model.apply(params, windows, captions, room, rngs={"dropout": key})
-        return Loss(losses(logits, captions, self.config.loss), (captions[..., 0] != PADDING).sum())
+        logits = self.model.apply(params, windows, captions, rngs={"dropout": key})
+        count = ((captions.position == 0) & (captions.words != PADDING)).sum()
+        return Loss(loss(logits, captions.words, self.config.loss), count)
 
     @classmethod
     def predict(cls, tasks: Sequence[Self], weights: Sequence[Params], batch: Example) -> Decoded:
-        """Several models are Section 2.3's ensemble: their probabilities are averaged each step."""
-        config, windows = tasks[0].config, batch.windows
-        beam, steps = config.decode.beam, config.data.max_words
-        rows = windows.fields.shape[1] * beam
-
-        def step_all(
-            caches: list[Cache], words: Array, step: Array, visible: Array
-        ) -> tuple[Array, list[Cache]]:
-            probabilities, updated = [], []
-            for task, params, cache in zip(tasks, weights, caches, strict=True):
-                logits, cache = task.model.apply(
-                    params, cache, words, step[None], visible, step * rows, method="extend"
-                )
-                probabilities.append(next_word(logits, task.config.loss))
-                updated.append(cache)
-            return jnp.stack(probabilities).mean(0), updated
-
-        caches = [
-            task.model.apply(
-                params, task._with_features(params, windows), steps * rows, method="prefix"
-            )
+        ensemble = [
+            Member(task.model, params, task._with_features(params, batch.windows), task.config.loss)
             for task, params in zip(tasks, weights, strict=True)
         ]
-        starts, wanted = len(tasks[0].vocabulary) + windows.fields, windows.label[:, 0] != PADDING
-        return beam_search(step_all, caches, starts, wanted, beam=beam, steps=steps)
+        config = tasks[0].config
+        return decode(ensemble, beam=config.decode.beam, steps=config.data.max_words)

@@ -1,7 +1,7 @@
-"""Turning the model's beliefs into probabilities that come true as often as they say.
+"""Calibrating the model's scores, so that they are probabilities.
 
-All is fitted on val when training ends, and kept with the weights: first how far to trust the video
-over the prior, and then Platt's scaling of each probability.
+When training ends, two things are fitted on val and kept with the weights: the weight of the
+video's evidence against the prior, and then Platt scaling of each kind of score.
 """
 
 from collections.abc import Sequence
@@ -11,16 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from hlgt_jax.metrics import iou, stack
+from hlgt_jax.heads.base import RETURNED_SPANS
+from hlgt_jax.metrics import best_ious, stack
 from hlgt_jax.predictions import Prediction
 from hlgt_jax.spans import HIT
 from input_pipeline.annotations.sentences import Sentence
 from whenwhat_core.training.task import Params
 
-# The group of weights: a slope and an offset for the best span, for the others and for presence;
+# The collection of variables: a slope and an offset for the best span, the others and presence;
 # and a factor on `model.evidence_weight`, which is one of `TRUSTS`.
 CALIBRATION = "calibration"
 TRUSTS = (1.0, 1.4, 2.0)
+FEWEST_SENTENCES = 20  # in a val split that is calibrated on
 _UNCHANGED = np.array([1, 0], np.float32)
 _EDGE = 1e-4  # a probability is kept this far from 0 and 1
 
@@ -46,7 +48,7 @@ def calibrate(scores: Array, presence: Array, lines: Params) -> tuple[Array, Arr
 
 
 def fit_line(probabilities: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
-    """Logistic regression on the logits, drawn towards no change so that a small val is safe."""
+    """Logistic regression on the logits, with a prior that favours no change."""
     kept = probabilities.clip(_EDGE, 1 - _EDGE)
     inputs = np.column_stack([np.log(kept / (1 - kept)), np.ones(len(kept))])
     # Each step minimises a quadratic bound on the loss, so unlike Newton's it cannot overshoot.
@@ -61,11 +63,10 @@ def fit_line(probabilities: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
 def fit(
     sentences: Sequence[Sentence], right: Sequence[Prediction], wrong: Sequence[Prediction]
 ) -> Params:
-    """The lines, from uncalibrated predictions in the right videos and, if any, in wrong ones."""
-    pairs = [(s.spans, p.pred_relevant_windows) for s, p in zip(sentences, right, strict=True)]
-    truths, windows = zip(*(pair for pair in pairs if pair[0]), strict=True)
-    truth, found = stack(truths, max(map(len, truths)), 2), stack(windows, 10, 3)
-    hits, scores = iou(found[:, :, None], truth[:, None]).max(-1) >= HIT, found[..., 2]
+    """The lines, from uncalibrated predictions in the right videos and in wrong ones."""
+    labelled = [(s, p) for s, p in zip(sentences, right, strict=True) if s.spans]
+    found = stack([p.pred_relevant_windows for _, p in labelled], RETURNED_SPANS, 3)
+    hits, scores = best_ious(found, [s.spans for s, _ in labelled]) >= HIT, found[..., 2]
     lines = {
         name: fit_line(scores[:, ranks][given], hits[:, ranks][given])
         for name, ranks in (("best", slice(1)), ("others", slice(1, None)))
@@ -73,5 +74,5 @@ def fit(
     }
     presence = np.array([prediction.presence for prediction in (*right, *wrong)])
     is_own = np.arange(len(presence)) < len(right)
-    lines["presence"] = fit_line(presence, is_own) if wrong else _UNCHANGED
+    lines["presence"] = fit_line(presence, is_own)
     return lines

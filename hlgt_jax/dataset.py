@@ -2,29 +2,32 @@
 
 import copy
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hlgt_jax.config import Config
+from hlgt_jax.crops import crop_videos
+from hlgt_jax.heads.base import Ranking
 from hlgt_jax.highlights import clip_scores, row_ratings
 from hlgt_jax.inputs import Pack, Sentences, Videos
 from hlgt_jax.metrics import mark, stack
 from hlgt_jax.predictions import Prediction
-from hlgt_jax.task import Ranking
 from hlgt_jax.words import Words
 from input_pipeline import audit
 from input_pipeline.annotations.sentences import Sentence, with_durations
 from input_pipeline.batching.packing import Packing
-from input_pipeline.batching.padding import SKIPPED_COST, WIDE, Shapes
+from input_pipeline.batching.padding import ShapeLimits, Shapes
 from input_pipeline.features.video_set import VideoSet
 from whenwhat_core.errors import InputError
-from whenwhat_core.live import UNLIMITED, Room
 from whenwhat_core.training.scores import Marks
 
 
-def windows(ranking: Ranking, extents: Any, durations: Any) -> list[list[tuple[float, ...]]]:
+def moments_in_seconds(
+    ranking: Ranking, extents: ArrayLike, durations: ArrayLike
+) -> list[list[tuple[float, ...]]]:
     """Each sentence's (start, end, score), in seconds inside the video. The others are [S]."""
     extents, durations = (np.reshape(each, (-1, 1, 1)) for each in (extents, durations))
     times = (np.asarray(ranking.spans, np.float64) * extents).round(3).clip(0, durations)
@@ -32,7 +35,7 @@ def windows(ranking: Ranking, extents: Any, durations: Any) -> list[list[tuple[f
     return [[(a, b, score) for a, b, score in own if score > 0 and b > a] for own in rows]
 
 
-class _Class(NamedTuple):
+class _LengthGroup(NamedTuple):
     """The sentences whose videos are padded to one length."""
 
     length: int
@@ -68,54 +71,60 @@ class GroundingDataset:
             f"sentences cut to data.max_words={config.data.max_words}", qids[self._words.cut]
         )
         audit.note("sentences with no words", qids[self._words.wordless])
-        spans = [sentence.spans if training else () for sentence in self.sentences]
-        truth = (
-            stack(spans, max(1, *map(len, spans)), 2) / self._set.extents[self._video, None, None]
+        # A pack has at least two sentences, and a sentence at most two blocks.
+        block = max(config.pack.rows // 4, config.model.chapter) if training else None
+        self._crops, self._crop = crop_videos(
+            self.sentences, self._video, videos.lengths, videos.extents, block
         )
+        spans = [sentence.spans if training else () for sentence in self.sentences]
+        start, seconds = (
+            x[self._crop, None, None] for x in (self._crops.start, self._crops.seconds)
+        )
+        truth = (stack(spans, max(1, *map(len, spans)), 2) - start) / seconds
         self._truth = truth.clip(0, 1).astype(np.float32)
 
         self._training, self._highlights = training, config.data.highlights
         self._rated = training and any(sentence.ratings for sentence in self.sentences)
         self.labelled = any(sentence.spans for sentence in self.sentences)
-        self.capacity, self.skips_padding = config.pack.sentences, config.model.width >= WIDE
-        self._class_of, self._classes = self._by_length(config)
+        # A pack of videos that are too long for `pack.rows` counts as a whole batch.
+        too_long = not training and 2 * videos.lengths.max() > config.pack.rows
+        self.capacity = config.train.batch_size if too_long else config.pack.sentences
+        self._limits = ShapeLimits(config.model.width, config.train.most_shapes)
+        self._group_of, self._groups = self._by_length(config)
         self._word_shapes = self._by_words(config)
 
     def _by_words(self, config: Config) -> Shapes:
-        """A batch is padded to hold its longest sentence, so judge by batches drawn at random."""
-        size, lengths = config.train.batch_size, self._words.lengths
-        draws = np.random.default_rng(0).choice(lengths, (min(len(lengths) // size + 1, 999), size))
-        longest = np.append(draws.max(1), lengths.max())
-        # Each of these shapes is compiled for each class of videos.
-        sentences = len(lengths) / len(longest) / len(self._classes)
-        return Shapes(
-            longest,
-            config,
+        # Each of these shapes is compiled for each group of videos.
+        lengths, groups = self._words.lengths, len(self._groups)
+        return Shapes.for_random_batches(
+            lengths,
+            config.train.batch_size,
+            self._limits,
             unit=config.model.phrase_stride,
-            tokens=sentences * (SKIPPED_COST if self.skips_padding else 1),
-            besides=sentences * self._set.lengths.sum() / len(lengths),
+            tokens=1 / groups,
+            besides=self._crops.rows.sum() / len(lengths) / groups,
         )
 
-    def _by_length(self, config: Config) -> tuple[np.ndarray, list[_Class]]:
-        lengths, pack = self._set.lengths[self._video], config.pack
-        shapes = Shapes(lengths, config, unit=config.model.clip_stride)
-        class_of, classes = np.empty(len(lengths), int), list[_Class]()
+    def _by_length(self, config: Config) -> tuple[np.ndarray, list[_LengthGroup]]:
+        lengths, pack = self._crops.rows[self._crop], config.pack
+        shapes = Shapes(lengths, self._limits, unit=config.model.clip_stride)
+        group_of, groups = np.empty(len(lengths), int), list[_LengthGroup]()
         for length, members in shapes.groups(lengths).items():
-            class_of[members] = len(classes)
+            group_of[members] = len(groups)
             capacity = min(pack.sentences, max(pack.rows // length, 2))
             # In training a pack has room for a second video, to tell the right one from.
             per_video = min(pack.per_video, max(capacity // 2, 1)) if self._training else capacity
-            packing = Packing(self._video[members], capacity=capacity, per_video=per_video)
-            slots = Shapes(_videos_in(packing.arrange(None)), config, tokens=length)
-            classes.append(_Class(length, members, packing, slots))
-        return class_of, classes
+            packing = Packing(self._crop[members], capacity=capacity, per_video=per_video)
+            slots = Shapes(_videos_in(packing.arrange(None)), self._limits, tokens=length)
+            groups.append(_LengthGroup(length, members, packing, slots))
+        return group_of, groups
 
     def arrange(self, rng: np.random.Generator | None) -> list[np.ndarray]:
         groups = []
-        for each in self._classes:
-            rows = each.packing.arrange(rng)
-            rows[..., 0] = np.where(rows[..., 0] >= 0, each.sentences[rows[..., 0]], -1)
-            groups += [rows[packs] for packs in each.slots.groups(_videos_in(rows)).values()]
+        for each in self._groups:
+            packs = each.packing.arrange(rng)
+            packs[..., 0] = np.where(packs[..., 0] >= 0, each.sentences[packs[..., 0]], -1)
+            groups += [packs[chosen] for chosen in each.slots.groups(_videos_in(packs)).values()]
         return groups
 
     def mean_row(self) -> np.ndarray:
@@ -123,26 +132,26 @@ class GroundingDataset:
         chosen = range(0, len(self.videos), len(self.videos) // 256 + 1)
         return np.mean([self._set.take(video).mean(0, np.float32) for video in chosen], axis=0)
 
-    def names(self, rows: np.ndarray) -> list[str]:
-        sentences = [self.sentences[index] for index in rows[..., 0].flat if index >= 0]
+    def names(self, indices: np.ndarray) -> list[str]:
+        sentences = [self.sentences[index] for index in indices[..., 0].flat if index >= 0]
         return [f"qid {sentence.qid} of {sentence.video}" for sentence in sentences]
 
-    def words(self, rows: np.ndarray) -> np.ndarray:
-        return (self._words.lengths[rows[..., 0]] * (rows[..., 0] >= 0)).sum(-1)
-
-    def load(self, rows: np.ndarray, share: slice, room: Room = UNLIMITED) -> Pack:
-        length, _, _, slots = self._classes[self._class_of[rows[..., 0].max()]]
-        words = self._word_shapes.holding(self._words.lengths[rows[rows[..., 0] >= 0, 0]].max())
-        sentence, slot = rows[share, :, 0], rows[share, :, 1]
+    def load(self, indices: np.ndarray, share: slice) -> Pack:
+        length, _, _, slots = self._groups[self._group_of[indices[..., 0].max()]]
+        words = self._word_shapes.holding(
+            self._words.lengths[indices[indices[..., 0] >= 0, 0]].max()
+        )
+        sentence, slot = indices[share, :, 0], indices[share, :, 1]
         present = sentence >= 0
-        videos = np.full((len(sentence), slots.holding(_videos_in(rows).max())), -1)
-        videos[np.nonzero(present)[0], slot[present]] = self._video[sentence[present]]
-        seconds = np.where(videos >= 0, self._set.extents[videos], 0)
-        flat = Videos.pad([self._rows(video) for video in videos.flat], seconds.ravel(), length)
-        others = (videos[:, None] != self._video[sentence, None]) & (videos[:, None] >= 0)
+        crops = np.full((len(sentence), slots.holding(_videos_in(indices).max())), -1)
+        crops[np.nonzero(present)[0], slot[present]] = self._crop[sentence[present]]
+        seconds = np.where(crops >= 0, self._crops.seconds[crops], 0)
+        flat = Videos.pad([self._rows(crop) for crop in crops.flat], seconds.ravel(), length)
+        videos = self._crops.video[crops]
+        others = (videos[:, None] != self._video[sentence, None]) & (crops[:, None] >= 0)
         return Pack(
             jax.tree.map(lambda x: x.reshape(*videos.shape, *x.shape[1:]), flat),
-            Sentences(*self._words.take(sentence, words), (slot * present).astype(np.int32), room),
+            Sentences(*self._words.take(sentence, words), (slot * present).astype(np.int32)),
             self._truth[sentence] * present[..., None, None],
             others & present[..., None] if self._training else None,
             self._ratings(sentence, length) if self._rated else None,
@@ -151,15 +160,21 @@ class GroundingDataset:
     def _ratings(self, sentences: np.ndarray, length: int) -> np.ndarray:
         ratings = np.zeros((*sentences.shape, length), np.float32)
         for place in zip(*np.nonzero(sentences >= 0), strict=True):
-            sentence, video = self.sentences[sentences[place]], self._video[sentences[place]]
-            rows = self._set.lengths[video]
-            ratings[place][:rows] = row_ratings(sentence, rows, self._set.extents[video])
+            index = sentences[place]
+            video, first, rows, _, _ = (x[self._crop[index]] for x in self._crops)
+            whole = row_ratings(
+                self.sentences[index], self._set.lengths[video], self._set.extents[video]
+            )
+            ratings[place][:rows] = whole[first : first + rows]
         return ratings
 
-    def _rows(self, video: int) -> np.ndarray:
-        return self._set.take(video) if video >= 0 else self._set.take(0, np.arange(0))
+    def _rows(self, crop: int) -> np.ndarray:
+        if crop < 0:
+            return self._set.take(0, np.arange(0))
+        first = self._crops.first[crop]
+        return self._set.take(self._crops.video[crop])[first : first + self._crops.rows[crop]]
 
-    def with_wrong_videos(self) -> "GroundingDataset":
+    def with_wrong_videos(self) -> Self:
         wrong = copy.copy(self)
         wrong._set = self._set.shuffled()
         return wrong
@@ -167,17 +182,20 @@ class GroundingDataset:
     def mark(self, predictions: list[Prediction], *, strict: bool = False) -> Marks:
         return mark(self.sentences, predictions, strict=strict)
 
-    def predictions(self, outputs: Iterable[tuple[np.ndarray, Any]]) -> list[Prediction]:
-        """From batches of rows with their rankings, in the order of the annotations."""
+    def predictions(self, outputs: Iterable[tuple[np.ndarray, Ranking]]) -> list[Prediction]:
+        """From batches of packs with their rankings, in the order of the annotations."""
         found = {}
-        for rows, batch in outputs:
-            present = rows[..., 0] >= 0
-            indices, ranking = rows[present, 0], Ranking(*(x[present] for x in batch))
+        for packs, batch in outputs:
+            present = packs[..., 0] >= 0
+            indices, ranking = packs[present, 0], Ranking(*(x[present] for x in batch))
             sentences = [self.sentences[index] for index in indices]
             videos = self._video[indices]
-            extents, durations = self._set.extents[videos], [s.duration for s in sentences]
+            extents, durations = (
+                self._set.extents[videos],
+                [s.duration or np.inf for s in sentences],
+            )
             presences = ranking.presence.astype(np.float64).round(6).tolist()
-            for n, own in enumerate(windows(ranking, extents, durations)):
+            for n, own in enumerate(moments_in_seconds(ranking, extents, durations)):
                 found[indices[n]] = prediction = Prediction(
                     qid=sentences[n].qid,
                     vid=sentences[n].video,
@@ -187,7 +205,7 @@ class GroundingDataset:
                 )
                 if self._highlights:
                     relevance = ranking.relevance[n, : self._set.lengths[videos[n]]]
-                    duration = durations[n] or extents[n]
+                    duration = sentences[n].duration or extents[n]
                     prediction.pred_saliency_scores = clip_scores(relevance, extents[n], duration)
         return [found[index] for index in range(len(self.sentences))]
 

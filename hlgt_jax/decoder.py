@@ -1,10 +1,12 @@
 """HLGT's cross-modal parallel decoder (Section III-D)."""
 
+from typing import NamedTuple
+
 import chex
 import flax.linen as nn
 from jax import Array
 
-from whenwhat_core.live import Live
+from hlgt_jax.encoder import Encoding
 from whenwhat_core.nn.layers import (
     Attention,
     AttentionLayer,
@@ -13,6 +15,15 @@ from whenwhat_core.nn.layers import (
     KeyValues,
     Residual,
 )
+
+
+class SegmentQueries(NamedTuple):
+    """The paper's S, for each sentence and chapter. An axis of size 1 is shared by all."""
+
+    values: Array  # [S or 1, P, M, D]
+    mask: Array  # [S or 1, P, M]
+    # The entries of the video's memory that each may attend to: [S, P, (H,) M or 1, ?].
+    video_mask: Array
 
 
 class ParallelDecoderLayer(nn.Module):
@@ -33,21 +44,15 @@ class ParallelDecoderLayer(nn.Module):
         return self.to_video.remember(memory)
 
     def __call__(
-        self,
-        queries: Array,  # [S, P, M, D]
-        query_mask: Array,  # [S, P, M]
-        video: KeyValues,
-        video_mask: Array,
-        sentence: Array,
-        live_words: Live,
-    ) -> Array:
-        chex.assert_shape(queries, (*query_mask.shape, self.block.width))
-        queries = self.enhance(queries, query_mask[..., None, :])
-        normed = self.residual.read(queries)
-        words = self.to_sentence.remember(sentence, live=live_words)  # Eq. 15
-        in_one_row = normed.reshape(len(normed), -1, self.block.width)  # all chapters share words
-        visual = self.to_video(normed, video, video_mask[..., None, :])  # Eq. 16
-        textual = self.to_sentence(in_one_row, words, live_words.mask[:, None])  # Eq. 17
-        weights = self.mixture.astype(queries.dtype)
+        self, queries: SegmentQueries, video: KeyValues, sentence: Encoding
+    ) -> SegmentQueries:
+        chex.assert_shape(queries.values, (..., queries.mask.shape[-1], self.block.width))
+        enhanced = self.enhance(queries.values, queries.mask[..., None, :])
+        normed = self.residual.branch_input(enhanced)
+        words = self.to_sentence.remember(sentence.memory)  # Eq. 15
+        visual = self.to_video(normed, video, queries.video_mask)  # Eq. 16
+        all_chapters = normed.reshape(len(normed), -1, self.block.width)
+        textual = self.to_sentence(all_chapters, words, sentence.memory_mask[:, None])  # Eq. 17
+        weights = self.mixture.astype(normed.dtype)
         crossed = weights[0] * visual + weights[1] * textual.reshape(visual.shape)  # Eq. 18
-        return self.feed_forward(self.residual.add(queries, crossed))
+        return queries._replace(values=self.feed_forward(self.residual(enhanced, crossed)))

@@ -5,26 +5,25 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from hlgt_jax.config import ModelConfig
-from hlgt_jax.encoder import windows
-from input_pipeline.text.vocabulary import UNKNOWN
-from whenwhat_core.devices.compilation import stored
-from whenwhat_core.nn.layers import BlockConfig, Dropout, masked_mean, standardized
+from hlgt_jax.encoder import sliding_chunks
+from hlgt_jax.model_config import ModelConfig
+from whenwhat_core.nn.layers import BlockConfig, Dropout, rms_normalize
+from whenwhat_core.nn.masking import masked_mean
+from whenwhat_core.nn.tokens import UNKNOWN
 
 # The share of words that training hides, so that the unknown word has a learned embedding too.
 HIDDEN_WORDS = 0.02
-# The group of weights that is measured on the training videos, not learned.
+# The collection of variables that are measured on the training videos, not learned.
 STATISTICS = "statistics"
-# A row is told how alike it is to this many rows on each side.
+# The motion cue compares a row with this many rows on each side.
 REACH = 4
-# What stays the same over this many rows is taken to be the scene.
+# The mean over this many rows counts as the scene.
 SCENE = 16
 
 
 def motion(x: Array, mask: Array) -> Array:
-    """[V, T, F] -> [V, T, 11]: a row's distance to its neighbours and likeness to those in reach.
-
-    Each is measured against the video's mean. Events tend to start and end where they change.
+    """[V, T, F] -> [V, T, 11]: each row's distance to its two neighbours, and its similarity
+    to the rows within `REACH`. Each is centred over the video. They help to find event boundaries.
     """
     length = x.shape[1]
 
@@ -34,23 +33,23 @@ def motion(x: Array, mask: Array) -> Array:
     def earlier(rows: Array, by: int) -> Array:
         return jnp.pad(rows, [(0, 0), (by, 0), (0, 0)])[:, :length]
 
-    def with_later(by: int) -> Array:
-        means = stored(x[:, by:] * x[:, : -by or None]).mean(-1, keepdims=True)
+    def similarity_to_later(by: int) -> Array:
+        means = (x[:, by:] * x[:, : -by or None]).mean(-1, keepdims=True)
         return jnp.pad(means, [(0, 0), (0, min(by, length)), (0, 0)])
 
-    ahead = [with_later(by) for by in range(REACH + 1)]
+    ahead = [similarity_to_later(by) for by in range(REACH + 1)]
     behind = [earlier(ahead[by], by) for by in range(REACH, 0, -1)]
-    likeness = jnp.concatenate([*behind, *ahead], -1)
+    similarity = jnp.concatenate([*behind, *ahead], -1)
     has_next = later(mask[..., None], 1)
     distance = jnp.sqrt((ahead[0] + later(ahead[0], 1) - 2 * ahead[1]).clip(0))
     distance = jnp.where(has_next, distance - masked_mean(distance, has_next[..., 0])[:, None], 0)
-    likeness -= masked_mean(likeness, mask)[:, None]
-    return 3 * jnp.concatenate([earlier(distance, 1), distance, likeness], -1)
+    similarity -= masked_mean(similarity, mask)[:, None]
+    return 3 * jnp.concatenate([earlier(distance, 1), distance, similarity], -1)
 
 
 def within_scenes(rows: Array, mask: Array) -> Array:
     """[V, T, D], less the mean over each stretch of `SCENE` rows."""
-    cut, places = windows(rows, SCENE, SCENE), windows(mask, SCENE, SCENE)
+    cut, places = sliding_chunks(rows, SCENE, SCENE), sliding_chunks(mask, SCENE, SCENE)
     rest = jnp.where(places[..., None], cut - masked_mean(cut, places)[:, :, None], 0)
     return rest.reshape(len(rows), -1, rows.shape[-1])[:, : rows.shape[1]]
 
@@ -63,11 +62,11 @@ class FeatureEmbedding(nn.Module):
     def __call__(self, features: Array, mask: Array) -> Array:
         x = jnp.where(mask[..., None], features.astype(jnp.float32), 0)
         if not self.config.centre:
-            return self.block.dense()(Dropout(self.config.feature_dropout)(standardized(x)))
+            return self.block.dense()(Dropout(self.config.feature_dropout)(rms_normalize(x)))
         # What stays the same throughout, such as the room, says nothing about when.
         x = jnp.where(mask[..., None], x - masked_mean(x, mask)[:, None], 0)
         power = masked_mean(jnp.square(x).mean(-1, keepdims=True), mask)[:, None]
-        x = stored(x * jax.lax.rsqrt(power + 1e-12))
+        x = x * jax.lax.rsqrt(power + 1e-12)
         cue = self.block.dense(bias=False)(motion(x, mask))
         rows = self.block.dense()(Dropout(self.config.feature_dropout)(x))
         if self.config.blend and self.has_rng("dropout"):
@@ -88,7 +87,7 @@ class SceneEmbedding(nn.Module):
     def __call__(self, features: Array, mask: Array) -> Array:
         usual = self.variable(STATISTICS, "mean", jnp.zeros, features.shape[-1]).value
         scene = masked_mean(features.astype(jnp.float32), mask) - jax.lax.stop_gradient(usual)
-        return self.block.dense()(Dropout(self.config.feature_dropout)(standardized(scene)))
+        return self.block.dense()(Dropout(self.config.feature_dropout)(rms_normalize(scene)))
 
 
 class WordEmbedding(nn.Module):
@@ -103,5 +102,5 @@ class WordEmbedding(nn.Module):
                 hidden = jax.random.bernoulli(self.make_rng("dropout"), HIDDEN_WORDS, words.shape)
                 words = jnp.where(hidden, UNKNOWN, words)
             words = nn.Embed(self.vocabulary_size, min(self.block.width, 300))(words)
-        vectors = standardized(words).astype(self.block.dtype)
+        vectors = rms_normalize(words).astype(self.block.dtype)
         return Dropout(self.config.word_dropout)(vectors)

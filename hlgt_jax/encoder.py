@@ -1,7 +1,7 @@
 """HLGT's encoder (Sections III-B and III-C). A video and a sentence each go through one."""
 
+import functools
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import chex
@@ -9,16 +9,9 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from hlgt_jax.config import ModelConfig
-from whenwhat_core.live import UNLIMITED, Live
-from whenwhat_core.nn.layers import (
-    BlockConfig,
-    TransformerBlock,
-    gelu,
-    masked_exp,
-    masked_mean,
-    sinusoids,
-)
+from hlgt_jax.model_config import ModelConfig
+from whenwhat_core.nn.layers import BlockConfig, TransformerBlock, gelu, sinusoids
+from whenwhat_core.nn.masking import masked_mean, masked_softmax
 
 
 class Encoding(NamedTuple):
@@ -31,28 +24,25 @@ class Encoding(NamedTuple):
     pooled: Array  # [B, 2, D] Eqs. 12 and 13; [B, 1, D] with a level switched off
     memory: Array  # [B, ?, D] what the decoder attends to
     memory_mask: Array  # [B, ?]
+    memory_spans: Array  # [B, ?, 2] the positions that each entry covers: first, and last + 1
 
 
 class PhraseConvolution(nn.Module):
-    """Section III-B: at each word, the strongest of the phrases of one to three words."""
+    """Section III-B: at each word, the maximum over convolutions of one, two and three words."""
 
     block: BlockConfig
 
     @nn.compact
-    def __call__(self, words: Array, live: Live) -> Array:
-        chex.assert_shape(live.mask, words.shape[:2])
-        length = words.shape[1]
-        padded = jnp.pad(jnp.where(live.mask[..., None], words, 0), ((0, 0), (0, 2), (0, 0)))
-        return live.only(self._strongest, *(padded[:, n : n + length] for n in range(3)))
-
-    def _strongest(self, *shifted: Array) -> Array:
-        # As products, since XLA's convolutions have slow gradients on a CPU.
-        scales = [self.block.dense()(jnp.concatenate(shifted[:size], -1)) for size in (1, 2, 3)]
-        return jnp.tanh(jnp.maximum(jnp.maximum(scales[0], scales[1]), scales[2]))
+    def __call__(self, words: Array, mask: Array) -> Array:
+        chex.assert_shape(mask, words.shape[:2])
+        words = jnp.where(mask[..., None], words, 0)
+        names = ("unigram", "bigram", "trigram")
+        scales = [self.block.convolution(0, n, name)(words) for n, name in enumerate(names)]
+        return jnp.tanh(functools.reduce(jnp.maximum, scales))
 
 
 class TemporalTransformer(nn.Module):
-    """Eqs. 1 to 3, over the last axis but one."""
+    """Eqs. 1 to 3: self-attention within each sequence of x [..., L, D]."""
 
     block: BlockConfig
     layers: int
@@ -61,33 +51,26 @@ class TemporalTransformer(nn.Module):
         self.blocks = [TransformerBlock(self.block) for _ in range(self.layers)]
         self.norm = self.block.norm()
 
-    def project(self, x: Array, live: Live) -> tuple[Array, ...]:
-        """The first layer's work on each row alone, which clips and the whole sequence share."""
-        return self.blocks[0].project(x, live) if self.blocks else (x,)
-
-    def __call__(self, projected: Sequence[Array], live: Live) -> Array:
-        mask = live.mask[..., None, :]
-        x = self.blocks[0].finish(projected, mask, live) if self.blocks else projected[0]
-        for block in self.blocks[1:]:
-            x = block(x, mask, live=live)
+    def __call__(self, x: Array, mask: Array) -> Array:
+        for block in self.blocks:
+            x = block(x, mask[..., None, :])
         return self.norm(x)
 
 
 class Fusion(nn.Module):
-    """Eqs. 4 and 5: [..., L, D] -> [..., D], with each channel weighting the sequence its way."""
+    """Eqs. 4 and 5: [..., L, D] -> [..., D], by attention pooling with weights for each channel."""
 
     block: BlockConfig
 
     @nn.compact
-    def __call__(self, x: Array, live: Live) -> Array:
-        # Eq. 4's b2 is the same at every place, so it cancels in the softmax.
+    def __call__(self, x: Array, mask: Array) -> Array:
+        # Eq. 4's b2 is the same at every position, so it cancels in the softmax.
         first, second = self.block.dense(), self.block.dense(bias=False)
-        logits = live.only(lambda y: second(gelu(first(y))), x)
-        weights = masked_exp(logits, live.mask[..., None], axis=-2)
-        return ((weights * x).sum(-2) / weights.sum(-2)).astype(x.dtype)
+        weights = masked_softmax(second(gelu(first(x))), mask[..., None], axis=-2)
+        return (weights * x).sum(-2).astype(x.dtype)
 
 
-def windows(x: Array, length: int, stride: int) -> Array:
+def sliding_chunks(x: Array, length: int, stride: int) -> Array:
     """[B, L, ...] -> [B, J, length, ...], with zeros past the end."""
     overlap = length // stride
     blocks = max(math.ceil(x.shape[1] / stride), overlap)
@@ -97,23 +80,23 @@ def windows(x: Array, length: int, stride: int) -> Array:
     return jnp.concatenate([x[:, shift : shift + count] for shift in range(overlap)], axis=2)
 
 
-def window_masks(mask: Array, length: int, stride: int) -> tuple[Array, Array]:
-    """Which places [B, J, length] and which windows [B, J] count.
+def chunk_masks(mask: Array, length: int, stride: int) -> tuple[Array, Array]:
+    """The masks of `sliding_chunks`: of their positions [B, J, length], and of the chunks [B, J].
 
-    A window counts if it reaches further than the one before, so padding never adds one:
+    A chunk is real if it reaches further than the one before, so padding never adds one:
 
         mask  1 1 1 1 1 0 0 0      length 4, stride 2
               1 1 1 1
                   1 1 1 0
                       0 0 0 0      holds only a row that the last one had
     """
-    places = windows(mask, length, stride)
-    counts = places[:, :, length - stride].at[:, 0].set(mask[:, 0])
-    return places & counts[..., None], counts
+    inside = sliding_chunks(mask, length, stride)
+    real = inside[:, :, length - stride].at[:, 0].set(mask[:, 0])
+    return inside & real[..., None], real
 
 
-def merge_windows(x: Array, places: Array, stride: int, length: int) -> Array:
-    """[B, J, W, D] -> [B, length, D]: each row's mean over the windows that hold it."""
+def merge_chunks(x: Array, inside: Array, stride: int, length: int) -> Array:
+    """[B, J, W, D] -> [B, length, D]: each row's mean over the chunks that hold it."""
     overlap = x.shape[2] // stride
 
     def add_up(y: Array) -> Array:
@@ -124,54 +107,46 @@ def merge_windows(x: Array, places: Array, stride: int, length: int) -> Array:
         )
         return jnp.reshape(total, (len(y), -1, y.shape[-1]))[:, :length]
 
-    weights = places[..., None].astype(x.dtype)
+    weights = inside[..., None].astype(x.dtype)
     return add_up(x * weights) / jnp.maximum(add_up(weights), 1)
 
 
 class Encoder(nn.Module):
     config: ModelConfig
     block: BlockConfig
-    window: int
-    stride: int
+    part_length: int  # rows in a clip, or words in a phrase
+    part_stride: int
 
     @nn.compact
-    def __call__(self, x: Array, mask: Array, room: float = UNLIMITED) -> Encoding:
-        """`room` is as in `Live`, for the rows that `mask` keeps."""
+    def __call__(self, x: Array, mask: Array) -> Encoding:
         chex.assert_shape(x, (*mask.shape, self.block.width))
         config, length = self.config, x.shape[1]
         temporal = TemporalTransformer(self.block, config.temporal_layers, name="temporal")
         fusion = Fusion(self.block, name="fusion")
         tokens, pooled = [], []
+        parts, part_mask = x, mask
 
-        rows = Live(mask, room)
-        parts, live_parts = x, rows
-        shared = config.local_level or (config.global_level and config.share_temporal)
-        projected = temporal.project(x, rows) if shared else ()
         if config.local_level:
-            places, part_mask = window_masks(mask, self.window, self.stride)
-            within = Live(places, room * self.window / self.stride)
-            live_parts = Live(part_mask, self._room_for_parts(room, len(x)))
-            inside = temporal([windows(y, self.window, self.stride) for y in projected], within)
-            parts = fusion(inside, within)
-            tokens.append(merge_windows(inside, places, self.stride, length))
-            context = parts + self._positions(parts)  # Eqs. 6 and 7
+            inside_mask, part_mask = chunk_masks(mask, self.part_length, self.part_stride)
+            inside = temporal(sliding_chunks(x, self.part_length, self.part_stride), inside_mask)
+            parts = fusion(inside, inside_mask)
+            tokens.append(merge_chunks(inside, inside_mask, self.part_stride, length))
             local = TemporalTransformer(self.block, config.global_local_layers, name="local")
-            context = local(local.project(context, live_parts), live_parts)
+            context = local(parts + self._positions(parts), part_mask)  # Eqs. 6 and 7
             pooled.append(masked_mean(context, part_mask))  # Eqs. 8 and 9
 
         if config.global_level:
             if not config.share_temporal:
                 temporal = TemporalTransformer(self.block, config.temporal_layers, name="unshared")
-                projected = temporal.project(x, rows)
             if not config.share_fusion:
                 fusion = Fusion(self.block, name="unshared_fusion")
-            tokens.append(temporal(projected, rows))
-            whole = fusion(tokens[-1], rows)[:, None]
+            tokens.append(temporal(x, mask))
+            whole = fusion(tokens[-1], mask)[:, None]
             if not config.local_level:
                 parts = context = tokens[-1]
             for layer in range(config.global_local_layers):  # Eqs. 10 and 11
                 block = TransformerBlock(self.block, name=f"global_{layer}")
-                whole = block(whole, live_parts.mask[:, None], block.remember(context, live_parts))
+                whole = block(whole, part_mask[:, None], block.remember(context))
             pooled.append(whole[:, 0])
 
         merged = jnp.stack(tokens or [x]).mean(0)
@@ -180,23 +155,20 @@ class Encoder(nn.Module):
             depth = self.param("depth", nn.initializers.constant(0.2), ()).astype(x.dtype)
             merged = 0.5 * x + depth * merged
             vectors = 0.5 * masked_mean(x, mask)[:, None] + depth * vectors
-        memory = [(vectors, jnp.ones(vectors.shape[:2], bool))]
+
+        memory = [_memory(vectors, jnp.ones(vectors.shape[:2], bool), length, 0)]
         if config.memory == "tokens":
-            memory.append((merged + self._positions(merged), mask))
+            memory.append(_memory(merged + self._positions(merged), mask, 1, 1))
             if config.local_level:
-                memory.append((context, part_mask))
-        sequences, masks = (jnp.concatenate(each, axis=1) for each in zip(*memory, strict=True))
-        return Encoding(merged, mask, parts, live_parts.mask, vectors, sequences, masks)
-
-    def _room_for_parts(self, room: float, sequences: int) -> float:
-        return room / self.stride + sequences
-
-    def live_memory(self, encoding: Encoding, room: float) -> Live:
-        """For an encoding that had that `room`."""
-        count, vectors = encoding.pooled.shape[:2]
-        return Live(
-            encoding.memory_mask, count * vectors + room + self._room_for_parts(room, count)
-        )
+                memory.append(_memory(context, part_mask, self.part_length, self.part_stride))
+        joined = (jnp.concatenate(each, axis=1) for each in zip(*memory, strict=True))
+        return Encoding(merged, mask, parts, part_mask, vectors, *joined)
 
     def _positions(self, x: Array) -> Array:
         return sinusoids(jnp.arange(x.shape[1]), self.block.width).astype(x.dtype)
+
+
+def _memory(entries: Array, mask: Array, length: int, stride: int) -> tuple[Array, Array, Array]:
+    """Adds the spans of entries that each cover `length` positions, and start `stride` apart."""
+    spans = jnp.arange(mask.shape[1])[:, None] * stride + jnp.array([0, length])
+    return entries, mask, jnp.broadcast_to(spans, (*mask.shape, 2))

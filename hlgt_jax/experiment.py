@@ -2,7 +2,7 @@
 
 import logging
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,10 +15,11 @@ from hlgt_jax.config import Config
 from hlgt_jax.dataset import GroundingDataset
 from hlgt_jax.embeddings import STATISTICS
 from hlgt_jax.inputs import Sentences, Videos
-from hlgt_jax.predictions import submission
+from hlgt_jax.predictions import Prediction
 from hlgt_jax.task import GroundingTask
 from hlgt_jax.words import TokenFeatures, VocabularyWords, Words
 from input_pipeline.annotations.sentences import Sentence, read_sentences
+from input_pipeline.annotations.splits import videos_of
 from input_pipeline.config import DataConfig
 from input_pipeline.experiment import Arrays, Experiment
 from input_pipeline.features.store import ArrayStore
@@ -26,6 +27,7 @@ from input_pipeline.text.encoders import encode_texts, open_text_store, text_rec
 from input_pipeline.text.vocabulary import RESERVED, Vocabulary, split_words
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.limits import check_sentence
+from whenwhat_core.training.scores import FEWEST_VIDEOS
 from whenwhat_core.training.task import Params
 
 logger = logging.getLogger(__name__)
@@ -34,22 +36,28 @@ TEXT = "text_features"  # the name of their recipe, in a run that has them
 EXPORTED_ROWS = 512  # room for a video in an exported model, unless the user says
 
 
-class GroundingExperiment(Experiment):
-    config: Config
-
+class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Prediction]):
     task_name = "grounding"
     config_form = Config
     required_data = ("train", "features")
     demo_annotations = "{}.jsonl"
-    input_settings = ("model.max_rows", "model.chapter", "model.queries", "data.max_words")
-    submission = staticmethod(submission)
+    input_settings = (
+        "model.max_rows",
+        "model.chapter",
+        "model.queries",
+        "model.shortest_anchor",
+        "model.anchor_lengths",
+        "data.max_words",
+    )
 
     @staticmethod
     def read(path: Path, data: DataConfig) -> list[Sentence]:
         return read_sentences(path, data.paths()["durations"])
 
     @staticmethod
-    def fit_text(config: Config, splits: dict[str, list[Any]]) -> tuple[Vocabulary, tuple[()]]:
+    def fit_text(
+        config: Config, splits: Mapping[str, Sequence[Sentence]]
+    ) -> tuple[Vocabulary, tuple[()]]:
         if config.data.text_features:
             return Vocabulary(RESERVED), ()
         words = {
@@ -60,7 +68,9 @@ class GroundingExperiment(Experiment):
         return Vocabulary.build(words["train"], others, config.data.word_vectors), ()
 
     @classmethod
-    def fit(cls, config: Config, data: DataConfig, splits: dict[str, list[Any]]) -> Self:
+    def fit(
+        cls, config: Config, data: DataConfig, splits: Mapping[str, Sequence[Sentence]]
+    ) -> Self:
         experiment = super().fit(config, data, splits)
         if setting := config.data.text_features:
             sentences = [sentence for split in splits.values() for sentence in split]
@@ -71,28 +81,40 @@ class GroundingExperiment(Experiment):
     def task(self) -> GroundingTask:
         return GroundingTask(self.config, len(self.vocabulary))
 
-    def examples(
-        self, records: list[Sentence], data: DataConfig, *, training: bool = False
+    def dataset(
+        self, records: Sequence[Sentence], data: DataConfig, *, training: bool = False
     ) -> GroundingDataset:
         videos = self.video_set("features", records, data, self.config.model.max_rows)
         return GroundingDataset(
-            records, videos, self._annotated_words, self.config, training=training
+            list(records), videos, self._annotated_words, self.config, training=training
         )
 
-    def pretrained(self, training: GroundingDataset) -> dict[str, Params]:
+    def pretrained(self, training: GroundingDataset) -> Params:
         if self.config.model.queries != "dense":
             return {}
-        return {STATISTICS: {"embed_scene": {"mean": training.mean_row()}}}
+        return {STATISTICS: {"head": {"embed_scene": {"mean": training.mean_row()}}}}
 
     def finish(
-        self, weights: Params, val: GroundingDataset, predict: Callable[[Params, Any], list[Any]]
+        self,
+        weights: Params,
+        val: GroundingDataset,
+        predict: Callable[[Params, GroundingDataset], list[Prediction]],
     ) -> Params:
-        def quality(attempt: tuple[Params, list[Any]]) -> float:
+        def quality(attempt: tuple[Params, list[Prediction]]) -> float:
             return statistics.fmean(val.mark(attempt[1]).scores().values())
 
+        labelled = [sentence for sentence in val.sentences if sentence.spans]
+        videos = len(videos_of(labelled))
+        if videos < FEWEST_VIDEOS or len(labelled) < calibration.FEWEST_SENTENCES:
+            logger.warning(
+                "The scores are not calibrated: that takes a val split of %d videos and %d "
+                "sentences, and this one has %d and %d.",
+                *(FEWEST_VIDEOS, calibration.FEWEST_SENTENCES, videos, len(labelled)),
+            )
+            return weights | calibration.uncalibrated()
         options = [weights | calibration.uncalibrated(trust) for trust in calibration.TRUSTS]
         weights, right = max(((each, predict(each, val)) for each in options), key=quality)
-        wrong = predict(weights, val.with_wrong_videos()) if len(val.videos) > 1 else []
+        wrong = predict(weights, val.with_wrong_videos())
         lines = weights[calibration.CALIBRATION] | calibration.fit(val.sentences, right, wrong)
         return weights | {calibration.CALIBRATION: lines}
 
@@ -138,7 +160,7 @@ class GroundingExperiment(Experiment):
             )
             sentences = Sentences(words, inputs["word_count"], jnp.zeros((), jnp.int32))
             output = task.model.apply(params, *jax.tree.map(lambda x: x[None], (videos, sentences)))
-            ranking = task.rank([task], [params], [output], sentences.video[None])
+            ranking = task.rank([task], [params], [output])
             ranking = ranking._replace(spans=ranking.spans * inputs["seconds"])
             return {name: value[0] for name, value in ranking._asdict().items()}
 

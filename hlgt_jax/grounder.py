@@ -10,15 +10,15 @@ from typing import NamedTuple, Self, overload
 import jax
 import numpy as np
 
-from hlgt_jax.dataset import windows
+from hlgt_jax.dataset import moments_in_seconds
 from hlgt_jax.experiment import GroundingExperiment
+from hlgt_jax.heads.base import Ranking
 from hlgt_jax.inputs import Sentences, Videos
 from hlgt_jax.model import HLGT, EncodedVideos
-from hlgt_jax.task import Ranking
 from hlgt_jax.words import Words
 from input_pipeline.batching.padding import ladder, round_up
 from input_pipeline.features.prediction_input import Features, read_video, read_videos
-from whenwhat_core.devices.compilation import compiled, use_compilation_cache
+from whenwhat_core.devices.compilation import compiled
 from whenwhat_core.errors import InputError
 from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.runs.weights import load_weights
@@ -74,14 +74,13 @@ class Grounder:
 
         def rank(params: Params, videos: EncodedVideos, sentences: Sentences) -> Ranking:
             output = task.model.apply(params, videos, sentences, method=HLGT.ground)
-            return task.rank([task], [params], [output], sentences.video)
+            return task.rank([task], [params], [output])
 
         self._encode = compiled(functools.partial(task.model.apply, method=HLGT.encode))
         self._rank = compiled(rank)
 
     @classmethod
     def load(cls, run: str | Path) -> Self:
-        use_compilation_cache()
         return cls(GroundingExperiment.load(RunFolder(run)), load_weights(RunFolder(run)))
 
     def encode(
@@ -178,7 +177,7 @@ class Grounder:
                 [Moment(*each) for each in own], round(float(presence), 6), times, row[: len(times)]
             )
             for own, presence, row in zip(
-                windows(ranking, video._extent, video.duration),
+                moments_in_seconds(ranking, video._extent, video.duration),
                 ranking.presence,
                 ranking.relevance,
                 strict=True,

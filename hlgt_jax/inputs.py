@@ -10,18 +10,17 @@ Inside the model, a time is a share of the video: 0 at its start and 1 at the en
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from chex import Array
 from numpy.typing import ArrayLike
-
-from whenwhat_core.live import UNLIMITED, Room
 
 
 class Videos(NamedTuple):
-    features: Any  # [V, T, F] float16
-    lengths: Any  # [V] rows that are not padding
-    seconds: Any  # [V] the time that those rows cover
+    features: Array  # [V, T, F] float16
+    lengths: Array  # [V] rows that are not padding
+    seconds: Array  # [V] the time that those rows cover
 
     @staticmethod
     def pad(rows: Sequence[np.ndarray], seconds: ArrayLike, length: int) -> "Videos":
@@ -33,10 +32,9 @@ class Videos(NamedTuple):
 
 
 class Sentences(NamedTuple):
-    words: Any  # [S, N] ids, or [S, N, E] vectors
-    lengths: Any  # [S] words that are not padding
-    video: Any  # [S] which of the V videos it is about
-    room: Room = UNLIMITED  # for the sum of `lengths`
+    words: Array  # [S, N] ids, or [S, N, E] vectors
+    lengths: Array  # [S] words that are not padding
+    video: Array  # [S] which of the V videos it is about
 
 
 class Pack(NamedTuple):
@@ -44,6 +42,13 @@ class Pack(NamedTuple):
 
     videos: Videos
     sentences: Sentences
-    truth: Any  # [S, G, 2] start and end; a span that does not end after its start is padding
-    others: Any = None  # [S, V] the videos that a sentence is not about; only in training
-    ratings: Any = None  # [S, T] from 0 to 1, where annotators rated the rows inside the truth
+    truth: Array  # [S, G, 2] start and end; a span that does not end after its start is padding
+    others: Array | None = None  # [S, V] the videos that a sentence is not about; only in training
+    ratings: Array | None = (
+        None  # [S, T] from 0 to 1, where annotators rated the rows inside the truth
+    )
+
+    @property
+    def truth_mask(self) -> Array:
+        """[S, G]: which true spans are not padding."""
+        return self.truth[..., 1] > self.truth[..., 0]

@@ -8,7 +8,7 @@ from hlgt_jax.highlights import highlight_scores
 from hlgt_jax.predictions import Prediction
 from input_pipeline import audit
 from input_pipeline.annotations.sentences import Sentence
-from input_pipeline.video.ids import bare
+from input_pipeline.video.ids import may_be_same
 from whenwhat_core.errors import InputError
 from whenwhat_core.training.scores import Marks
 
@@ -143,7 +143,7 @@ def _by_qid(
             raise InputError(f"The predictions have qid {qid} twice.")
         if qid not in videos:
             raise InputError(f"The predictions have qid {qid}, which the annotations do not.")
-        if video not in (None, videos[qid]) and bare(str(video)) != bare(videos[qid]):
+        if video not in (None, videos[qid]) and not may_be_same(str(video), videos[qid]):
             raise InputError(
                 f"qid {qid} is about the video {video} in the predictions but {videos[qid]} in the "
                 "annotations. The two files number their sentences differently."

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 # At each scale of the candidates, spans are up to this many strides long.
 LONGEST = 16
@@ -25,16 +26,22 @@ def generalized_iou(a: Array, b: Array) -> Array:
     return overlap / jnp.maximum(hull, 1e-9)
 
 
-class Run(NamedTuple):
-    """Candidate spans of one length: from row 0, from row `stride`, and so on."""
+def gaussian_basis(x: ArrayLike, low: float, high: float, count: int) -> Array:
+    """[...] -> [..., count]: overlapping Gaussians, whose weighted sums are smooth in x."""
+    position = (jnp.clip(x, low, high) - low) / (high - low) * (count - 1)
+    return jnp.exp(-0.5 * (position[..., None] - jnp.arange(count)) ** 2)
+
+
+class SpanGroup(NamedTuple):
+    """The candidate spans of one length. They start at row 0, at row `stride`, and so on."""
 
     length: int
     stride: int
     number: int
 
 
-def runs(rows: int) -> list[Run]:
-    """The spans that a dense head scores. The last of a run may reach past the end.
+def span_groups(rows: int) -> list[SpanGroup]:
+    """The spans that a dense head scores. The last of a group may reach past the end.
 
     Every span of up to 16 rows is one. Each doubling of the length doubles the stride of both
     ends, so there are under 24 for each row and any span has one within an IoU of about 0.9.
@@ -43,14 +50,14 @@ def runs(rows: int) -> list[Run]:
     stride, shortest = 1, 1
     while (shortest - 1) * stride < rows:
         for length in range(shortest * stride, (LONGEST + 1) * stride, stride):
-            found.append(Run(length, stride, len(range(0, rows - length + stride, stride))))
+            found.append(SpanGroup(length, stride, len(range(0, rows - length + stride, stride))))
         stride, shortest = 2 * stride, LONGEST // 2 + 1
-    return [run for run in found if run.number]
+    return [group for group in found if group.number]
 
 
 def candidates(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """First row, last row + 1 and stride [C] of all the runs' spans."""
-    length, stride, number = np.array(runs(rows), np.int32).T
+    """First row, last row + 1 and stride [C] of all the groups' spans."""
+    length, stride, number = np.array(span_groups(rows), np.int32).T
     first = np.concatenate([np.arange(each, dtype=np.int32) for each in number]) * stride.repeat(
         number
     )
@@ -59,23 +66,23 @@ def candidates(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @jax.jit
 def per_candidate(starts: Array, ends: Array, sizes: Array) -> tuple[Array, Array, Array]:
-    """Picks for each candidate from its first row [..., T], its last [..., T] and its run [..., ?].
+    """Each candidate's value [..., C] at its first row, at its last row and for its group.
 
-    By slices, since the gradient of an indexed look-up is a slow scatter.
+    `starts` and `ends` are [..., T], and `sizes` has a value for each group.
     """
-    own = runs(starts.shape[-1])
-    ends = jnp.pad(ends, [(0, 0)] * (ends.ndim - 1) + [(0, own[-1].stride)], mode="edge")
+    groups = span_groups(starts.shape[-1])
+    ends = jnp.pad(ends, [(0, 0)] * (ends.ndim - 1) + [(0, groups[-1].stride)], mode="edge")
 
-    def every(x: Array, first: int, run: Run) -> Array:
+    def every(x: Array, first: int, group: SpanGroup) -> Array:
         return jax.lax.slice_in_dim(
-            x, first, first + (run.number - 1) * run.stride + 1, run.stride, -1
+            x, first, first + (group.number - 1) * group.stride + 1, group.stride, -1
         )
 
     return (
-        jnp.concatenate([every(starts, 0, run) for run in own], -1),
-        jnp.concatenate([every(ends, run.length - 1, run) for run in own], -1),
+        jnp.concatenate([every(starts, 0, group) for group in groups], -1),
+        jnp.concatenate([every(ends, group.length - 1, group) for group in groups], -1),
         jnp.concatenate(
-            [sizes[..., n : n + 1].repeat(run.number, -1) for n, run in enumerate(own)], -1
+            [sizes[..., n : n + 1].repeat(group.number, -1) for n, group in enumerate(groups)], -1
         ),
     )
 
@@ -83,10 +90,10 @@ def per_candidate(starts: Array, ends: Array, sizes: Array) -> tuple[Array, Arra
 def choose(spans: Array, log_probabilities: Array, count: int) -> tuple[Array, Array]:
     """The `count` spans that together are likeliest to hit the truth, and the chance of each.
 
-    The likeliest span is often not the best answer: a span in the middle of many fairly likely
-    ones hits more often. So each choice is the span whose expected worth, beyond what the earlier
-    choices already have, is highest, among those no likelier to hit than the last. The chance is 0
-    once nothing is left to add. spans [C, 2], log_probabilities [C] -> [count, 2], [count].
+    This is minimum-risk decoding. A span in the middle of many fairly likely ones hits more often
+    than the single likeliest one. Each choice adds the most expected worth to the earlier choices,
+    among the spans that are no likelier to hit than the previous one. The chance is 0 once no span
+    adds anything. spans [C, 2], log_probabilities [C] -> [count, 2], [count].
     """
     chex.assert_shape(spans, (*log_probabilities.shape, 2))
     # Evenly spaced draws keep the table of overlaps small at any length. They come from a flatter

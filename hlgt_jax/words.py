@@ -6,7 +6,8 @@ import numpy as np
 
 from hlgt_jax.config import Config
 from input_pipeline.features.store import Store
-from input_pipeline.text.vocabulary import PADDING, Vocabulary, split_words
+from input_pipeline.text.vocabulary import Vocabulary, split_words
+from whenwhat_core.nn.tokens import PADDING
 
 
 class Words:

@@ -2,57 +2,76 @@
 
 import abc
 import dataclasses
-import io
 import operator
-import zipfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, cast
 
+import chex
 import msgspec
 import numpy as np
 
-from input_pipeline.annotations.splits import videos_of
+from input_pipeline.annotations.splits import R, videos_of
 from input_pipeline.config import SPLITS, DataConfig
 from input_pipeline.demo.files import write_demo
 from input_pipeline.features.recipe import Recipe
 from input_pipeline.features.sources import fit_recipe, open_videos
 from input_pipeline.features.video_set import VideoSet
 from input_pipeline.text.vocabulary import Vocabulary
-from whenwhat_core.config import freeze
+from whenwhat_core.config import Count, TrainConfig, as_plain_values, freeze
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.files import replace_file
-from whenwhat_core.runs.folder import Manifest, RunFolder
+from whenwhat_core.runs.folder import FORMAT, Manifest, RunFolder
 from whenwhat_core.training.scores import Marks
 from whenwhat_core.training.task import Examples, Params, Task
 
-Arrays = dict[str, Any]
+Arrays = dict[str, chex.Array]
+Example = TypeVar("Example", covariant=True)
+Output = TypeVar("Output", contravariant=True)
+Prediction = TypeVar("Prediction")
 
 
-class Split(Examples, Protocol):
-    """Examples that can also turn a task's output into predictions, and score those."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExperimentConfig:
+    """The settings that every model's `Config` has."""
+
+    task: str
+    seed: Count = 0
+    data: DataConfig
+    train: TrainConfig
+
+
+class Dataset(Examples[Example], Protocol[Example, Output, Prediction]):
+    """A split's examples. It also turns a task's output into predictions, and scores those."""
 
     videos: list[str]
     labelled: bool
 
-    def predictions(self, outputs: Iterable[tuple[np.ndarray, Any]]) -> list[Any]: ...
+    def predictions(self, outputs: Iterable[tuple[np.ndarray, Output]]) -> list[Prediction]:
+        """From each batch's indices and output, in the order of the annotations."""
 
-    def mark(self, predictions: list[Any]) -> Marks: ...
+    def mark(self, predictions: list[Prediction]) -> Marks: ...
 
-    def with_wrong_videos(self) -> "Split": ...
+    def with_wrong_videos(self) -> Self: ...
+
+
+C = TypeVar("C", bound=ExperimentConfig)
+D = TypeVar("D", bound=Dataset)
 
 
 @dataclasses.dataclass(frozen=True)
-class Experiment(abc.ABC):
-    """Each model package fills this in once; the commands know nothing else about a model."""
+class Experiment(abc.ABC, Generic[C, R, D, Prediction]):
+    """Each model package fills this in once; the commands know nothing else about a model.
 
-    config: Any
+    Its types are those of the config, an annotation, a split's data set and a prediction.
+    """
+
+    config: C
     recipes: dict[str, Recipe]  # by the setting that names the features
     vocabulary: Vocabulary
     labels: tuple[str, ...] = ()  # the types of boundary that training saw
 
     task_name: ClassVar[str]
-    config_form: ClassVar[type]
+    config_form: ClassVar[type[ExperimentConfig]]
     required_data: ClassVar[tuple[str, ...]]
     # The settings, or their groups, in which the runs of an ensemble must agree.
     input_settings: ClassVar[tuple[str, ...]]
@@ -60,12 +79,14 @@ class Experiment(abc.ABC):
 
     @staticmethod
     @abc.abstractmethod
-    def read(path: Path, data: DataConfig) -> list[Any]:
+    def read(path: Path, data: DataConfig) -> list[R]:
         """The records of an annotation file."""
 
     @staticmethod
     @abc.abstractmethod
-    def fit_text(config: Any, splits: dict[str, list[Any]]) -> tuple[Vocabulary, tuple[str, ...]]:
+    def fit_text(
+        config: C, splits: Mapping[str, Sequence[R]]
+    ) -> tuple[Vocabulary, tuple[str, ...]]:
         """The vocabulary and the labels."""
 
     @property
@@ -73,9 +94,7 @@ class Experiment(abc.ABC):
     def task(self) -> Task: ...
 
     @abc.abstractmethod
-    def examples(
-        self, records: list[Any], data: DataConfig, *, training: bool = False
-    ) -> Split: ...
+    def dataset(self, records: Sequence[R], data: DataConfig, *, training: bool = False) -> D: ...
 
     @abc.abstractmethod
     def serving(
@@ -83,89 +102,87 @@ class Experiment(abc.ABC):
     ) -> tuple[Callable[[Arrays], Arrays], Arrays]:
         """Prediction for one input of plain named arrays, with an input of the right shapes."""
 
-    @staticmethod
-    @abc.abstractmethod
-    def submission(split: str, predictions: list[Any]) -> tuple[str, bytes]:
-        """The name and content of a split's file in the benchmark's submission."""
-
-    def write_submission(self, path: Path, splits: Mapping[str, list[Any]]) -> None:
-        content = io.BytesIO()
-        with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-            for split, predictions in splits.items():
-                archive.writestr(*self.submission(split, predictions))
-        replace_file(path, content.getvalue())
-
-    def pretrained(self, training: Any) -> dict[str, Params]:
-        """Groups of weights that training starts from, beside those that `Task.init` makes."""
+    def pretrained(self, training: D) -> Params:
+        """The collections that training starts from, beside those that `Task.init` makes."""
         return {}
 
     def finish(
-        self, weights: Params, val: Any, predict: Callable[[Params, Any], list[Any]]
+        self, weights: Params, val: D, predict: Callable[[Params, D], list[Prediction]]
     ) -> Params:
         """The best weights, with whatever is fitted on val once training has ended."""
         return weights
 
     @classmethod
-    def locate_data(cls, data: DataConfig, run: RunFolder) -> DataConfig:
-        """Points the paths that a demo leaves empty at the demo world, made if need be."""
+    def demo_paths(cls, data: DataConfig, run: RunFolder) -> DataConfig:
+        """Points the paths that a demo leaves empty at the demo world in the run's folder."""
         if not data.demo_videos:
             return data
-        folder = run.folder / "data"
-        # A kind of feature that has a backbone of its own is made from the clips themselves.
-        kinds = {
-            name: "videos" if kind.backbone else "features"
-            for name, kind in data.feature_kinds().items()
-        }
-        write_demo(folder, data.demo_videos, all_clips="videos" in kinds.values())
         names = {split: cls.demo_annotations.format(split) for split in SPLITS}
+        # A kind of feature that has a backbone of its own is made from the clips themselves.
+        for name, kind in data.feature_kinds().items():
+            names[name] = "videos" if kind.backbone else "features"
         paths: dict[str, Any] = {
-            setting: getattr(data, setting) or str(folder / name)
-            for setting, name in (names | kinds).items()
+            setting: getattr(data, setting) or str(run.folder / "data" / name)
+            for setting, name in names.items()
         }
         return dataclasses.replace(data, **paths)
 
     @classmethod
-    def fit(cls, config: Any, data: DataConfig, splits: dict[str, list[Any]]) -> Self:
+    def locate_data(cls, data: DataConfig, run: RunFolder) -> DataConfig:
+        """The same, once the demo world has been generated."""
+        if data.demo_videos:
+            all_clips = any(kind.backbone for kind in data.feature_kinds().values())
+            write_demo(run.folder / "data", data.demo_videos, all_clips=all_clips)
+        return cls.demo_paths(data, run)
+
+    @classmethod
+    def fit(cls, config: C, data: DataConfig, splits: Mapping[str, Sequence[R]]) -> Self:
         """Reads the recipes and the vocabulary off the data."""
         videos = videos_of([record for split in splits.values() for record in split])
         recipes = {name: fit_recipe(name, data, videos) for name in data.feature_kinds()}
         return cls(config, recipes, *cls.fit_text(config, splits))
 
     def after(self, earlier: Self) -> Self:
-        """Fit to start from the weights of an earlier run."""
+        """This experiment, made to fit the weights of an earlier run that it starts from."""
         ours, theirs = ({n: r.streams for n, r in each.recipes.items()} for each in (self, earlier))
         if ours != theirs:
             raise InputError(f"train.init_from took other features: {theirs}, not {ours}.")
         return dataclasses.replace(self, vocabulary=self.vocabulary.after(earlier.vocabulary))
 
     def video_set(
-        self, name: str, records: list[Any], data: DataConfig, max_rows: int | None = None
+        self, name: str, records: Sequence[R], data: DataConfig, max_rows: int | None = None
     ) -> VideoSet:
         return open_videos(name, data, self.recipes[name], records, max_rows)
 
-    def save(self, run: RunFolder, data_digest: str) -> None:
-        config, recipes = msgspec.to_builtins((self.config, self.recipes))
-        run.write_manifest(Manifest(config, recipes, self.labels, data_digest))
+    def save(self, run: RunFolder, data_digest: str, began_in_format: int = FORMAT) -> None:
+        config, recipes = as_plain_values(self.config), msgspec.to_builtins(self.recipes)
+        run.write_manifest(
+            Manifest(config, recipes, self.labels, data_digest, began_in_format=began_in_format)
+        )
         self.vocabulary.save(run)
 
     @classmethod
-    def load(cls, run: RunFolder, changes: Mapping[str, Any] | None = None) -> Self:
+    def read_config(cls, run: RunFolder, changes: Mapping[str, object] | None = None) -> C:
         """`changes` sets dotted names of settings that matter only in prediction."""
-        manifest = run.read_manifest()
-        if (task := manifest.config["task"]) != cls.task_name:
+        config = run.read_manifest().config
+        if (task := config["task"]) != cls.task_name:
             raise InputError(f"{run.folder} was trained for {task}, not for {cls.task_name}.")
         for name, value in (changes or {}).items():
             group, setting = name.split(".")
-            if setting not in manifest.config.get(group, ()):
+            if setting not in config.get(group, ()):
                 raise InputError(f"A run for {task} has no `{setting}` to set.")
-            manifest.config[group][setting] = value
-        config: Any = freeze(manifest.config, cls.config_form)
+            config[group][setting] = value
+        return cast(C, freeze(config, cls.config_form))
+
+    @classmethod
+    def load(cls, run: RunFolder, changes: Mapping[str, object] | None = None) -> Self:
+        config, manifest = cls.read_config(run, changes), run.read_manifest()
         vocabulary = Vocabulary.load(run, with_vectors=bool(config.data.word_vectors))
         return cls(config, freeze(manifest.recipes, dict[str, Recipe]), vocabulary, manifest.labels)
 
     @classmethod
     def load_ensemble(
-        cls, runs: Sequence[RunFolder], changes: Mapping[str, Any] | None = None
+        cls, runs: Sequence[RunFolder], changes: Mapping[str, object] | None = None
     ) -> list[Self]:
         """Runs that can read one batch. Their models may differ in any other way."""
         if not runs:

@@ -8,13 +8,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from input_pipeline.annotations.splits import read_split
+from input_pipeline.annotations.splits import Record, note_shared_videos, videos_of
 from input_pipeline.batching.loader import Loader
 from input_pipeline.config import DataConfig
-from input_pipeline.experiment import Experiment, Split
+from input_pipeline.experiment import Dataset, Experiment, Prediction
 from whenwhat.experiments import experiment_for
+from whenwhat.run_data import own_splits
 from whenwhat_core.devices import hosts
-from whenwhat_core.devices.compilation import explaining_memory, use_compilation_cache
+from whenwhat_core.devices.compilation import explaining_memory
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.errors import InputError
 from whenwhat_core.runs.folder import RunFolder
@@ -35,24 +36,30 @@ class Predictor:
         tasks = [experiment.task for experiment in experiments]
         self._memory_settings = tasks[0].memory_settings
         predict = functools.partial(tasks[0].predict, tasks)
-        self._predict: Any = self._replicas.map(predict, updates_state=False)
+        self._predict = self._replicas.map(predict)
 
     def place(self, weights: Params) -> Params:
         return self._replicas.place(weights)
 
-    def compile_ahead(self, weights: list[Params], split: Split) -> None:
+    def compile_ahead(self, weights: list[Params], split: Dataset) -> None:
         """Compiles for the split's first batch in a thread, so that it overlaps the step's."""
         batch = Loader(split, self._replicas, self._batch_size).batch(0)
         threading.Thread(target=self._predict.lower(weights, batch).compile).start()
 
-    def predict(self, weights: list[Params], split: Split) -> list[Any]:
+    def predict(
+        self, weights: list[Params], split: Dataset[Any, Any, Prediction]
+    ) -> list[Prediction]:
         loader = Loader(split, self._replicas, self._batch_size)
         with explaining_memory(self._memory_settings):
             return split.predictions(loader.outputs(functools.partial(self._predict, weights)))
 
     def evaluate(
-        self, weights: list[Params], name: str, split: Split, **scoring: Any
-    ) -> tuple[list[Any], dict[str, Marks]]:
+        self,
+        weights: list[Params],
+        name: str,
+        split: Dataset[Any, Any, Prediction],
+        **scoring: bool,
+    ) -> tuple[list[Prediction], dict[str, Marks]]:
         """A split's predictions; and if it has labels, its scores and those of the control."""
         predictions = self.predict(weights, split)
         scores = {}
@@ -67,8 +74,9 @@ class Predictor:
 class Ensemble:
     """One or more trained runs, predicting as one. The first one's data is the default."""
 
-    def __init__(self, runs: Sequence[RunFolder], changes: Mapping[str, Any] | None = None) -> None:
-        use_compilation_cache()
+    def __init__(
+        self, runs: Sequence[RunFolder], changes: Mapping[str, object] | None = None
+    ) -> None:
         self._runs = runs
         experiments = experiment_for(runs[0].read_manifest().config["task"]).load_ensemble(
             runs, changes
@@ -92,18 +100,20 @@ class Ensemble:
                     raise InputError(f"{path} does not exist. Say where it is with --{name}.")
         return data
 
-    def _own_split(self, name: str, data: DataConfig) -> Split:
-        records = read_split(name, data, functools.partial(self.experiment.read, data=data))
-        if not records:
-            raise InputError(f"{self._runs[0].folder} has no {name} split.")
-        return self._examples(records, data)
+    def _own_split(self, name: str, data: DataConfig) -> Dataset:
+        run = self._runs[0]
+        if not (records := own_splits(type(self.experiment), run, data, [name]).get(name)):
+            raise InputError(f"{run.folder} has no {name} split.")
+        if name != "train" and (known := run.read_data_record()):
+            note_shared_videos({"train": known.trained_on, name: videos_of(records)}, data)
+        return self._dataset(records, data)
 
-    def _examples(self, records: list[Any], data: DataConfig) -> Split:
+    def _dataset(self, records: Sequence[Record], data: DataConfig) -> Dataset:
         with hosts.leader_first():
-            return self.experiment.examples(records, data)
+            return self.experiment.dataset(records, data)
 
     def evaluate(
-        self, name: str | None, paths: Mapping[str, str], **scoring: Any
+        self, name: str | None, paths: Mapping[str, str], **scoring: bool
     ) -> dict[str, Marks]:
         """Scores a split of the run's data: by default test, if that has labels, or else val."""
         data = self._data(paths)
@@ -121,7 +131,7 @@ class Ensemble:
         if annotations is None:
             split = self._own_split("val", data)
         else:
-            split = self._examples(self.experiment.read(annotations, data), data)
+            split = self._dataset(self.experiment.read(annotations, data), data)
         return self._predictor.predict(self._weights, split)
 
 
@@ -148,6 +158,7 @@ def summarize(runs: Sequence[dict[str, Marks]]) -> dict[str, Any]:
         name: {"sentences": int(chosen.sum())} | mean.scores(chosen)
         for name, chosen in mean.groups.items()
     }
-    if errors := [calibration_error(*f) for run in runs if (f := run[split].forecasts)]:
+    errors = [calibration_error(*f) for run in runs if (f := run[split].forecasts)]
+    if errors and summary["interval"]:
         summary["calibration_error"] = statistics.fmean(errors)
     return summary

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 from ml_collections import ConfigDict
 
+from whenwhat_core.config import flatten
 from whenwhat_core.errors import InputError
-from whenwhat_core.runs.folder import flatten
 
 
 def shipped_configs() -> dict[str, Path]:

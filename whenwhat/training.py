@@ -4,28 +4,26 @@ import contextlib
 import io
 import logging
 from pathlib import Path
-from typing import Any
 
 import jax
-import msgspec
 from ml_collections import ConfigDict
 
 from input_pipeline import audit
 from input_pipeline.annotations.splits import require_files
 from input_pipeline.batching.loader import Loader
-from input_pipeline.experiment import Experiment, Split
+from input_pipeline.experiment import Dataset, Experiment
 from whenwhat.checking import check_data, resolve
+from whenwhat.continuation import is_finished, with_own_defaults
 from whenwhat.evaluation import Predictor
 from whenwhat_core.devices import hosts
-from whenwhat_core.devices.compilation import compiled, explaining_memory, use_compilation_cache
+from whenwhat_core.devices.compilation import compiled, explaining_memory
 from whenwhat_core.devices.mesh import Replicas
-from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import read_json, replace_file, write_json, write_json_lines
-from whenwhat_core.nn.random import random_key
-from whenwhat_core.runs.checkpoints import has_checkpoints, load_best
-from whenwhat_core.runs.folder import SCHEDULE, RunFolder
-from whenwhat_core.runs.weights import load_weights, overlay, save_weights
+from whenwhat_core.runs.checkpoints import has_checkpoints
+from whenwhat_core.runs.folder import FORMAT, RunFolder
+from whenwhat_core.runs.weights import extend_vocabulary, load_best, load_weights, save_weights
 from whenwhat_core.training.loop import fit
+from whenwhat_core.training.random import random_key
 from whenwhat_core.training.scores import Scores
 from whenwhat_core.training.step import Trainer
 from whenwhat_core.training.task import Params
@@ -42,12 +40,16 @@ def train(settings: ConfigDict, workdir: str | Path) -> dict[str, Scores]:
     with run.lock() if leader else contextlib.nullcontext():
         with hosts.leader_first(), audit.collect() as findings:
             begun = not leader or run.weights_file.exists() or has_checkpoints(run)
-            finished = begun and _is_finished(run, config)
+            if begun:
+                config = with_own_defaults(kind, run, config)
+            finished = begun and is_finished(kind, run, config)
             checked = None if finished else check_data(kind, config, run, begun=begun)
             # Nothing is replaced before all the data has passed.
             if checked and leader:
                 run.metrics_file.unlink(missing_ok=True)
-                checked.experiment.save(run, checked.data_digest)
+                first_format = run.read_manifest().began_in_format if begun else FORMAT
+                checked.experiment.save(run, checked.data_digest, first_format)
+                write_json(run.splits_file, checked.record)
                 write_json(run.audit_file, findings)
         if not checked:
             logger.info("%s is already finished.", run.folder)
@@ -56,20 +58,7 @@ def train(settings: ConfigDict, workdir: str | Path) -> dict[str, Scores]:
             return _train(checked.experiment, checked.splits, run)
 
 
-def _is_finished(run: RunFolder, config: Any) -> bool:
-    """Of a run that has begun. Refuses settings that it cannot go on with."""
-    prolonged = SCHEDULE.intersection(run.changes(msgspec.to_builtins(config)))
-    if run.metrics_file.exists() and run.weights_file.exists() and not prolonged:
-        return True
-    if run.weights_file.exists() and not has_checkpoints(run):
-        raise InputError(
-            f"{run.folder} has no checkpoints left to go on from. Start from its weights in "
-            f"another --workdir, with --config.train.init_from={run.folder}."
-        )
-    return False
-
-
-def first_params(experiment: Experiment, training: Split) -> Params:
+def first_params(experiment: Experiment, training: Dataset) -> Params:
     first = training.load(training.arrange(None)[0][:1], slice(1))
     init = compiled(
         lambda *inputs: experiment.task.init(random_key(experiment.config.seed), *inputs)
@@ -79,8 +68,7 @@ def first_params(experiment: Experiment, training: Split) -> Params:
     )
 
 
-def _train(experiment: Experiment, splits: dict[str, Split], run: RunFolder) -> dict[str, Scores]:
-    use_compilation_cache()
+def _train(experiment: Experiment, splits: dict[str, Dataset], run: RunFolder) -> dict[str, Scores]:
     config, seed = experiment.config.train, experiment.config.seed
     replicas = Replicas(config.parallelism)
     training = splits.pop("train")
@@ -96,7 +84,9 @@ def _train(experiment: Experiment, splits: dict[str, Split], run: RunFolder) -> 
     if config.init_from and not has_checkpoints(run):
         earlier = RunFolder(config.init_from)
         known = len(type(experiment).load(earlier).vocabulary)
-        params = overlay(params, load_weights(earlier), known, len(experiment.vocabulary) - known)
+        params = extend_vocabulary(
+            params, load_weights(earlier), known, len(experiment.vocabulary) - known
+        )
     predictor.compile_ahead([predictor.place(params)], splits["val"])
     trainer = Trainer(experiment.task, config, seed, loader.steps_per_epoch, params)
     fit(trainer, replicas, loader, validate, run)
@@ -105,11 +95,11 @@ def _train(experiment: Experiment, splits: dict[str, Split], run: RunFolder) -> 
 
 
 def _finish(
-    experiment: Experiment, predictor: Predictor, splits: dict[str, Split], run: RunFolder
+    experiment: Experiment, predictor: Predictor, splits: dict[str, Dataset], run: RunFolder
 ) -> dict[str, Scores]:
     from whenwhat.plots import learning_curves
 
-    def predict(weights: Params, split: Split) -> list[Any]:
+    def predict(weights: Params, split: Dataset) -> list[object]:
         return predictor.predict([predictor.place(weights)], split)
 
     weights = experiment.finish(load_best(run), splits["val"], predict)

@@ -1,12 +1,15 @@
 """The settings of the training loop, and the passage between ConfigDicts and dataclasses."""
 
 import dataclasses
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import msgspec
 from ml_collections import ConfigDict
 
 from whenwhat_core.errors import InputError
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
 T = TypeVar("T")
 
@@ -16,6 +19,9 @@ Weight = Annotated[float, msgspec.Meta(ge=0)]
 Positive = Annotated[float, msgspec.Meta(gt=0)]
 Fraction = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 Precision = Literal["auto", "float32", "bfloat16"]
+
+# Each number's update depends on that number alone, so their state can be sharded.
+ELEMENTWISE_OPTIMIZERS = ("adamw", "adam", "nadamw", "lion", "rmsprop", "sgd")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,12 +35,15 @@ class TrainConfig:
     batch_size: Size = 32
     # Computes a step in this many parts, one after another: less memory, the same result.
     accumulation: Size = 1
-    # AdamW's peak rate. It rises over the `warmup` share of the steps, then falls linearly to 0.
+    # The name of an optimiser in Optax; or, in a config file, any Optax optimiser or a function
+    # from the learning rate's schedule to one.
+    optimizer: Any = "adamw"
+    # The peak rate. It rises over the `warmup` share of the steps, then falls linearly to 0.
     learning_rate: Positive = 1e-3
     backbone_learning_rate: Weight = 1e-5  # the same, for backbones that are fine-tuned
     warmup: Fraction = 0.05
-    weight_decay: Weight = 0.05
-    clip_norm: Positive = 1.0
+    weight_decay: Weight = 0.05  # of matrices, by a named optimiser that has weight decay
+    clip_norm: Positive = 1.0  # the gradient's largest global norm
     # Decay of the running average of the weights, which is what is scored and kept; 0 is none.
     ema: Fraction = 0.99
     # Stops after this many epochs without a better val score; 0 never does.
@@ -42,7 +51,7 @@ class TrainConfig:
     # Steps between checkpoints to resume from.
     checkpoint_every: Size = 500
     parallelism: Literal["shard_map", "pmap"] = "shard_map"
-    # Gives each device only a slice of Adam's moments: less memory, the same result.
+    # Gives each device only a shard of the optimiser's state: less memory, the same result.
     shard_optimizer: bool = False
     # An axis is padded to at most this many lengths. Each wastes less, and compiles on its own.
     most_shapes: Size = 6
@@ -54,6 +63,8 @@ class TrainConfig:
     def __post_init__(self) -> None:
         if self.shard_optimizer and self.parallelism == "pmap":
             raise ValueError("`shard_optimizer` needs `parallelism` to be shard_map")
+        if self.shard_optimizer and self.optimizer not in ELEMENTWISE_OPTIMIZERS:
+            raise ValueError(f"`shard_optimizer` needs one of {', '.join(ELEMENTWISE_OPTIMIZERS)}")
 
 
 def variant_of(variant: str, default: Any, paper: Any) -> ConfigDict:
@@ -69,3 +80,23 @@ def freeze(values: dict[str, Any], form: type[T]) -> T:
         return msgspec.convert(values, form, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"Bad setting: {str(error).replace('`$', '`config')}") from None
+
+
+def as_plain_values(config: "DataclassInstance") -> dict[str, Any]:
+    """A frozen config as JSON values. A function in it is recorded by its name only."""
+
+    def name_of(function: object) -> str:
+        return getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+
+    return msgspec.json.decode(msgspec.json.encode(dataclasses.asdict(config), enc_hook=name_of))
+
+
+def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """{"a": {"b": 1}} -> {"a.b": 1}"""
+    flat: dict[str, Any] = {}
+    for name, value in config.items():
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = list(value) if isinstance(value, tuple) else value
+    return flat

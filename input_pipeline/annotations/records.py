@@ -1,12 +1,11 @@
 """What the readers of annotations return. A run stores a digest of these fields, in this order."""
 
-from collections import Counter
 from collections.abc import Iterable
 from typing import Annotated
 
 import msgspec
 
-from input_pipeline.video.ids import VideoIds
+from input_pipeline.video.ids import unify
 
 # The bounds also keep out NaN and infinity.
 Seconds = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
@@ -40,16 +39,8 @@ class Boundary(msgspec.Struct, frozen=True):
 
 
 def other_spellings(videos: Iterable[str]) -> dict[str, str]:
-    """Where a file has both `clip` and `clip.mp4`, maps the later spelling to the earlier one.
-
-    `clip.mp4` and `clip.avi` are two videos, and beside both, `clip` is matched to neither.
-    """
-    order = {video: index for index, video in enumerate(dict.fromkeys(videos))}
-    stems = {
-        video: stem
-        for video in order
-        if (stem := video.rpartition(".")[0]) in order and VideoIds([video]).find(stem)
-    }
-    endings = Counter(stems.values())
-    pairs = (sorted(pair, key=order.__getitem__) for pair in stems.items() if endings[pair[1]] == 1)
-    return {later: earlier for earlier, later in pairs}
+    """Where a file spells one video in several ways, maps the later spellings to the first."""
+    order = list(dict.fromkeys(videos))
+    same, first = unify(order), dict[str, str]()
+    spellings = {video: first.setdefault(same[video], video) for video in order}
+    return {video: name for video, name in spellings.items() if name != video}

@@ -1,35 +1,54 @@
 """Reading a config's splits, and holding out training videos where there is no val file."""
 
 import itertools
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 from input_pipeline import audit
+from input_pipeline.annotations.source import split_part
 from input_pipeline.config import SPLITS, DataConfig
-from input_pipeline.video.ids import bare
+from input_pipeline.features.sources import resolve_ids
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import digest
 
+# Left out of an id before it is hashed, so that a data set's forms all hold out the same videos.
+# Runs of format 1 find their held-out videos by this, so it must not change.
+_NOT_HASHED = re.compile(r"^v_|(_\d{6}_\d{6})?(?i:\.(avi|m4v|mkv|mov|mp4|mpeg|mpg|webm|wmv))?$")
+
 
 class Record(Protocol):
+    """An annotation: a sentence or a boundary."""
+
     @property
     def video(self) -> str: ...
+
+    @property
+    def duration(self) -> float | None: ...
 
 
 R = TypeVar("R", bound=Record)
 
 
-def videos_of(records: list[R]) -> list[str]:
+def videos_of(records: Sequence[Record]) -> list[str]:
     return sorted({record.video for record in records})
+
+
+def missing_files(data: DataConfig, settings: Collection[str] | None = None) -> list[str]:
+    """Among those that the settings name, or that any setting does."""
+    return [
+        f"data.{name}: {path} does not exist"
+        for name, paths in data.paths().items()
+        for path in paths
+        if (settings is None or name in settings) and not split_part(path)[0].exists()
+    ]
 
 
 def require_files(data: DataConfig, required: tuple[str, ...]) -> None:
     """Names every missing file at once, and says where they are published."""
     problems = [f"data.{name} is not set" for name in required if not getattr(data, name)]
-    for name, paths in data.paths().items():
-        problems += [f"data.{name}: {path} does not exist" for path in paths if not path.exists()]
-    if problems:
+    if problems := problems + missing_files(data):
         lines = "".join(f"\n  {problem}" for problem in problems)
         raise InputError(
             f"Data is missing:{lines}\nPut the files in place, or say where they are, as in "
@@ -37,31 +56,69 @@ def require_files(data: DataConfig, required: tuple[str, ...]) -> None:
         )
 
 
-def read_split(split: str, data: DataConfig, read: Callable[[Path], list[R]]) -> list[R]:
-    """A split's records; none if it has no file."""
-    if split == "test" or data.val:
-        return [record for path in data.paths()[split] for record in read(path)]
-    records = read(data.paths()["train"][0])
-    videos = videos_of(records)
+def read_splits(
+    data: DataConfig, read: Callable[[Path], list[R]], names: Sequence[str] = SPLITS
+) -> dict[str, list[R]]:
+    """Those of the splits that have a file."""
+    return {name: read(path) for name in names for path in data.paths()[name]}
+
+
+def _identities(data: DataConfig, *groups: Collection[str]) -> dict[str, str]:
+    """For each id, a name that all spellings of its video share."""
+    paths = [path for kind in data.feature_kinds() for path in data.paths()[kind] if path.exists()]
+    return resolve_ids(paths, sorted(set().union(*groups)))
+
+
+def choose_held_out(
+    records: Sequence[Record],
+    data: DataConfig,
+    held_out: Collection[str] = (),
+    trained_on: Collection[str] = (),
+) -> list[str]:
+    """The `data.held_out` share of the videos, whatever the seed and the file's order.
+
+    Where weights come from another run, the videos that it `held_out` come first, and those that
+    it was `trained_on` are not taken.
+    """
+    spellings = videos_of(records)
+    same = _identities(data, spellings, held_out, trained_on)
+    videos = list({same[video]: video for video in spellings}.values())
     if len(videos) < 2:
         raise InputError(f"{data.train} has one video, so none can be held out. Set data.val.")
-    # By a hash of the id, so that the seed, the file's order and its form change nothing.
     count = min(max(1, round(data.held_out * len(videos))), len(videos) - 1)
-    held_out = set(sorted(videos, key=lambda video: digest(bare(video)))[:count])
-    return [record for record in records if (record.video in held_out) == (split == "val")]
+    first, seen = ({same[video] for video in each} for each in (held_out, trained_on))
+    if not (unseen := [video for video in videos if same[video] not in seen]):
+        raise InputError(
+            f"train.init_from was trained on every video of {data.train}, so none can be held "
+            "out. Set data.val."
+        )
+    unseen.sort(key=lambda video: (same[video] not in first, digest(_NOT_HASHED.sub("", video))))
+    return unseen[:count]
 
 
-def read_splits(data: DataConfig, read: Callable[[Path], list[R]]) -> dict[str, list[R]]:
-    """The splits that have records."""
-    splits = {split: records for split in SPLITS if (records := read_split(split, data, read))}
-    for first, second in itertools.combinations(splits, 2):
-        seen = {bare(video) for video in videos_of(splits[first])}
-        shared = [video for video in videos_of(splits[second]) if bare(video) in seen]
+def hold_out(
+    splits: Mapping[str, list[R]], videos: Collection[str], data: DataConfig
+) -> dict[str, list[R]]:
+    """Moves those videos' records from train to val. A split that is left empty is dropped."""
+    same = _identities(data, videos_of(splits["train"]), videos)
+    chosen = {same[video] for video in videos}
+    divided: dict[str, list[R]] = {"train": [], "val": []}
+    for record in splits["train"]:
+        divided["val" if same[record.video] in chosen else "train"].append(record)
+    divided |= {name: records for name, records in splits.items() if name != "train"}
+    return {name: records for name, records in divided.items() if records}
+
+
+def note_shared_videos(videos: Mapping[str, Collection[str]], data: DataConfig) -> None:
+    """`videos` are each split's."""
+    same = _identities(data, *videos.values())
+    for first, second in itertools.combinations(videos, 2):
+        seen = {same[video] for video in videos[first]}
+        shared = [video for video in videos[second] if same[video] in seen]
         audit.note(f"videos that are in both {first} and {second}", shared)
-    return splits
 
 
-def describe(splits: dict[str, list[R]], data: DataConfig) -> list[str]:
+def describe(splits: Mapping[str, Sequence[Record]], data: DataConfig) -> list[str]:
     return [
         f"{split}: {len(records):,} annotations of {len(videos_of(records)):,} videos"
         + (", held out from train" if split == "val" and not data.val else "")

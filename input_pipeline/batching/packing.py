@@ -49,9 +49,11 @@ class Packing:
         owner = np.repeat(np.arange(len(sizes)), sizes)
         offset = np.arange(len(owner)) - (np.cumsum(sizes) - sizes)[owner]
         sentences = order(self._videos)[piece_starts[pieces][owner] + offset]
-        rows = np.full((len(self), self.capacity, 2), -1)
-        rows[packs[owner], place_starts[owner] + offset] = np.stack([sentences, slots[owner]], -1)
-        return rows if rng is None else rng.permutation(rows)
+        indices = np.full((len(self), self.capacity, 2), -1)
+        indices[packs[owner], place_starts[owner] + offset] = np.stack(
+            [sentences, slots[owner]], -1
+        )
+        return indices if rng is None else rng.permutation(indices)
 
 
 def _plan(pieces: Counter[int], slots: int, capacity: int) -> np.ndarray:

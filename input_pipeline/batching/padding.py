@@ -1,19 +1,12 @@
 """Choosing the few shapes that a split's batches are padded to. Each is compiled once."""
 
-from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
-
-from whenwhat_core.live import UNLIMITED, Room
 
 # A further shape must save this share of an epoch's tokens and, in a model up to 64 wide, this
 # many of them. A wider model's tokens cost more, so fewer will do.
 WORTH_A_SHARE, WORTH_TOKENS = 0.03, 200_000
-# From this width on, a row costs more to compute than to move out of the way.
-WIDE = 192
-# What a padded word still costs then, in attention and in normalisation, as a share of a live one.
-SKIPPED_COST = 0.25
 
 Sizes = TypeVar("Sizes", int, np.ndarray)
 
@@ -28,16 +21,22 @@ def ladder(size: int, unit: int) -> int:
     return unit * round_up(units, 2 ** max(units.bit_length() - 2, 0))
 
 
+class ShapeLimits(NamedTuple):
+    model_width: int  # padding costs more in a wider model
+    most_shapes: int
+
+
 class Shapes:
     """The lengths to pad examples of `sizes` [N] to.
 
-    An example costs `tokens` for each place, and `besides` whatever its length.
+    An example costs `tokens` for each position, and a fixed `besides`. Lengths are added one by
+    one, for as long as each saves enough of that cost to be worth compiling.
     """
 
     def __init__(
         self,
         sizes: np.ndarray,
-        config: Any,
+        limits: ShapeLimits,
         *,
         unit: int = 1,
         tokens: float = 1,
@@ -49,29 +48,36 @@ class Shapes:
             return (tokens * lengths[lengths.searchsorted(options)] + besides) @ counts
 
         self.lengths = options[-1:]
-        least = WORTH_TOKENS * min(64 / config.model.width, 1) ** 1.5
-        while len(self.lengths) < config.train.most_shapes:
+        least = WORTH_TOKENS * min(64 / limits.model_width, 1) ** 1.5
+        while len(self.lengths) < limits.most_shapes:
             more = min((np.union1d(self.lengths, option) for option in options), key=cost)
             if cost(self.lengths) - cost(more) < max(WORTH_A_SHARE * cost(self.lengths), least):
                 break
             self.lengths = more
+
+    @classmethod
+    def for_random_batches(
+        cls,
+        sizes: np.ndarray,
+        batch_size: int,
+        limits: ShapeLimits,
+        *,
+        unit: int = 1,
+        tokens: float,
+        besides: float,
+    ) -> Self:
+        """For an axis that batches are not grouped by, so that each is padded to its longest."""
+        count = min(len(sizes) // batch_size + 1, 999)
+        draws = np.random.default_rng(0).choice(sizes, (count, batch_size))
+        longest = np.append(draws.max(1), sizes.max())
+        examples = len(sizes) / len(longest)
+        return cls(longest, limits, unit=unit, tokens=examples * tokens, besides=examples * besides)
 
     def holding(self, sizes: Any) -> Any:
         """The shortest length that holds each size."""
         return self.lengths[self.lengths.searchsorted(sizes)]
 
     def groups(self, sizes: np.ndarray) -> dict[int, np.ndarray]:
-        """For each length, longest first, the places of the sizes that are padded to it."""
+        """For each length, longest first, the indices of the sizes that are padded to it."""
         padded = self.holding(sizes)
         return {length: np.flatnonzero(padded == length) for length in self.lengths[::-1].tolist()}
-
-
-class Rooms:
-    """The one or two sizes of `Room` that batches get, from what a sample of them `needed`."""
-
-    def __init__(self, needed: Sequence[float]) -> None:
-        usual, most = np.ceil([np.quantile(needed, 0.8), 1.03 * max(needed)])
-        self._sizes = [usual, most] if most > 1.3 * usual else [most]
-
-    def holding(self, words: float) -> Room:
-        return Room(next((size for size in self._sizes if size >= words), UNLIMITED))

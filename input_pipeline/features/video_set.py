@@ -52,7 +52,10 @@ def _check_step(
         f"videos: {video} has {rows[video]} rows and lasts {durations[video]:g} s."
     )
     if 2 * len(odd) > known:
-        raise InputError(f"{message} Correct data.step, or give features with the run's step.")
+        raise InputError(
+            f"{message} Correct data.step, or give features with the run's step. "
+            "Durations must be in seconds."
+        )
     audit.note(f"videos whose rows, at {recipe.step:g} s each, miss their duration", odd)
 
 

@@ -18,18 +18,19 @@ from input_pipeline.video.decoding import frames_of_rows
 from whenwhat_core.backbones.base import Backbone
 from whenwhat_core.backbones.catalogue import load_backbone
 from whenwhat_core.backbones.hub import DEMO_BACKBONE, weights_id
+from whenwhat_core.cpu.extraction import BATCH_BYTES_ON_CPU
+from whenwhat_core.devices.compilation import on_cpu
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import writing
 from whenwhat_core.io.prefetch import prefetch
+from whenwhat_core.io.printable import printable
 from whenwhat_core.nn.layers import compute_dtype
 from whenwhat_core.training.task import Params
 
 logger = logging.getLogger(__name__)
 
-# Bytes of prepared pictures in one device's batch. A CPU is fastest when they stay in its cache.
-BATCH_BYTES = {"cpu": 4 * 224 * 224 * 3}
-ACCELERATOR_BATCH_BYTES = 64 * 224 * 224 * 3
+BATCH_BYTES = 64 * 224 * 224 * 3  # of prepared pictures, in one device's batch
 
 
 class Piece(NamedTuple):
@@ -50,7 +51,7 @@ class Extractor:
         else:
             self._backbone, params = load_backbone(name)
         module = self._backbone.module(compute_dtype("auto"))
-        mapped = self._replicas.map(module.apply, updates_state=False)
+        mapped = self._replicas.map(module.apply)
         params = self._replicas.place(params)
         self._run = functools.partial(mapped, params)
         self._trace = functools.partial(jax.eval_shape, module.apply, params)
@@ -71,7 +72,7 @@ class Extractor:
                 yield Piece(video, None, error)
 
     def _batch_size(self, row: np.ndarray) -> int:
-        budget = BATCH_BYTES.get(jax.default_backend(), ACCELERATOR_BATCH_BYTES)
+        budget = BATCH_BYTES_ON_CPU if on_cpu() else BATCH_BYTES
         return self._replicas.count * min(max(budget // row.nbytes, 1), 64)
 
     def _batches(self, pieces: Iterator[Piece]) -> Iterator[tuple[list[Piece], list[np.ndarray]]]:
@@ -108,7 +109,9 @@ class Extractor:
     def features(self, video: Path, step: float, rows: Sequence[int] | None = None) -> np.ndarray:
         """All of a video's rows, or only those of `rows`, which must ascend."""
         pieces = self.pieces([video], step, rows)
-        *done, end = tqdm(pieces, video.name, unit="row", leave=False, disable=None, delay=2)
+        *done, end = tqdm(
+            pieces, printable(video.name), unit="row", leave=False, disable=None, delay=2
+        )
         if end.error:
             raise end.error
         return np.stack([piece.row for piece in done if piece.row is not None])
@@ -170,7 +173,7 @@ def _write(pieces: Iterator[Piece], path: Path, bar: tqdm) -> InputError | None:
         while piece.row is not None:
             file.write(piece.row.astype("<f4").tobytes())
             count, piece = count + 1, next(pieces)
-            bar.set_postfix_str(f"{piece.video.stem}: {count} rows", refresh=False)
+            bar.set_postfix_str(f"{printable(piece.video.stem)}: {count} rows", refresh=False)
             bar.update(0)
         _write_header(file, (count, *shape))
     return piece.error

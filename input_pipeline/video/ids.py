@@ -61,16 +61,6 @@ def _parse(video: str) -> _Spelling:
     return _Spelling(folder, prefix * ((len(stem) - len(core)) // 2), core, clip, ending.lower())
 
 
-def bare(video: str) -> str:
-    """The id's normalised path, without a video's ending or the `v_` before a YouTube id.
-
-    Folders, dates and clips' times are kept. Only files that differ in nothing but their endings
-    share it; `unify` and `VideoIds` tell those apart too.
-    """
-    folder, prefix, core, clip, _ = _parse(video)
-    return posixpath.join(folder, ("" if _YOUTUBE_ID.fullmatch(core) else prefix) + core + clip)
-
-
 def may_be_same(first: str, second: str) -> bool:
     """Whether they can be one video: they differ only in parts that one of them leaves out."""
     ours, theirs = _parse(first), _parse(second)

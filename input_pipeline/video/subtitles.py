@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-import charset_normalizer
 import numpy as np
 import pysubs2
 import webvtt
 
 from input_pipeline.features.recipe import unit_rows
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.limits import TEXT_BYTES, check_features, check_seconds
+from whenwhat_core.io.files import read_text
+from whenwhat_core.io.limits import check_features, check_seconds
 
 if TYPE_CHECKING:
     from whenwhat_core.backbones.text_encoder import TextEncoder
@@ -53,20 +53,6 @@ def _webvtt_cues(text: str) -> list[Cue]:
     return [Cue(seconds(c.start_time), seconds(c.end_time), c.raw_text) for c in track.captions]
 
 
-def _read_text(path: Path) -> str:
-    if path.stat().st_size > TEXT_BYTES:
-        raise InputError(f"{path} is over the limit of {TEXT_BYTES >> 20} MB for such a file.")
-    if (match := charset_normalizer.from_bytes(path.read_bytes()).best()) is None:
-        raise InputError(f"{path} is not text. SubRip (.srt) and WebVTT (.vtt) tracks are read.")
-    if not match.encoding.startswith(("utf", "ascii")):
-        logger.warning(
-            "%s is not UTF-8, and was read as %s, by a guess. To be sure, save it as UTF-8.",
-            path,
-            match.encoding,
-        )
-    return re.sub(r"\r*\n|\r", "\n", str(match)).replace("\ufeff", "")
-
-
 def _check_timings(text: str, count: int, parse: Callable[[str], list[Cue]], path: Path) -> None:
     """Both libraries pass over a cue whose times they cannot read, and say nothing."""
     lines = enumerate(text.split("\n"), start=1)
@@ -84,7 +70,7 @@ def _plain(text: str) -> str:
 
 def read_track(path: Path) -> list[Cue]:
     """The cues of a SubRip or WebVTT file that show any text, in order and without markup."""
-    text = _read_text(path)
+    text = read_text(path).replace("\ufeff", "")
     # The header decides, as tracks are often renamed from one ending to the other.
     parse = _webvtt_cues if text.lstrip().startswith("WEBVTT") else _subrip_cues
     cues = parse(text)

@@ -10,8 +10,10 @@ import pytest
 
 from benchmarks import generated, operations
 from benchmarks.models import prepared
+from gebc_jax import Captions
+from whenwhat_core.devices.compilation import compiled
 from whenwhat_core.devices.mesh import Replicas
-from whenwhat_core.nn.random import random_key
+from whenwhat_core.training.random import random_key
 from whenwhat_core.training.step import Trainer
 
 SMALL = {"model__width": 48, "model__heads": 2, "train__precision": "bfloat16"}
@@ -30,10 +32,12 @@ def model(request, tmp_path_factory):
     else:
         kind = generated.GroundingSet((9,) * 8, (2,) * 8, (8,) * 8, step=0, width=8, rows=32)
         data, settings = generated.grounding(folder, kind, train=2, val=1), {"pack__sentences": 4}
-    experiment, splits, _ = prepared(request.param, data, folder, **SMALL, **settings)
+    experiment, splits, *_ = prepared(request.param, data, folder, **SMALL, **settings)
     batch = splits["train"].load(splits["train"].arrange(None)[0][:1], slice(1))
     if request.param.startswith("kinetics"):
-        batch = jax.tree.map(np.ones_like, batch)
+        batch = jax.tree.map(np.ones_like, batch)._replace(
+            captions=Captions.pack(np.ones((1, batch.windows.fields.shape[1], 8), np.int32))
+        )
     example = jax.tree.map(lambda x: x[0], batch)
     return (
         experiment,
@@ -51,6 +55,10 @@ def products(jaxpr):
             left, out = equation.invars[0].aval.shape, equation.outvars[0].aval.shape
             inner = math.prod(left[axis] for axis in equation.params["dimension_numbers"][0][0])
             total += 2 * math.prod(out) * inner
+        elif equation.primitive.name == "conv_general_dilated":
+            kernel, out = equation.invars[1].aval.shape, equation.outvars[0].aval.shape
+            outputs = kernel[equation.params["dimension_numbers"].rhs_spec[0]]
+            total += 2 * math.prod(out) * math.prod(kernel) // outputs
     return total
 
 
@@ -67,16 +75,23 @@ def test_the_needed_operations_are_most_of_those_computed_and_never_more(model):
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_mixed_precision_lowers_for_accelerators_with_no_float32_product(model, platform):
+def test_mixed_precision_lowers_for_accelerators_with_no_float32_product(
+    model, platform, monkeypatch
+):
+    for module in ("compilation", "mesh"):
+        monkeypatch.setattr(f"whenwhat_core.devices.{module}.on_cpu", lambda: False)
     experiment, shapes, batch, _ = model
     params = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
     config, replicas = experiment.config.train, Replicas(devices=jax.devices()[:1])
     trainer, task = Trainer(experiment.task, config, 0, 10, params), experiment.task
     programs = [
-        replicas.map(trainer.step, updates_state=True).trace(trainer.init(), replicas.put(batch)),
-        jax.jit(lambda weights: task.predict([task], [weights], batch)).trace(params),
+        trainer.compile(replicas).trace(trainer.init(), replicas.put(batch)),
+        compiled(lambda weights: task.predict([task], [weights], batch)).trace(params),
     ]
     for program in programs:
         text = program.lower(lowering_platforms=(platform,)).as_text()
-        products = re.findall(r"(?:dot_general|convolution).*: \((.*)\) ->", text)
-        assert products and not [operands for operands in products if "f32" in operands]
+        assert "optimization_barrier" not in text  # one of the speed-ups for a CPU
+        products = re.findall(r"(?:dot_general|convolution)(.*): \((.*)\) ->", text)
+        # Attention's gradient has float32 operands, and asks for them to be multiplied in bfloat16.
+        in_float32 = [p for p in products if "f32" in p[1] and "precision_type = bf16" not in p[0]]
+        assert products and not in_float32

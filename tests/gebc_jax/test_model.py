@@ -5,18 +5,20 @@ import itertools
 import chex
 import jax
 import numpy as np
+import optax
 import pytest
 
 from gebc_jax.config import CaptionDataConfig, Config, DecodeConfig, LossConfig, ModelConfig
 from gebc_jax.decoding import beam_search
-from gebc_jax.inputs import END, Example, Frames, Windows
+from gebc_jax.inputs import END, Captions, Example, Frames, Windows
 from gebc_jax.task import CaptioningTask
 from input_pipeline.text.vocabulary import Vocabulary
 from tests.gebc_jax import reference
 from tests.support.reference_layers import float64, random_like, softmax
-from tests.whenwhat_core.training.test_step import PlainDescent
 from whenwhat_core.config import TrainConfig
+from whenwhat_core.cpu.compiler import jit_for_cpu
 from whenwhat_core.devices.mesh import Replicas
+from whenwhat_core.training.step import Trainer
 
 VOCABULARY = Vocabulary(["<padding>", "<unknown>", "<end>", "a", "b"])
 CONFIG = Config(
@@ -39,10 +41,11 @@ def make_batch():
         frames, np.array([[3, 4], [4, 0], [1, 0], [3, 3]]), np.tile([0, 1, 2], (4, 1))
     )
     captions = np.array([[3, 4, END], [4, END, 0], [3, END, 0]])
-    return Example(windows, np.array([rng.permutation(captions) for _ in range(4)]))
+    captions = np.array([rng.permutation(captions) for _ in range(4)])
+    return Example(windows, Captions.pack(captions, 8)), captions
 
 
-BATCH = make_batch()
+BATCH, CAPTIONS = make_batch()
 
 
 def window(index):
@@ -92,28 +95,30 @@ def test_the_equations_equal_float64_numpy(left_out):
     loss = jax.jit(jax.vmap(task.loss, (None, 0, 0)))(params, BATCH, keys)
     expected = np.zeros(4)
     for index, field in np.ndindex(4, 3):
-        caption = np.trim_zeros(BATCH.captions[index, field])
+        caption = np.trim_zeros(CAPTIONS[index, field])
         truth = reference_logits(params, index, field, caption[:-1], task)
-        chex.assert_trees_all_close(logits[:, index, field, : len(caption)], truth, atol=1e-4)
+        own = (BATCH.captions.caption[index] == field) & (BATCH.captions.words[index] > 0)
+        chex.assert_trees_all_close(logits[:, index][:, own], truth, atol=1e-4)
         expected[index] += reference.loss(truth, caption, CONFIG.loss)
     chex.assert_trees_all_close(loss.sums["loss"], expected, rtol=1e-5)
     assert loss.items.tolist() == [3] * 4
 
 
 def test_no_word_influences_an_earlier_one_another_caption_or_the_prefix():
-    changed = BATCH.captions.copy()
+    captions = np.tile([3, 4, END], (4, 3, 1))
+    changed = captions.copy()
     changed[:, 1, 1] = 3  # read at position 2
     apply = jax.jit(TASK.model.apply)
-    before, after = (apply(weights(), BATCH.windows, c) for c in (BATCH.captions, changed))
-    differs = np.asarray(before != after).any((1, 4))
-    assert differs.tolist() == [[[0, 0, 0], [0, 0, 1], [0, 0, 0]]] * 2
+    before, after = (apply(weights(), BATCH.windows, Captions.pack(c)) for c in (captions, changed))
+    differs = np.asarray(before != after).any((1, 3))
+    assert differs.tolist() == [[0, 0, 0, 0, 0, 1, 0, 0, 0]] * 2
 
     @jax.jit
     def caches(params):
         cache = TASK.model.apply(params, BATCH.windows, 1, method="prefix")
         words, visible = np.full((4, 1), 3), np.ones((4, 1, 1), bool)
         return cache, TASK.model.apply(
-            params, cache, words, np.zeros(1), visible, 0, method="extend"
+            params, cache, words, np.zeros((1, 1)), visible, 0, method="extend"
         )[1]
 
     prefixes = [
@@ -149,6 +154,18 @@ def test_a_wide_beam_equals_exhaustive_search():
     assert (result.words != decoded().words).any()
 
 
+def test_the_speed_ups_for_a_cpu_change_no_caption():
+    fast = jit_for_cpu(functools.partial(TASK.predict, [TASK]))([weights()], BATCH)
+    chex.assert_trees_all_close(fast, decoded(), atol=1e-5)
+
+
+def test_captions_are_packed_end_to_end():
+    packed = Captions.pack(np.array([[[3, 4, END], [5, END, 0]], [[0, 0, 0], [6, END, 0]]]))
+    assert packed.words.tolist() == [[3, 4, END, 5, END], [6, END, 0, 0, 0]]
+    assert packed.caption.tolist() == [[0, 0, 0, 1, 1], [1, 1, 0, 0, 0]]
+    assert packed.position.tolist() == [[0, 1, 2, 0, 1], [0, 1, 0, 0, 0]]
+
+
 def test_an_ensemble_of_copies_equals_one_model():
     chex.assert_trees_all_close(decoded((0, 0)), decoded(), atol=1e-6)
 
@@ -171,10 +188,12 @@ def test_one_device_equals_four_and_every_parameter_moves():
     model = dataclasses.replace(CONFIG.model, layers=1, dropout=0.2, label_dropout=0.3)
     task = CaptioningTask(dataclasses.replace(CONFIG, model=model), VOCABULARY)
     params, results = weights(0, task), []
-    trainer = PlainDescent(task, TrainConfig(ema=0, clip_norm=1e9), 0, 1, params)
+    trainer = Trainer(
+        task, TrainConfig(optimizer=optax.sgd(0.01), ema=0, clip_norm=1e9), 0, 1, params
+    )
     for count in (1, 4):
         replicas = Replicas(devices=jax.devices()[:count])
-        step = replicas.map(trainer.step, updates_state=True)
+        step = trainer.compile(replicas)
         state, outcome = step(replicas.place(trainer.init()), replicas.put(BATCH))
         results.append((trainer.weights(state), jax.device_get(outcome.loss)))
     chex.assert_tree_all_finite(results)

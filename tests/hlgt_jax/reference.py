@@ -39,14 +39,18 @@ def fusion(p, z):  # Eqs. 4 and 5
     return (softmax(linear(p["Dense_1"], gelu(linear(p["Dense_0"], z))), axis=0) * z).sum(0)
 
 
+def convolve(p, inputs):
+    return np.einsum("ke,ked->d", inputs, p["kernel"]) + p["bias"]
+
+
 def phrases(p, words):
     padded = np.vstack([words, np.zeros((2, words.shape[1]))])
     return np.array(
         [
             np.max(
                 [
-                    np.tanh(linear(p[f"Dense_{s - 1}"], padded[n : n + s].ravel()))
-                    for s in (1, 2, 3)
+                    np.tanh(convolve(p[name], padded[n : n + s]))
+                    for s, name in enumerate(("unigram", "bigram", "trigram"), 1)
                 ],
                 0,
             )
@@ -91,10 +95,10 @@ def encoder(p, x, config, window, stride):
     return tokens, parts, pooled, everything if config.memory == "tokens" else pooled
 
 
-def decoder(p, queries, video, sentence, heads):  # Eqs. 14 to 18
+def decoder(p, queries, video, sentence, heads, allowed):  # Eqs. 14 to 18
     queries = attend(p["enhance"], queries, queries, heads)
     normed = norm(p["residual"]["norm"], queries)
-    visual = attention(p["to_video"], normed, video, heads)
+    visual = attention(p["to_video"], normed, video, heads, allowed)
     textual = attention(p["to_sentence"], normed, sentence, heads)
     return ffn(p["feed_forward"], queries + p["mixture"][0] * visual + p["mixture"][1] * textual)
 
@@ -129,8 +133,12 @@ def binary_cross_entropy(logits, targets):
     return -np.mean(targets * np.log(sigmoid(logits)) + (1 - targets) * np.log(sigmoid(-logits)))
 
 
+def boundary_network(p, queries):
+    return linear(p["out"], gelu(linear(p["hidden"], norm(p["norm"], queries))))
+
+
 def slot_losses(p, queries, truth, config):  # Eq. 22
-    out = linear(p["Dense_1"], gelu(linear(p["Dense_0"], norm(p["LayerNorm_0"], queries))))
+    out = boundary_network(p, queries)
     lengths = sigmoid(out[:, 0])
     starts = sigmoid(out[:, 1]) * (1 - lengths)
     costs = np.array(
@@ -139,6 +147,59 @@ def slot_losses(p, queries, truth, config):  # Eq. 22
     best = np.argmin(costs - sigmoid(out[:, 2]))
     confidence = binary_cross_entropy(out[:, 2], np.eye(len(out))[best])
     return {"boundary": costs[best], "confidence": confidence}
+
+
+def anchor_spans(config):
+    spans = []
+    for index in range(config.anchor_lengths):
+        length = config.shortest_anchor ** (1 - index / (config.anchor_lengths - 1))
+        steps = math.ceil(round((1 - length) / max(length / 4, config.shortest_anchor / 2), 6))
+        starts = [(1 - length) * step / max(steps, 1) for step in range(steps + 1)]
+        spans += [(start, start + length) for start in starts]
+    return spans
+
+
+def anchored_queries(p, rows, clips, entries, config):
+    """The queries, and for each head the entries of the memory that they may attend to."""
+    shortest, spans = math.log(config.shortest_anchor), anchor_spans(config)
+    described = [
+        [
+            *bumps(a, 0, 1, 8),
+            *bumps(b, 0, 1, 8),
+            *bumps(math.log(b - a), shortest, 0, 5),
+            a == 0,
+            b > 0.999,
+        ]
+        for a, b in spans
+    ]
+    covered = [(0, rows)] * (config.local_level + config.global_level or 1)
+    covered += [(t, t + 1) for t in range(rows)]
+    covered += [
+        (n * config.clip_stride, n * config.clip_stride + config.clip_length) for n in range(clips)
+    ]
+
+    def sees(head, a, b):
+        quarter = (b - a) / 4
+        low, high = [(a, b), (a, b), (a - quarter, a + quarter), (b - quarter, b + quarter)][
+            head % 4
+        ]
+        return [
+            min(last, high * rows) - max(first, low * rows) > 1e-3
+            for first, last in covered[:entries]
+        ]
+
+    allowed = [[sees(head, a, b) for a, b in spans] for head in range(config.heads)]
+    return 0.3 * linear(p, np.array(described)), np.array(allowed)
+
+
+def anchored_losses(p, queries, truth, model, config):
+    out, anchors = boundary_network(p, queries), np.array(anchor_spans(model))
+    spans = anchors + np.tanh(out[:, :2] / 2) / 2 * (anchors[:, 1:] - anchors[:, :1])
+    target = softmax(np.array([config.sharpness * giou(anchor, truth) for anchor in anchors]))
+    return {
+        "boundary": target @ [boundary(span, truth, config) for span in spans],
+        "confidence": -target @ np.log(softmax(out[:, 2])),
+    }
 
 
 def bumps(x, low, high, count):
@@ -151,9 +212,9 @@ def dense_losses(p, rows, sentence, seconds, truth, config, frozen):
     wherever no gradient reaches them."""
     n = len(rows)
     padded = np.pad(rows, ((1, 1), (0, 0)))
-    around = np.array([padded[t : t + 3].ravel() for t in range(n)])
-    rows = rows + linear(p["Dense_0"], gelu(linear(p["Dense_1"], around)))
-    scores, extras = linear(p["Dense_2"], rows), linear(p["Dense_3"], rows)
+    around = np.array([convolve(p["neighbours"], padded[t : t + 3]) for t in range(n)])
+    rows = rows + linear(p["out"], gelu(around))
+    scores, extras = linear(p["scores"], rows), linear(p["extras"], rows)
     spans = [(a, b) for a in range(n) for b in range(a + 1, n + 1)]
     basis = np.array(
         [
@@ -167,7 +228,7 @@ def dense_losses(p, rows, sentence, seconds, truth, config, frozen):
             for a, b in spans
         ]
     )
-    prior = basis @ linear(p["Prior_0"]["Dense_0"], sentence)
+    prior = basis @ linear(p["prior"]["Dense_0"], sentence)
     evidence = np.array([scores[a, 0] + scores[b - 1, 1] + scores[a:b, 2].mean() for a, b in spans])
     target = softmax(np.array([config.sharpness * giou((a / n, b / n), truth) for a, b in spans]))
     shift = np.tanh(extras[:, :2]) / 2
@@ -202,9 +263,9 @@ def presence(weights, summary, features, config):
         encoder(p["video_encoder"], rows, model, model.clip_length, model.clip_stride)[0]
         for rows in np.split(x, range(model.chapter, len(x), model.chapter))
     ]
-    scene = features.mean(0) - weights["statistics"]["embed_scene"]["mean"]
-    scene = linear(p["embed_scene"]["Dense_0"], scene / np.sqrt((scene**2).mean()))
-    query = linear(p["presence_head"]["Dense_0"], summary) / math.sqrt(model.width)
+    scene = features.mean(0) - weights["statistics"]["head"]["embed_scene"]["mean"]
+    scene = linear(p["head"]["embed_scene"]["Dense_0"], scene / np.sqrt((scene**2).mean()))
+    query = linear(p["head"]["presence"]["Dense_0"], summary) / math.sqrt(model.width)
     return math.log(np.exp((np.vstack(rows) + scene) @ query).sum() / 30)
 
 
@@ -229,16 +290,22 @@ def losses(weights, features, others, seconds, words, truth, config, frozen):
     )
     decoded = []
     for tokens, _, _, video in chapters:
-        if model.queries == "dense":
-            queries = tokens * linear(p["gate"], pooled.ravel())
+        allowed = True
+        if model.queries == "anchored":
+            embed = p["head"]["embed_anchors"]
+            queries, allowed = anchored_queries(embed, len(tokens), len(clips), len(video), model)
+        elif model.queries == "dense":
+            queries = tokens * linear(p["head"]["gate"], pooled.ravel())
         else:
-            queries = p["segment_queries"] if model.queries == "learned" else clips
+            queries = p["head"]["segment_queries"] if model.queries == "learned" else clips
         for layer in range(model.decoder_layers):
-            queries = decoder(p[f"decoder_{layer}"], queries, video, sentence, model.heads)
+            queries = decoder(p[f"decoder_{layer}"], queries, video, sentence, model.heads, allowed)
         decoded.append(queries)
     queries = np.vstack(decoded)
     if model.queries == "dense":
-        terms = dense_losses(p["dense_head"], queries, words.mean(0), seconds, truth, loss, frozen)
+        terms = dense_losses(
+            p["head"]["scorer"], queries, words.mean(0), seconds, truth, loss, frozen
+        )
         total = terms["prior"] + terms["span"] + loss.relevance_weight * terms["relevance"]
         logits = np.array(
             [presence(weights, pooled.ravel(), v, config) for v in [features, *others]]
@@ -246,8 +313,11 @@ def losses(weights, features, others, seconds, words, truth, config, frozen):
         right, wrong = binary_cross_entropy(logits[0], 1), binary_cross_entropy(logits[1:], 0)
         terms["presence"] = (right + wrong) / 2
         total += loss.presence_weight * terms["presence"]
+    elif model.queries == "anchored":
+        terms = anchored_losses(p["head"]["boundaries"], queries, truth, model, loss)
+        total = terms["confidence"]
     else:
-        terms = slot_losses(p["slot_head"], queries, truth, loss)
+        terms = slot_losses(p["head"]["boundaries"], queries, truth, loss)
         total = loss.boundary_weight * terms["confidence"]
     if loss.cycle != "none":
         terms["cycle"] = cycle(parts, clips, loss.cycle)

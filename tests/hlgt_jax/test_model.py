@@ -10,10 +10,11 @@ import pytest
 from hlgt_jax.calibration import uncalibrated
 from hlgt_jax.config import PAPER, Config
 from hlgt_jax.inputs import Pack, Sentences, Videos
-from hlgt_jax.losses import cycle_consistency, losses
+from hlgt_jax.losses import cycle_consistency, loss
 from hlgt_jax.task import GroundingTask
 from tests.hlgt_jax import reference
 from tests.support.reference_layers import float64, random_like
+from whenwhat_core.cpu.compiler import jit_for_cpu
 
 RNG = np.random.default_rng(0)
 ROWS = [RNG.normal(size=(rows, 5)).astype(np.float16) for rows in (11, 3, 1)]
@@ -22,26 +23,34 @@ VIDEO = [0, 1, 0, 2]
 WORDS = [RNG.integers(1, 9, words) for words in (7, 1, 4, 5)]
 TRUTH = np.array([[[0.2, 0.55]], [[0, 1]], [[0.6, 1]], [[0.1, 0.7]]], np.float32)
 TINY = {"width": 8, "heads": 2, "clip_length": 4, "clip_stride": 2, "phrase_length": 2, "slots": 3}
+TINY |= {"shortest_anchor": 0.3, "anchor_lengths": 3}
 
 
-def variant(base, loss=None, **model):
+def variant(base, losses=None, **model):
     return dataclasses.replace(
         base,
         model=dataclasses.replace(base.model, **TINY | {"phrase_stride": 2} | model),
-        loss=dataclasses.replace(base.loss, **loss or {}),
+        loss=dataclasses.replace(base.loss, **losses or {}),
     )
 
 
 CONFIGS = {
     "default": variant(Config()),
     "chapters": variant(Config(), chapter=4),
-    "paper": variant(PAPER, phrase_stride=1),
+    "paper": variant(PAPER, phrase_stride=1, heads=4),
     "neither level": variant(
         PAPER, {"cycle": "none", "boundary": False}, local_level=False, global_level=False
     ),
     "local only, no queries": variant(PAPER, {"cycle": "l2"}, global_level=False, queries="none"),
     "global only, pooled": variant(PAPER, {"cycle": "cos"}, local_level=False, memory="pooled"),
-    "unshared": variant(PAPER, {"cycle": "l1"}, share_temporal=False, share_fusion=False),
+    "unshared": variant(
+        PAPER,
+        {"cycle": "l1"},
+        queries="learned",
+        centre=False,
+        share_temporal=False,
+        share_fusion=False,
+    ),
     "deeper": variant(PAPER, temporal_layers=2, global_local_layers=2, decoder_layers=2),
 }
 
@@ -66,7 +75,7 @@ def setting(name):
 
     def terms(params, example):
         output = task.model.apply(params, example.videos, example.sentences)
-        return losses(output, example, task.config.loss)
+        return loss(output, example, task.config.model, task.config.loss)
 
     return task, params, jax.jit(terms)
 
@@ -89,9 +98,14 @@ def reference_terms(name, params, frozen):
 
 
 @functools.cache
-def gradients(name):
-    _, params, terms = setting(name)
-    return jax.jit(jax.grad(lambda p: terms(p, pack())["loss"].sum()))(params)
+def gradients(name, jit=jax.jit):
+    task, params, _ = setting(name)
+
+    def total(params, example):
+        output = task.model.apply(params, example.videos, example.sentences)
+        return loss(output, example, task.config.model, task.config.loss)["loss"].sum()
+
+    return jit(jax.grad(total))(params, pack())
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -119,6 +133,11 @@ def test_gradients_equal_finite_differences(name):
 
 
 @pytest.mark.parametrize("name", ["default", "paper"])
+def test_the_speed_ups_for_a_cpu_change_no_gradient(name):
+    chex.assert_trees_all_close(gradients(name, jit_for_cpu), gradients(name), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["default", "paper"])
 def test_every_parameter_gets_a_gradient(name):
     chex.assert_tree_all_finite(gradients(name))
     sizes = jax.tree.leaves_with_path(
@@ -134,8 +153,8 @@ def test_padding_neighbours_and_sharing_a_video_change_nothing(name):
     @jax.jit
     def both(example):
         output = task.model.apply(params, example.videos, example.sentences)
-        ranking = task.rank([task], [params | uncalibrated()], [output], example.sentences.video)
-        terms = losses(output, example._replace(others=None), task.config.loss)
+        ranking = task.rank([task], [params | uncalibrated()], [output])
+        terms = loss(output, example._replace(others=None), task.config.model, task.config.loss)
         return (
             terms,
             ranking.spans * (ranking.scores > 0)[..., None],
@@ -165,7 +184,11 @@ def test_bfloat16_computes_close_to_float32_and_keeps_losses_in_float32():
     half = GroundingTask(dataclasses.replace(task.config, train=train), 9)
     example = pack()
     output = jax.jit(half.model.apply)(params, example.videos, example.sentences)
-    chex.assert_type([output.video.tokens, output.proposals.spans], [jnp.bfloat16, jnp.float32])
-    loss = jax.jit(losses, static_argnums=2)(output, example, task.config.loss)["loss"]
-    chex.assert_type(loss, jnp.float32)
-    chex.assert_trees_all_close(loss, terms(params, example)["loss"], rtol=0.05)
+    chex.assert_type(
+        [output.video.tokens, output.proposals.candidates.spans], [jnp.bfloat16, jnp.float32]
+    )
+    total = jax.jit(loss, static_argnums=(2, 3))(
+        output, example, task.config.model, task.config.loss
+    )["loss"]
+    chex.assert_type(total, jnp.float32)
+    chex.assert_trees_all_close(total, terms(params, example)["loss"], rtol=0.05)

@@ -49,6 +49,10 @@ def test_several_runs_give_mean_spread_and_recall_by_length():
     assert summary["spread"]["val"]["R1@0.5"] == pytest.approx(200 / 3 / 2**0.5)
     by_length = {name: (s["sentences"], s["R1@0.5"]) for name, s in summary["by_length"].items()}
     assert by_length == {"to 5 s": (2, 75), "30 to 120 s": (1, 50)}
+    assert summary["interval"] is None and "calibration_error" not in summary  # of one video
+
+    sentences = [Sentence(n, str(n), "", ((0, 4),), None) for n in range(6)]
+    summary = summarize([run(4, 4, 4, 4, 4, 4), run(4, 4, 1, 1, 1, 1)])
     assert summary["calibration_error"] == pytest.approx((0.25 + 0.75 - 1 / 3) / 2)
 
 

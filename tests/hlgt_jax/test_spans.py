@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hlgt_jax.metrics import iou
-from hlgt_jax.spans import candidates, choose, generalized_iou, per_candidate, runs
+from hlgt_jax.spans import candidates, choose, generalized_iou, per_candidate, span_groups
 from input_pipeline.batching.padding import ladder
 
 
@@ -62,6 +62,6 @@ def test_videos_of_any_length_share_a_few_shapes():
 @pytest.mark.parametrize("rows", [1, 17, 100])
 def test_slices_pick_each_candidates_own_rows(rows):
     first, end, _ = candidates(rows)
-    sizes = np.array([run.length for run in runs(rows)])
+    sizes = np.array([group.length for group in span_groups(rows)])
     picked = per_candidate(np.arange(rows), np.arange(rows), sizes)
     np.testing.assert_array_equal(picked, [first, end.clip(max=rows) - 1, end - first])

@@ -15,7 +15,7 @@ def random_like(shapes, seed=0):
     rng = np.random.default_rng(seed)
 
     def draw(path, shape):
-        size = shape.shape[-2] ** -0.5 if path[-1].key == "kernel" else 0.3
+        size = math.prod(shape.shape[:-1]) ** -0.5 if path[-1].key == "kernel" else 0.3
         centre = float(path[-1].key in ("scale", "mixture", "depth"))
         return rng.normal(centre, size, shape.shape).astype(np.float32)
 
@@ -59,8 +59,11 @@ def positions(times, width):
 def attention(p, x, memory, heads, allowed=True):
     projected = linear(p["query"], x), linear(p["key"], memory), linear(p["value"], memory)
     outputs = []
-    for q, k, v in zip(*(np.split(each, heads, axis=1) for each in projected), strict=True):
-        outputs.append(softmax(np.where(allowed, q @ k.T / math.sqrt(q.shape[1]), -np.inf)) @ v)
+    masks = np.broadcast_to(allowed, (heads, len(x), len(memory)))
+    for q, k, v, mask in zip(
+        *(np.split(each, heads, axis=1) for each in projected), masks, strict=True
+    ):
+        outputs.append(softmax(np.where(mask, q @ k.T / math.sqrt(q.shape[1]), -np.inf)) @ v)
     return linear(p["out"], np.hstack(outputs))
 
 

@@ -88,7 +88,7 @@ def spoil(monkeypatch, chosen):
     """Puts a NaN into the first example of the chosen training steps."""
     from input_pipeline.batching.loader import Loader
 
-    rows_of, load, spoilt = Loader.rows, GroundingDataset.load, []
+    rows_of, load, spoilt = Loader.indices, GroundingDataset.load, []
 
     def rows(loader, step):
         rows = rows_of(loader, step)
@@ -96,13 +96,13 @@ def spoil(monkeypatch, chosen):
             spoilt.append(rows)
         return rows
 
-    def spoilt_load(examples, rows, share, *room):
-        pack = load(examples, rows, share, *room)
+    def spoilt_load(examples, rows, share):
+        pack = load(examples, rows, share)
         if any(rows is each for each in spoilt):
             pack.videos.features[0] = float("nan")
         return pack
 
-    monkeypatch.setattr(Loader, "rows", rows)
+    monkeypatch.setattr(Loader, "indices", rows)
     monkeypatch.setattr(GroundingDataset, "load", spoilt_load)
     return spoilt
 

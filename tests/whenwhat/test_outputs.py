@@ -20,9 +20,9 @@ from whenwhat.outputs import check_output
 from whenwhat.prediction_files import read_predictions, write_predictions
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import write_output
-from whenwhat_core.nn.random import random_key
 from whenwhat_core.runs.folder import Manifest, RunFolder
 from whenwhat_core.runs.weights import save_weights
+from whenwhat_core.training.random import random_key
 
 FILES = """
 train.json durations.csv glove.txt rgb/a.npy rgb/recipe.json flow.h5 other/a.npy elsewhere.npy

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import zipfile
 import chex
 import jax
 import numpy as np
+import optax
 import pytest
 
 import whenwhat
@@ -21,8 +23,9 @@ from input_pipeline.batching.loader import Loader
 from tests.support.small_runs import SMALL, command, lines, snapshot, weights
 from whenwhat import settings
 from whenwhat_core.devices.mesh import Replicas
-from whenwhat_core.runs.checkpoints import saved_steps
+from whenwhat_core.runs.checkpoints import Checkpoints, saved_steps
 from whenwhat_core.runs.folder import RunFolder
+from whenwhat_core.runs.weights import load_best
 from whenwhat_core.training.progress import Progress
 from whenwhat_core.training.scores import Marks
 
@@ -96,6 +99,31 @@ def test_ground_gives_the_predictions_of_training(run, cli):
         np.testing.assert_allclose(grounder.ground(video, row["query"]), windows, atol=2e-3)
 
 
+def test_loading_a_run_changes_no_global_setting(run):
+    program = """
+import os, sys, jax, whenwhat
+Grounder = whenwhat.Grounder
+before = dict(jax.config.values), dict(os.environ)
+Grounder.load(sys.argv[1])
+assert (jax.config.values, os.environ) == before
+"""
+    environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
+    subprocess.run([sys.executable, "-c", program, run], env=environment, check=True)
+
+
+def test_a_config_may_supply_an_optimiser_and_resume_with_it(tmp_path):
+    config = whenwhat.load_config("demo")
+    config.update_from_flattened_dict(SMALL | {"train.max_steps": 1, "train.ema": 0})
+    config.train.optimizer = lambda schedule: optax.set_to_zero()
+    whenwhat.train(config, tmp_path)
+    first = load_best(RunFolder(tmp_path))
+    config.train.max_steps = 3
+    whenwhat.train(config, tmp_path)
+    assert lines(tmp_path / "history.jsonl")[-1]["step"] == 3
+    state = Checkpoints(RunFolder(tmp_path), None).restored
+    chex.assert_trees_all_equal(state["params"]["params"], first["params"])
+
+
 def test_ground_takes_odd_input_or_says_why_not(run, tmp_path, cli):
     np.save(one_row := tmp_path / "one.npy", np.ones((1, 43)))
     (window,) = json.loads(cli("ground", run, one_row, "xyzzy", "--json"))["pred_relevant_windows"]
@@ -152,7 +180,7 @@ def test_training_stops_when_val_stops_improving(tmp_path, cli, monkeypatch):
 def test_a_batch_depends_only_on_the_seed_and_the_step(run):
     experiment = GroundingExperiment.load(RunFolder(run))
     data = experiment.locate_data(experiment.config.data, RunFolder(run))
-    examples = experiment.examples(
+    examples = experiment.dataset(
         experiment.read(run / "data/train.jsonl", data), data, training=True
     )
     one, four = (Loader(examples, Replicas(devices=jax.devices()[:n]), 48, seed=0) for n in (1, 4))
@@ -199,6 +227,8 @@ def test_without_data_a_config_says_what_it_needs(name, tmp_path, cli, monkeypat
         ("--config.train.epochs=many", "must be a number"),
         ("--config.train.epochs=0", "config.train.epochs"),
         ("--config.loss.cycle=l3", "config.loss.cycle"),
+        ("--config.model.queries=sparse", "must be one of dense, anchored"),
+        ("--config.train.optimizer=adamz", "Optax has no optimiser 'adamz'"),
         ("--config.model.heads=7", "multiple of `heads`"),
         ("--config=demo:papre", "no variant `:papre`"),
         ("--config=nothing.py", "nothing.py is no file"),

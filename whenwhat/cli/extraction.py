@@ -23,11 +23,9 @@ def extract(args: Namespace) -> None:
     from input_pipeline.video.feature_folder import extract_to_folder
     from input_pipeline.video.finding import find_videos
     from whenwhat_core.backbones.hub import canonical
-    from whenwhat_core.devices.compilation import use_compilation_cache
 
     if not 0.001 <= args.fps <= 240:
         raise InputError(f"--fps must be from 0.001 to 240, not {args.fps:g}.")
-    use_compilation_cache()
     videos = find_videos(args.videos)
     errors = extract_to_folder(videos, Extraction(canonical(args.backbone), 1 / args.fps), args.out)
     logger.info(

@@ -73,13 +73,15 @@ def _report(error: BaseException) -> int:
 
 def tune_process() -> None:
     """Speeds up the command line. These settings are process-wide, so the API leaves them alone."""
+    from whenwhat_core.io.compiled_programs import keep_compiled_programs
+
     keep_freed_memory()
+    keep_compiled_programs()
     gc.set_threshold(100_000)  # imports and tracing make many objects but little garbage
     atexit.register(gc.freeze)  # skips the garbage collection at exit
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    tune_process()
     if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a pipe is not UTF-8 by default
         sys.stdout.reconfigure(encoding="utf-8")
     for package in PACKAGES:
@@ -88,6 +90,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         logger.setLevel(logging.INFO)
     try:
         args = parse(COMMANDS, arguments)
+        tune_process()
         many = ("distributed", "coordinator", "processes")
         with contextlib.redirect_stdout(PrintableStream(sys.stdout)):
             if any(getattr(args, name, None) for name in many):

@@ -1,5 +1,6 @@
 """The commands `train` and `check`."""
 
+import itertools
 import json
 import logging
 import shlex
@@ -67,11 +68,26 @@ def train(args: Namespace) -> None:
     config, workdir = _config(args)
 
     from whenwhat import training
+    from whenwhat.run_data import AnnotationsChanged
 
-    print(table(training.train(config, workdir)))
+    try:
+        print(table(training.train(config, workdir)))
+    except AnnotationsChanged as error:
+        raise InputError(
+            f"{error} To go on from its weights:\n  {_retrain(args, workdir)}"
+        ) from None
     logger.info("The run is in %s.", workdir)
     if config.data.demo_videos:
         _suggest_question(workdir, config.task)
+
+
+def _retrain(args: Namespace, workdir: Path) -> str:
+    """The same command, for a new run that starts from this one."""
+    folders = (workdir.with_name(f"{workdir.name}-{number}") for number in itertools.count(2))
+    free = next(folder for folder in folders if not folder.exists())
+    settings = args.overrides | {"train.init_from": workdir}
+    flags = [f"--config.{name}={value}" for name, value in settings.items()]
+    return shlex.join(["whenwhat", "train", f"--config={args.config}", f"--workdir={free}", *flags])
 
 
 def _suggest_question(workdir: Path, task: str) -> None:

@@ -22,7 +22,7 @@ def convert(source: str, out: Path) -> None:
     """`source` is a .pth or .bin file, or a folder or hub name with a pytorch_model.bin."""
     try:
         import torch
-        from safetensors.torch import save_file
+        from safetensors.torch import save
     except ImportError:
         raise InputError(
             "`convert` needs PyTorch: pip install '.[convert]' in the checkout."
@@ -51,6 +51,4 @@ def convert(source: str, out: Path) -> None:
     for name in _SETTINGS_FILES if path.suffix == ".bin" else ():
         if not (copy := target.parent / name).exists() and (settings := repository.find(name)):
             replace_file(copy, settings.read_bytes())
-    partial = target.with_suffix(".partial")
-    save_file(tensors, partial)
-    partial.replace(target)
+    replace_file(target, save(tensors))

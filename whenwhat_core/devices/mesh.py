@@ -2,23 +2,38 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, TypeAlias, TypeVar
 
+import chex
 import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from whenwhat_core.devices.compilation import compiled
+from whenwhat_core.cpu.step import two_program_step
+from whenwhat_core.devices.compilation import compiled, on_cpu
 from whenwhat_core.errors import InputError
 
 DATA_AXIS = "data"
 WHOLE = PartitionSpec()  # on every replica
+_SPLIT = PartitionSpec(DATA_AXIS)
+
+Layout: TypeAlias = (
+    chex.ArrayTree
+)  # a PartitionSpec for a whole pytree, or one for each of its parts
+Shared = TypeVar("Shared")
+Batch = TypeVar("Batch")
+Gradients = TypeVar("Gradients")
+Result = TypeVar("Result")
 
 
 class Replicas:
     """The devices, as replicas that each hold all weights and a share of the batch."""
 
-    def __init__(self, parallelism: str = "shard_map", devices: list[Any] | None = None) -> None:
+    def __init__(
+        self,
+        parallelism: Literal["shard_map", "pmap"] = "shard_map",
+        devices: list[jax.Device] | None = None,
+    ) -> None:
         # By host, so that each host's share of a batch is one block.
         devices = sorted(devices or jax.devices(), key=lambda device: device.process_index)
         self.count = len(devices)
@@ -28,8 +43,8 @@ class Replicas:
             raise InputError("Many hosts need train.parallelism=shard_map.")
         # Linen's embedding look-up does not work with Explicit axes.
         self.mesh = jax.sharding.Mesh(devices, (DATA_AXIS,), axis_types=(AxisType.Auto,))
-        self.replicated = NamedSharding(self.mesh, PartitionSpec())
-        self.split = NamedSharding(self.mesh, PartitionSpec(DATA_AXIS))
+        self.replicated = NamedSharding(self.mesh, WHOLE)
+        self.split = NamedSharding(self.mesh, _SPLIT)
 
     def padded_size(self, examples: int, parts: int = 1) -> int:
         """The smallest batch with room for `examples` that gives each replica equal `parts`."""
@@ -40,54 +55,75 @@ class Replicas:
         each = size // self.count
         return slice(self._own[0] * each, (self._own[-1] + 1) * each)
 
-    def put(self, share: Any) -> Any:
+    def put(self, share: Batch) -> Batch:
         """Sends this host's share of a batch to its devices: -> [replicas, B / replicas, ...]."""
         own = len(self._own)
         share = jax.tree.map(lambda x: x.reshape(own, len(x) // own, *x.shape[1:]), share)
         return jax.make_array_from_process_local_data(self.split, share)
 
-    def place(self, tree: Any, layout: Any = WHOLE) -> Any:
-        """Sends arrays that every host has to the devices. `layout` is as in `map`."""
+    def place(self, tree: Shared, layout: Layout = WHOLE) -> Shared:
+        """Sends arrays that every host has to the devices."""
 
-        def place(spec: PartitionSpec, array: Any) -> jax.Array:
+        def place(spec: PartitionSpec, array: np.ndarray) -> jax.Array:
             array, sharding = np.asarray(array), NamedSharding(self.mesh, spec)
             return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
         return jax.tree.map(place, jax.tree.broadcast(layout, tree), tree)
 
-    def map(
-        self, function: Callable[[Any, Any], Any], *, updates_state: bool, layout: Any = WHOLE
-    ) -> Callable[[Any, Any], Any]:
+    def map(self, function: Callable[[Shared, Batch], Result]) -> jax.stages.Wrapped:
         """Compiles `function(shared, share_of_batch)`, to be called with what `put` returns.
 
-        With `updates_state`, `shared` is donated, and the result is its successor and something
-        that is equal on all replicas. Without, every host gets each replica's result along a new
-        first axis. `layout` says which parts of `shared` are sliced among the replicas.
+        Every host gets each replica's result, along a new first axis.
         """
-        donated = (0,) if updates_state else ()
         if self.parallelism == "pmap":
-            return jax.pmap(
-                function,
-                DATA_AXIS,
-                in_axes=(None, 0),
-                out_axes=None if updates_state else 0,
-                devices=list(self.mesh.devices),
-                donate_argnums=donated,
+            return self._pmap(function, out_axes=0)
+
+        def with_replica_axis(shared: Shared, batch: Batch) -> Result:
+            return jax.tree.map(lambda x: x[None], function(shared, batch))
+
+        mapped = self._shard_map(_on_share(with_replica_axis), (WHOLE, _SPLIT), _SPLIT)
+        if len(self._own) == self.count:
+            return compiled(mapped)
+        return compiled(mapped, out_shardings=self.replicated)
+
+    def map_step(
+        self,
+        gradients: Callable[[Shared, Batch], Gradients],
+        update: Callable[[Shared, Gradients], tuple[Shared, Result]],
+        layout: Layout = WHOLE,
+    ) -> Callable[[Shared, Batch], tuple[Shared, Result]]:
+        """Compiles a training step, `update(state, gradients(state, share_of_batch))`.
+
+        The state is donated. The gradients and the result must be equal on all replicas.
+        """
+
+        def step(state: Shared, batch: Batch) -> tuple[Shared, Result]:
+            return update(state, gradients(state, batch))
+
+        if self.parallelism == "pmap":
+            return self._pmap(step, out_axes=None, donate_argnums=0)
+        if on_cpu():
+            return two_program_step(
+                self._shard_map(_on_share(gradients), (layout, _SPLIT), WHOLE),
+                self._shard_map(update, (layout, WHOLE), (layout, WHOLE)),
             )
+        mapped = self._shard_map(_on_share(step), (layout, _SPLIT), (layout, WHOLE))
+        return compiled(mapped, donate_argnums=0)
 
-        def on_replica(shared: Any, batch: Any) -> Any:
-            result = function(shared, jax.tree.map(lambda x: x[0], batch))
-            return result if updates_state else jax.tree.map(lambda x: x[None], result)
+    def _pmap(self, function: Callable[..., Any], **options: Any) -> Any:
+        devices = list(self.mesh.devices)
+        return jax.pmap(function, DATA_AXIS, in_axes=(None, 0), devices=devices, **options)
 
+    def _shard_map(
+        self, function: Callable[..., Result], inputs: Layout, outputs: Layout
+    ) -> Callable[..., Result]:
         # With `check_vma`, gradients would be summed over the replicas implicitly. Without, the
         # function sums them itself, as it must under pmap.
-        mapped = jax.shard_map(
-            on_replica,
-            mesh=self.mesh,
-            in_specs=(layout, self.split.spec),
-            out_specs=(layout, WHOLE) if updates_state else self.split.spec,
-            check_vma=False,
+        return jax.shard_map(
+            function, mesh=self.mesh, in_specs=inputs, out_specs=outputs, check_vma=False
         )
-        if updates_state or len(self._own) == self.count:
-            return compiled(mapped, donate_argnums=donated)
-        return compiled(mapped, out_shardings=self.replicated)
+
+
+def _on_share(function: Callable[[Shared, Batch], Result]) -> Callable[[Shared, Batch], Result]:
+    """Drops the replica axis that `put` adds, which `shard_map` leaves at size 1."""
+    return lambda shared, batch: function(shared, jax.tree.map(lambda x: x[0], batch))

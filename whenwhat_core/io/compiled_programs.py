@@ -7,6 +7,7 @@ about the broken file, and compile again, in every later command.
 import contextlib
 import importlib
 import os
+import sys
 import time
 import zlib
 from pathlib import Path
@@ -48,3 +49,21 @@ def checked_compilation_folder() -> Path:
         stamp.touch()
         os.utime(stamp, (started, started))
     return COMPILED.folder
+
+
+def keep_compiled_programs() -> None:
+    """Turns on JAX's persistent cache unless the user has. It does not import JAX."""
+    jax = sys.modules.get("jax")
+    if os.environ.get("JAX_COMPILATION_CACHE_DIR") or (
+        jax and jax.config.jax_compilation_cache_dir
+    ):
+        return
+    settings = {
+        "jax_compilation_cache_dir": str(checked_compilation_folder()),
+        "jax_persistent_cache_min_compile_time_secs": 0.1,
+    }
+    for name, value in settings.items():
+        if jax:
+            jax.config.update(name, value)
+        else:
+            os.environ[name.upper()] = str(value)

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
@@ -20,23 +21,24 @@ from orbax.checkpoint import v1 as ocp
 
 from whenwhat_core.devices import hosts
 from whenwhat_core.errors import InputError
-from whenwhat_core.runs.folder import RunFolder
-from whenwhat_core.training.task import Params
+from whenwhat_core.runs.folder import FORMAT, RunFolder
+from whenwhat_core.runs.migrations import upgrade_state
+from whenwhat_core.training.task import Params, State
 
 logger = logging.getLogger(__name__)
 
-# Of each kind, so that one is left when the newest is damaged.
+# Checkpoints kept in each folder, so that one is left when the newest is damaged.
 KEPT = 2
 
 
 class Saved(NamedTuple):
     step: int
-    tree: Any
+    tree: chex.ArrayTree
     notes: dict[str, Any]
 
 
-def _alone() -> Any:
-    """Orbax's setting for a host that waits for no other."""
+def _alone() -> ocp.Context:
+    """An Orbax context in which this host reads or writes without waiting for the others."""
     context, host = ocp.Context(), jax.process_index()
     context.multiprocessing.primary_host = host
     context.multiprocessing.active_processes = {host}
@@ -52,18 +54,20 @@ def has_checkpoints(run: RunFolder) -> bool:
     return bool(saved_steps(run.latest) or saved_steps(run.best))
 
 
-def _checksum(tree: Any) -> int:
+def _checksum(tree: chex.ArrayTree) -> int:
     """Orbax does not notice a changed byte."""
     return sum(zlib.crc32(np.ascontiguousarray(leaf).data) for leaf in jax.tree.leaves(tree))
 
 
-def _newest_whole(folder: Path, shapes: Any = None) -> Saved | None:
+def _newest_whole(folder: Path, like: State | None = None) -> Saved | None:
+    """Without `like`, or from an earlier format, the tree is nested dicts and lists."""
     steps = saved_steps(folder)
     for step in reversed(steps):
         path = folder.resolve() / str(step)
         try:
             with _alone():
-                notes, tree = ocp.metadata(path).custom_metadata, ocp.load(path, shapes)
+                notes = {"format": 1} | ocp.metadata(path).custom_metadata
+                tree = ocp.load(path, like if notes["format"] == FORMAT else None)
             if notes["checksum"] == _checksum(tree):
                 return Saved(step, tree, notes)
             cause = "its checksum differs"
@@ -80,8 +84,8 @@ def _newest_whole(folder: Path, shapes: Any = None) -> Saved | None:
     return None
 
 
-def load_best(run: RunFolder) -> Params:
-    """The weights that scored best on val. Reads only, so the run may be training meanwhile."""
+def read_best(run: RunFolder) -> Params:
+    """The weights that scored best on val, as saved. The run may be training meanwhile."""
     if not (saved := _newest_whole(run.best)):
         raise InputError(f"{run.folder} has no weights yet. Let it train for an epoch.")
     return saved.tree
@@ -122,10 +126,10 @@ class _Series:
                 f"are whole, and the same command resumes. The cause: {str(error)[:300]}"
             ) from None
 
-    def save(self, step: int, tree: Any, **notes: float) -> None:
+    def save(self, step: int, tree: chex.ArrayTree, **notes: float) -> None:
         tree = jax.tree.map(_on_host, tree)
         if self._writer:
-            notes["checksum"] = _checksum(tree)
+            notes |= {"checksum": _checksum(tree), "format": FORMAT}
             with self._explaining():
                 self._writer.save_async(step, tree, force=True, custom_metadata=notes)
 
@@ -143,17 +147,19 @@ class _Series:
 class Checkpoints:
     """Saves in the background; `close` waits for that."""
 
-    def __init__(self, run: RunFolder, shapes: Any) -> None:
+    def __init__(self, run: RunFolder, like: State) -> None:
         with hosts.leader_first():
-            blank = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), shapes)
+            blank = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), like)
             latest, best = _newest_whole(run.latest, blank), _newest_whole(run.best)
             self._latest, self._best = _Series(run.latest, latest), _Series(run.best, best)
-        self.restored = latest.tree if latest else None
-        # The best may be ahead of the latest after a crash. Training repeats exactly, so it stands.
+        self.restored: State | None = latest.tree if latest else None
+        if latest and latest.notes["format"] == 1:
+            self.restored = upgrade_state(latest.tree, like)
+        # After a crash the best may be ahead of the latest. Training repeats exactly, so it holds.
         self.best_step = best.step if best else 0
         self.best_quality = best.notes["quality"] if best else -math.inf
 
-    def save_latest(self, step: int, state: Any) -> None:
+    def save_latest(self, step: int, state: State) -> None:
         self._best.wait()  # a resumed run must not skip a best that was never written
         self._latest.save(step, state)
 

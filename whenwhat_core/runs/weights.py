@@ -1,7 +1,5 @@
 """The weights that a run predicts with, and starting one run from another's."""
 
-from typing import Any
-
 import jax
 import numpy as np
 import safetensors.numpy
@@ -10,6 +8,7 @@ from flax import traverse_util
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import replace_file
 from whenwhat_core.runs.folder import RunFolder
+from whenwhat_core.runs.migrations import upgrade_weights
 from whenwhat_core.training.task import Params
 
 
@@ -18,11 +17,20 @@ def save_weights(run: RunFolder, weights: Params) -> None:
     replace_file(run.weights_file, safetensors.numpy.save(flat))
 
 
+def _upgraded(weights: Params, run: RunFolder) -> Params:
+    return upgrade_weights(weights) if run.read_manifest().began_in_format == 1 else weights
+
+
+def load_best(run: RunFolder) -> Params:
+    """The checkpoint that scored best on val."""
+    from whenwhat_core.runs.checkpoints import read_best  # Orbax takes a second to import
+
+    return _upgraded(read_best(run), run)
+
+
 def load_weights(run: RunFolder) -> Params:
     """Those of a finished run or, until it is, its best checkpoint so far."""
     if not run.weights_file.exists():
-        from whenwhat_core.runs.checkpoints import load_best  # Orbax takes a second to import
-
         return load_best(run)
     try:
         flat = safetensors.numpy.load(run.weights_file.read_bytes())
@@ -31,14 +39,14 @@ def load_weights(run: RunFolder) -> Params:
             f"{run.weights_file} is damaged: {error}. Delete it, and run the training command "
             "again to write it anew from the best checkpoint."
         ) from None
-    return traverse_util.unflatten_dict(flat, sep="/")
+    return _upgraded(traverse_util.unflatten_dict(flat, sep="/"), run)
 
 
-def overlay(fresh: Params, trained: Params, known_words: int, new_words: int) -> Params:
-    """The `trained` weights, for a vocabulary that has grown. Its new words stay `fresh`."""
+def extend_vocabulary(fresh: Params, trained: Params, known_words: int, new_words: int) -> Params:
+    """The `trained` weights, with the `fresh` ones for the words that the vocabulary has gained."""
     ours, theirs = (traverse_util.flatten_dict(tree, sep="/") for tree in (fresh, trained))
 
-    def merged(name: str) -> Any:
+    def merged(name: str) -> np.ndarray:
         own, other = ours.get(name), theirs.get(name)
         if own is not None and other is not None and own.ndim == other.ndim:
             growth = np.subtract(own.shape, other.shape)

@@ -46,9 +46,9 @@ def fit(
         if checkpoints.restored:
             state, checkpoints.restored = checkpoints.restored, None
             logger.info("Resuming from step %d.", state.step)
-        step, layout = int(state.step), trainer.layout(state, replicas.count)
+        step, layout = int(state.step), trainer.layout(state, replicas)
         state = replicas.place(state, layout)
-        train_step = replicas.map(trainer.step, updates_state=True, layout=layout)
+        train_step = trainer.compile(replicas, layout)
         history = stack.enter_context(contextlib.closing(History(run, step)))
         progress = stack.enter_context(contextlib.closing(Progress(trainer, step, last)))
 
@@ -97,8 +97,8 @@ def _not_finite(progress: Progress, batches: Batches) -> str:
     # If only the gradient is not finite, any example of the batch may be the cause.
     names = [
         name
-        for step, spoilt in progress.streak
-        for name in batches.names(step, spoilt | ~spoilt.any())
+        for step, not_finite in progress.streak
+        for name in batches.names(step, not_finite | ~not_finite.any())
     ]
     return (
         f"{len(progress.streak)} steps in a row were not finite, from step "

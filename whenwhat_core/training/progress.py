@@ -27,7 +27,7 @@ class Progress:
         self._trainer, self._last = trainer, last
         self._bar = tqdm(initial=step, total=last, unit="step", leave=False, disable=None)
         self._pending: list[Outcome] = []
-        # The newest run of skipped steps, with their spoilt examples. A long one is kept.
+        # The latest consecutive skipped steps, each with its examples that were not finite.
         self.streak: list[tuple[int, np.ndarray]] = []
         self._epoch: Any = Counter()
         self._since = time.perf_counter()
@@ -54,14 +54,14 @@ class Progress:
         self._bar.set_postfix_str(f"loss {line['loss']:.3f}, {rate:,.0f} sentences/s")
         return line | {
             "epoch": step / self._trainer.steps_per_epoch,
-            "learning_rate": self._trainer.learning_rate(step - 1),
+            "learning_rate": float(outcomes[-1].learning_rate),
             "per_second": rate,
         }
 
     def _count_skipped(self, first: int, outcomes: list[Outcome]) -> None:
         for step, outcome in enumerate(outcomes, first):
             if outcome.skipped:
-                self.streak.append((step, np.asarray(outcome.spoilt)))
+                self.streak.append((step, np.asarray(outcome.not_finite)))
             elif len(self.streak) < MOST_SKIPPED:
                 self.streak = []
         if skipped := [step + 1 for step, each in enumerate(outcomes, first) if each.skipped]:

@@ -7,6 +7,8 @@ import numpy as np
 
 Scores = dict[str, float]
 RESAMPLES = 1000
+# With fewer videos than this, a split supports neither an interval nor a calibration.
+FEWEST_VIDEOS = 5
 
 
 class Marks(NamedTuple):
@@ -23,10 +25,12 @@ class Marks(NamedTuple):
         known = {name: each[~np.isnan(each)] for name, each in values.items()}
         return {name: 100 * float(each.mean()) for name, each in known.items() if len(each)}
 
-    def intervals(self) -> dict[str, list[float]]:
-        """95% intervals, from resampling whole videos: their sentences rise and fall together."""
+    def intervals(self) -> dict[str, list[float]] | None:
+        """95% intervals, from resampling whole videos. None if there are too few of them."""
         video = np.unique(self.videos, return_inverse=True)[1]
         count, rng = video.max() + 1, np.random.default_rng(0)
+        if count < FEWEST_VIDEOS:
+            return None
         values = np.array(list(self.values.values()), np.float64)
         sums, sizes = (
             np.array([np.bincount(video, row) for row in table])

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,21 +11,20 @@ import numpy as np
 import optax
 from jax import Array
 
-from whenwhat_core.bundles import Bundles
 from whenwhat_core.config import TrainConfig
-from whenwhat_core.devices.compilation import stored
-from whenwhat_core.devices.mesh import DATA_AXIS, WHOLE
+from whenwhat_core.devices.mesh import DATA_AXIS, WHOLE, Layout, Replicas
 from whenwhat_core.devices.sharded_optimizer import sharded_layout, sharded_update
-from whenwhat_core.nn.random import random_key
-from whenwhat_core.training.task import BACKBONES, Loss, Params, Task
+from whenwhat_core.training.optimizer import build_optimizer, learning_rate_schedule
+from whenwhat_core.training.random import random_key
+from whenwhat_core.training.task import TRAINED, Example, Loss, Params, State, Task
 
 
-class State(NamedTuple):
-    step: Array
-    params: Params  # as `Bundles`
-    average: Params  # running average of `params`; None without one
-    optimizer: Any
-    skipped: Array  # steps so far that changed nothing, since they were not finite
+class Gradients(NamedTuple):
+    """Summed over the whole batch."""
+
+    values: Params
+    loss: Loss
+    not_finite: Array  # [B] the examples whose own loss is not finite
 
 
 class Outcome(NamedTuple):
@@ -32,116 +32,113 @@ class Outcome(NamedTuple):
 
     loss: Loss  # zero, if the step was skipped
     skipped: Array
-    spoilt: Array  # [B] the examples whose own loss is not finite
+    not_finite: Array  # [B]
+    learning_rate: Array
 
 
 @dataclasses.dataclass(frozen=True)
-class Trainer:
+class Trainer(Generic[Example]):
     """Pure functions that make and advance a `State`."""
 
-    task: Task
+    task: Task[Example, Any]
     config: TrainConfig
     seed: int
     steps_per_epoch: int
     first_params: Params
 
-    def learning_rate(self, step: Any) -> Any:
-        """Linear up, then linear down. Plain arithmetic, so that it serves on the host too."""
-        total = self.config.epochs * self.steps_per_epoch
-        warmup = int(self.config.warmup * total)
-        rising, falling = (step + 1) / (warmup + 1), (total - step) / (total - warmup)
-        return self.config.learning_rate * (rising * (step < warmup) + falling * (step >= warmup))
-
-    @property
-    def optimizer(self) -> optax.GradientTransformation:
-        matrices = functools.partial(jax.tree.map, lambda x: x.ndim > 1)
-        slower = self.config.backbone_learning_rate / self.config.learning_rate
-        return optax.chain(
-            optax.adamw(self.learning_rate, weight_decay=self.config.weight_decay, mask=matrices),
-            optax.masked(optax.scale(slower), lambda params: {n: n == BACKBONES for n in params}),
-        )
+    @functools.cached_property
+    def schedule(self) -> optax.Schedule:
+        return learning_rate_schedule(self.config, self.steps_per_epoch)
 
     @functools.cached_property
-    def bundles(self) -> Bundles:
-        return Bundles(self.first_params)
+    def optimizer(self) -> optax.GradientTransformation:
+        return build_optimizer(self.config, self.schedule)
 
     def init(self) -> State:
-        """In host memory, with nothing to compile: the optimiser's state starts as zeros."""
-        params = self.bundles.join(self.first_params)
-        shapes = jax.eval_shape(self.optimizer.init, params)
-        optimizer = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+        """In host memory."""
+        params = {name: each for name, each in self.first_params.items() if name in TRAINED}
+        constants = {n: each for n, each in self.first_params.items() if n not in TRAINED}
+        optimizer = jax.device_get(self.optimizer.init(params))
         zero: Any = np.zeros((), np.int32)
-        return State(zero, params, params if self.config.ema else None, optimizer, zero)
+        return State(zero, params, constants, params if self.config.ema else None, optimizer, zero)
 
     def weights(self, state: State) -> Params:
-        """The parameters to predict with, in host memory."""
-        bundled = state.params if state.average is None else state.average
-        return self.bundles.split(jax.tree.map(np.array, bundled))
+        """All the variables to predict with, in host memory."""
+        trained = state.params if state.average is None else state.average
+        return jax.tree.map(np.array, state.constants | trained)
 
-    def layout(self, state: State, replicas: int) -> Any:
-        """Which parts of the state are sliced among the replicas."""
+    def layout(self, state: State, replicas: Replicas) -> Layout:
+        """Which parts of the state are sharded among the replicas."""
         if not self.config.shard_optimizer:
             return WHOLE
         layout = jax.tree.broadcast(WHOLE, state)
-        return layout._replace(optimizer=sharded_layout(state.optimizer, replicas))
+        return layout._replace(optimizer=sharded_layout(state.optimizer, replicas.count))
 
-    def step(self, state: State, batch: Any) -> tuple[State, Outcome]:
-        """One update from this replica's share of the batch."""
-        gradients, losses = self._summed_gradients(
-            self.bundles.split(state.params), state.step, batch
-        )
-        gradients = self.bundles.join(gradients, jnp)
+    def compile(
+        self, replicas: Replicas, layout: Layout = WHOLE
+    ) -> Callable[[State, Example], tuple[State, Outcome]]:
+        """The training step, over all replicas."""
+        return replicas.map_step(self.gradients, self.update, layout)
+
+    def gradients(self, state: State, batch: Example) -> Gradients:
+        """The first half of a step, from this replica's share of the batch."""
+        gradients, losses = self._summed_gradients(state, batch)
         loss = jax.tree.map(jnp.sum, losses)
-        if jax.lax.axis_size(DATA_AXIS) > 1:  # a sum over one replica would still copy
+        if jax.lax.axis_size(DATA_AXIS) > 1:
             gradients, loss = jax.lax.psum((gradients, loss), DATA_AXIS)
-        items, norm = jnp.maximum(loss.items, 1), optax.tree.norm(gradients)
-        scale = 1 / jnp.maximum(items, norm / self.config.clip_norm)  # the mean, clipped
-        finite = jnp.isfinite(norm) & jnp.isfinite(loss.sums["loss"])
-        # A choice for each number would keep the old moments alive, and so copy them.
+        not_finite = jax.lax.all_gather(~jnp.isfinite(losses.sums["loss"]), DATA_AXIS, tiled=True)
+        return Gradients(gradients, loss, not_finite)
+
+    def update(self, state: State, summed: Gradients) -> tuple[State, Outcome]:
+        """The second half. A step that is not finite is counted, and changes nothing else."""
+        gradients = optax.tree.scale(1 / jnp.maximum(summed.loss.items, 1), summed.values)
+        finite = jnp.isfinite(optax.tree.norm(gradients)) & jnp.isfinite(summed.loss.sums["loss"])
+        # Before the optimiser, which may see only a shard of each gradient.
+        clip = optax.clip_by_global_norm(self.config.clip_norm)
+        gradients, _ = clip.update(gradients, optax.EmptyState())
         state, loss = jax.lax.cond(
             finite,
-            lambda: (self._updated(state, optax.tree.scale(scale, gradients)), loss),
-            lambda: (state._replace(skipped=state.skipped + 1), optax.tree.zeros_like(loss)),
+            lambda: (self._updated(state, gradients), summed.loss),
+            lambda: (state._replace(skipped=state.skipped + 1), optax.tree.zeros_like(summed.loss)),
         )
-        spoilt = jax.lax.all_gather(~jnp.isfinite(losses.sums["loss"]), DATA_AXIS, tiled=True)
-        return state._replace(step=state.step + 1), Outcome(loss, ~finite, spoilt)
+        outcome = Outcome(loss, ~finite, summed.not_finite, self.schedule(state.step))
+        return state._replace(step=state.step + 1), outcome
 
     def _updated(self, state: State, gradients: Params) -> State:
         update = self.optimizer.update
         if self.config.shard_optimizer:
             update = functools.partial(sharded_update, self.optimizer)
         updates, optimizer = update(gradients, state.optimizer, state.params)
-        # A kernel that overwrites its input may not be vectorised, so it gets no more than a sum.
-        params = optax.apply_updates(state.params, jax.tree.map(stored, updates))
+        params = optax.apply_updates(state.params, updates)
         average = None
         if self.config.ema:
-            # The average forgets quickly at first, so that a short run is not held at its start.
+            # The decay starts low, so that in a short run the average leaves the first weights.
             decay = jnp.minimum(self.config.ema, (1 + state.step) / (10 + state.step))
             average = optax.incremental_update(params, state.average, 1 - decay)
         return state._replace(params=params, average=average, optimizer=optimizer)
 
-    def _summed_gradients(self, params: Params, step: Array, batch: Any) -> tuple[Params, Loss]:
-        """With each example's loss."""
-        # An example's key depends on its place in the whole batch, not on which replica has it.
+    def _summed_gradients(self, state: State, batch: Example) -> tuple[Params, Loss]:
+        """The gradient of the summed loss, and each example's loss."""
+        # An example's key depends on its position in the whole batch, not on which replica has it.
         size = len(jax.tree.leaves(batch)[0])
-        places = jax.lax.axis_index(DATA_AXIS) * size + jnp.arange(size)
-        step_key = jax.random.fold_in(random_key(self.seed), step)
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, places)
+        positions = jax.lax.axis_index(DATA_AXIS) * size + jnp.arange(size)
+        step_key = jax.random.fold_in(random_key(self.seed), state.step)
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, positions)
 
         @functools.partial(jax.grad, has_aux=True)
-        def gradients(params: Params, part: tuple[Any, Array]) -> tuple[Array, Loss]:
-            losses = jax.vmap(self.task.loss, (None, 0, 0))(params, *part)
+        def gradients(params: Params, part: tuple[Example, Array]) -> tuple[Array, Loss]:
+            losses = jax.vmap(self.task.loss, (None, 0, 0))(state.constants | params, *part)
             return losses.sums["loss"].sum(), losses
 
         if self.config.accumulation == 1:
-            return gradients(params, (batch, keys))
+            return gradients(state.params, (batch, keys))
 
-        def add_part(total: Any, part: Any) -> tuple[Params, Loss]:
-            own, losses = gradients(params, part)
+        def add_part(total: Params, part: tuple[Example, Array]) -> tuple[Params, Loss]:
+            own, losses = gradients(state.params, part)
             return optax.tree.add(total, own), losses
 
         parts = jax.tree.map(
             lambda x: x.reshape(self.config.accumulation, -1, *x.shape[1:]), (batch, keys)
         )
-        total, losses = jax.lax.scan(add_part, optax.tree.zeros_like(params), parts)
+        total, losses = jax.lax.scan(add_part, optax.tree.zeros_like(state.params), parts)
         return total, jax.tree.map(jnp.ravel, losses)

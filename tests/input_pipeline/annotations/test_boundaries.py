@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from gebc_jax.config import WindowConfig
-from gebc_jax.inputs import caption_words, frames_at, sample
+from gebc_jax.sampling import frames_at, sample
+from gebc_jax.words import caption_words
 from input_pipeline.annotations.boundaries import Boundary, read_boundaries
 from input_pipeline.features.recipe import Recipe, Stream
 from input_pipeline.text.vocabulary import join_words

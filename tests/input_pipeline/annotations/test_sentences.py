@@ -3,7 +3,7 @@ import json
 import pytest
 
 from input_pipeline.annotations.sentences import Sentence, read_sentences
-from input_pipeline.annotations.splits import read_splits, videos_of
+from input_pipeline.annotations.splits import choose_held_out, hold_out, read_splits, videos_of
 from input_pipeline.config import DataConfig
 from input_pipeline.video.ids import VideoIds
 from whenwhat_core.errors import InputError
@@ -98,10 +98,13 @@ def test_ids_match_across_spellings_unless_that_is_ambiguous():
 
 def test_val_is_held_out_by_video_whatever_the_order(write):
     lines = [f"V{index % 30} 0 1##sentence\n" for index in range(90)]
-    splits, backwards = (
-        read_splits(DataConfig(train=str(write("t.txt", "".join(order)))), read_sentences)
-        for order in (lines, lines[::-1])
-    )
+
+    def split(order):
+        data = DataConfig(train=str(write("t.txt", "".join(order))))
+        splits = read_splits(data, read_sentences)
+        return hold_out(splits, choose_held_out(splits["train"], data), data)
+
+    splits, backwards = split(lines), split(lines[::-1])
     assert len(videos_of(splits["val"])) == 3
     assert videos_of(splits["val"]) == videos_of(backwards["val"])
     assert not set(videos_of(splits["val"])) & set(videos_of(splits["train"]))

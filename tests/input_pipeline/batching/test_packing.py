@@ -2,9 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hlgt_jax.config import Config, ModelConfig
 from input_pipeline.batching.packing import Packing
-from input_pipeline.batching.padding import Shapes
+from input_pipeline.batching.padding import ShapeLimits, Shapes
 
 
 @given(
@@ -39,8 +38,7 @@ def test_little_is_padding_and_epochs_differ():
 
 def test_a_shape_must_be_worth_its_compilation():
     def chosen(lengths, width=64):
-        config = Config(model=ModelConfig(width=width))
-        return Shapes(lengths, config, unit=8).lengths.tolist()
+        return Shapes(lengths, ShapeLimits(width, 6), unit=8).lengths.tolist()
 
     lengths = np.array([30] * 1000 + [60] * 1000 + [3999])
     assert chosen(lengths) == [64, 4000]
@@ -50,7 +48,7 @@ def test_a_shape_must_be_worth_its_compilation():
 
 @given(st.lists(st.integers(1, 99), min_size=1))
 def test_every_example_fits_its_shape(sizes):
-    shapes = Shapes(sizes := np.array(sizes), Config(), unit=4, tokens=1e5)
+    shapes = Shapes(sizes := np.array(sizes), ShapeLimits(32, 6), unit=4, tokens=1e5)
     groups = shapes.groups(sizes)
     assert sorted(np.concatenate([*groups.values()])) == [*range(len(sizes))] and len(groups) <= 6
     assert all(length % 4 == 0 and length >= sizes[own].max() for length, own in groups.items())

@@ -15,7 +15,7 @@ from input_pipeline.features.readers import FeatureSource
 from input_pipeline.features.sources import holds_videos, resolve_ids
 from input_pipeline.video.decoding import duration_of
 from input_pipeline.video.finding import find_videos, locate_videos
-from input_pipeline.video.ids import VideoIds, bare, may_be_same, unify
+from input_pipeline.video.ids import VideoIds, may_be_same, unify
 from tests.support.clock_videos import numbers_shown, write_clock
 from whenwhat_core.errors import InputError
 
@@ -138,7 +138,6 @@ def test_an_id_finds_its_own_video_or_none(video, name):
 
 
 def test_spellings_are_merged_only_if_they_are_one_video():
-    assert bare("./train-4.mp4") == bare("train-4") and bare("v_abcdefghijk") == "abcdefghijk"
     different = [
         "a.mp4",
         "a.avi",
@@ -151,7 +150,6 @@ def test_spellings_are_merged_only_if_they_are_one_video():
         "d_240315_170000",
     ]
     assert len({*unify(different).values()}) == len(different)
-    assert len({*map(bare, different[1:])}) == len(different[1:])
     assert unify(["b.mov", "./b", "b"]) == dict.fromkeys(["b.mov", "./b", "b"], "./b")
     assert may_be_same("v_x", "x.avi") and not may_be_same("x.mp4", "x.avi")
     assert VideoIds(["a", "b"]).resolve(["a.mp4", "a.avi", "b", "b.avi"]) == {

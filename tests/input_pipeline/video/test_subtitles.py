@@ -56,13 +56,6 @@ def test_tracks_are_read_as_people_save_them(write, track, encoding, newline):
     assert read_track(write("a.srt", track.replace("\n", newline).encode(encoding))) == CUES
 
 
-def test_an_older_encoding_is_read_with_a_warning(write, caplog):
-    said = "Он открывает дверь и медленно входит в тёмную комнату, где его уже давно ждут."  # noqa: RUF001
-    path = write("a.srt", f"1\n00:00:01,000 --> 00:00:02,000\n{said}\n".encode("cp1251"))
-    assert read_track(path) == [Cue(1, 2, said)]
-    assert "a.srt is not UTF-8, and was read as cp1251" in caplog.text
-
-
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -72,7 +65,8 @@ def test_an_older_encoding_is_read_with_a_warning(write, caplog):
         ("WEBVTT\n", "holds no subtitles"),
         ("", "holds no subtitles"),
         ("A transcript with no times.", "holds no subtitles"),
-        (np.random.default_rng(0).bytes(2000), "is not text"),
+        (np.random.default_rng(0).bytes(2000), "not UTF-8"),
+        ("1\n00:00:01,000 --> 00:00:02,000\ncafé".encode("cp1252"), "line 3: not UTF-8"),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "binary",
 )

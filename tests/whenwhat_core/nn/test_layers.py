@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from whenwhat_core.nn.layers import BlockConfig, Dropout, TransformerBlock
-from whenwhat_core.nn.random import random_key
+from whenwhat_core.training.random import random_key
 
 
 def test_dropout_keeps_the_mean_and_is_off_without_a_key():

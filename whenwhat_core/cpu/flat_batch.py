@@ -1,8 +1,7 @@
-"""Layers that treat every row alike, computed on one matrix of all rows, under `vmap` too.
+"""Applying a position-wise layer to one matrix of all positions, under `vmap` too.
 
-With several leading axes, XLA on a CPU transposes a whole activation for each weight's gradient.
-A plain reshape cannot take in the axis that `vmap` adds, so this is a primitive whose batching rule
-does.
+With several batch axes, XLA on a CPU transposes a whole activation for each weight's gradient.
+A reshape cannot merge the axis that `vmap` adds, so this is a primitive whose batching rule does.
 """
 
 from collections.abc import Callable
@@ -13,13 +12,16 @@ import jax.extend
 import jax.numpy as jnp
 from jax import Array
 from jax.interpreters import ad, batching, mlir
+from jax.typing import ArrayLike
 
-_ROWWISE = jax.extend.core.Primitive("rowwise")
+_PRIMITIVE = jax.extend.core.Primitive("on_flat_batch")
 
 
-def rowwise(function: Callable[..., Array], x: Array, *weights: Array, width: int) -> Array:
-    """`function(rows [N, D], *weights) -> [N, width]`, for x [..., D]."""
-    return _ROWWISE.bind(x, *weights, function=function, width=width)
+def on_flat_batch(
+    function: Callable[..., Array], x: Array, *weights: ArrayLike, width: int
+) -> Array:
+    """`function(x [N, D], *weights) -> [N, width]`, for x [..., D]."""
+    return _PRIMITIVE.bind(x, *weights, function=function, width=width)
 
 
 def _apply(x: Array, *weights: Array, function: Callable[..., Array], width: int) -> Array:
@@ -44,8 +46,8 @@ def _jvp(arrays: list[Array], tangents: list[Any], **options: Any) -> tuple[Arra
     return jax.jvp(apply, [arrays[n] for n in changing], [tangents[n] for n in changing])
 
 
-_ROWWISE.def_impl(_apply)
-_ROWWISE.def_abstract_eval(lambda x, *_, function, width: x.update(shape=(*x.shape[:-1], width)))
-mlir.register_lowering(_ROWWISE, mlir.lower_fun(_apply, multiple_results=False))
-batching.fancy_primitive_batchers[_ROWWISE] = _batched
-ad.primitive_jvps[_ROWWISE] = _jvp
+_PRIMITIVE.def_impl(_apply)
+_PRIMITIVE.def_abstract_eval(lambda x, *_, function, width: x.update(shape=(*x.shape[:-1], width)))
+mlir.register_lowering(_PRIMITIVE, mlir.lower_fun(_apply, multiple_results=False))
+batching.fancy_primitive_batchers[_PRIMITIVE] = _batched
+ad.primitive_jvps[_PRIMITIVE] = _jvp

@@ -1,0 +1,67 @@
+"""Cutting the window of frames around a boundary from a video's rows."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gebc_jax.config import WindowConfig
+from gebc_jax.inputs import Frames
+from input_pipeline.features.recipe import Recipe
+
+
+class Sampling(NamedTuple):
+    """Which moments each window shows. Boundary i has windows i, or 3i to 3i + 2."""
+
+    boundary: np.ndarray  # [B]
+    fields: np.ndarray  # [B, C]
+    times: np.ndarray  # [B, T] seconds from the video's start, in order
+    mask: np.ndarray  # [B, T] True first
+    origin: np.ndarray  # [B] the time that the model is told frames' times from
+
+
+def sample(times: np.ndarray, durations: np.ndarray, config: WindowConfig) -> Sampling:
+    """times [boundaries, 3] holds the previous, this and the next boundary, in seconds."""
+    count = len(times)
+    if config.kind == "shared":
+        boundary, fields = np.arange(count), np.tile(np.arange(3), (count, 1))
+        start, end, origin = np.zeros(count), durations, times[:, 1]
+    else:
+        boundary, fields = np.arange(count).repeat(3), np.tile(np.arange(3), count)[:, None]
+        start, end = times[:, [0, 0, 1]].ravel(), times[:, [2, 1, 2]].ravel()
+        origin = start
+    at, start, end = times[boundary, 1, None], start[:, None], end[:, None]
+    # Half a frame before and after the boundary, then one and a half, and so on.
+    nearest_first = (np.arange(config.frames)[:, None] + 0.5) * [-1, 1]
+    moments = at + nearest_first.ravel() / config.frames_per_second
+    inside = (moments >= start) & (moments < end)
+    # However short a side of the window is, it shows a frame.
+    moments[:, :2] = np.where(inside[:, :2], moments[:, :2], (at + np.hstack([start, end])) / 2)
+    inside[:, :2] = np.hstack([start < at, at < end])
+    if config.kind == "shared":  # what one side lacks is not made up for on the other
+        inside[:, config.frames :] = False
+    inside &= inside.cumsum(1) <= config.frames
+    moments = np.sort(np.where(inside, moments, np.inf), axis=1)[:, : config.frames]
+    mask = np.isfinite(moments)
+    return Sampling(boundary, fields.astype(np.int32), np.where(mask, moments, 0), mask, origin)
+
+
+def frames_at(
+    take: Callable[[int, np.ndarray], np.ndarray],
+    lengths: np.ndarray,
+    extents: np.ndarray,
+    sampling: Sampling,
+    recipe: Recipe,
+) -> Frames:
+    """Looks the sampled moments up. `take(window, rows)` reads rows of a window's video, which
+    has `lengths` [B] rows that cover `extents` [B] seconds."""
+    steps = (extents / lengths)[:, None]
+    indices = np.minimum((sampling.times / steps).astype(int), lengths[:, None] - 1)
+    taken = [take(window, rows[sampling.mask[window]]) for window, rows in enumerate(indices)]
+    features = np.zeros((*indices.shape, *taken[0].shape[1:]), taken[0].dtype)
+    for window, rows in zip(features, taken, strict=True):
+        window[: len(rows)] = rows
+    if recipe.regions:
+        features = features.reshape(*indices.shape, recipe.regions, -1)
+    times = (indices * steps - sampling.origin[:, None]) * sampling.mask
+    return Frames(features, times.astype(np.float32), sampling.mask)

@@ -1,0 +1,24 @@
+"""The heads, by the value of `model.queries` that selects each."""
+
+from hlgt_jax.heads.anchored import AnchoredHead
+from hlgt_jax.heads.base import Head
+from hlgt_jax.heads.dense import DenseHead
+from hlgt_jax.heads.slots import ClipSlotHead, SlotHead
+from hlgt_jax.model_config import ModelConfig
+
+HEADS: dict[str, type[Head]] = {
+    "dense": DenseHead,
+    "anchored": AnchoredHead,
+    "learned": SlotHead,
+    "none": ClipSlotHead,
+}
+
+
+def head_for(config: ModelConfig) -> type[Head]:
+    if config.queries not in HEADS:
+        raise ValueError(f"`model.queries` must be one of {', '.join(HEADS)}")
+    if not (HEADS[config.queries].any_length or 0 < config.max_rows <= config.chapter):
+        raise ValueError(
+            f"with {config.queries} queries, `model.max_rows` must be from 1 to `model.chapter`"
+        )
+    return HEADS[config.queries]

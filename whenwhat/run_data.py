@@ -1,0 +1,93 @@
+"""A run's splits: drawn when it begins, recorded in its folder, and checked ever after."""
+
+import functools
+from collections.abc import Mapping, Sequence
+
+from input_pipeline import audit
+from input_pipeline.annotations.splits import (
+    Record,
+    choose_held_out,
+    hold_out,
+    read_splits,
+    videos_of,
+)
+from input_pipeline.config import SPLITS, DataConfig
+from input_pipeline.experiment import Experiment
+from whenwhat_core.errors import InputError
+from whenwhat_core.io.files import digest
+from whenwhat_core.runs.folder import DataRecord, RunFolder
+
+Splits = Mapping[str, Sequence[Record]]
+
+
+class AnnotationsChanged(InputError):
+    """The train or val annotations are not those that the run began with."""
+
+
+def digest_of_training(splits: Splits) -> str:
+    return digest(splits.get("train", []), splits.get("val", []))
+
+
+def digest_of_test(splits: Splits) -> str:
+    return digest(splits.get("test", []))
+
+
+def _reader(kind: type[Experiment], data: DataConfig) -> functools.partial[list[Record]]:
+    return functools.partial(kind.read, data=data)
+
+
+def _record(splits: Splits, data: DataConfig, earlier: DataRecord) -> DataRecord:
+    trained_on = sorted({*earlier.trained_on, *videos_of(splits["train"])})
+    return DataRecord(trained_on, [] if data.val else videos_of(splits["val"]))
+
+
+def _drawn(
+    kind: type[Experiment], data: DataConfig, earlier: DataRecord, names: Sequence[str]
+) -> tuple[Splits, DataRecord]:
+    splits = read_splits(data, _reader(kind, data), names)
+    if not data.val:
+        chosen = choose_held_out(splits["train"], data, earlier.held_out, earlier.trained_on)
+        splits = hold_out(splits, chosen, data)
+    return splits, _record(splits, data, earlier)
+
+
+def new_splits(
+    kind: type[Experiment], data: DataConfig, init_from: RunFolder | None
+) -> tuple[Splits, DataRecord]:
+    """For a run that begins. Its val has no video that the run `init_from` was trained on."""
+    earlier = DataRecord()
+    if init_from:
+        try:
+            earlier = data_record(kind, init_from, kind.read_config(init_from).data)
+        except (AnnotationsChanged, OSError):
+            unknown = [] if data.val else [init_from.folder]
+            audit.note("runs with no record of their videos, which val may repeat", unknown)
+    return _drawn(kind, data, earlier, SPLITS)
+
+
+def data_record(kind: type[Experiment], run: RunFolder, data: DataConfig) -> DataRecord:
+    """Format 1 has no record. Its splits are drawn again, which needs the same annotations."""
+    if record := run.read_data_record():
+        return record
+    with audit.collect(quietly=True):
+        splits, record = _drawn(kind, kind.demo_paths(data, run), DataRecord(), ("train", "val"))
+    require_unchanged(splits, run)
+    return record
+
+
+def own_splits(
+    kind: type[Experiment], run: RunFolder, data: DataConfig, names: Sequence[str] = SPLITS
+) -> Splits:
+    """Those splits as their files are now. Val is the videos that were held out in training."""
+    if data.val or not {"train", "val"} & {*names}:
+        return read_splits(data, _reader(kind, data), names)
+    splits = read_splits(data, _reader(kind, data), [*dict.fromkeys(["train", *names])])
+    return hold_out(splits, data_record(kind, run, data).held_out, data)
+
+
+def require_unchanged(splits: Splits, run: RunFolder) -> None:
+    if digest_of_training(splits) != run.read_manifest().data_digest:
+        raise AnnotationsChanged(
+            f"The train or val annotations have changed since {run.folder} began. Put the old "
+            "ones back, or train on the new ones in another --workdir."
+        )

@@ -1,0 +1,3 @@
+"""The word ids that every vocabulary reserves."""
+
+PADDING, UNKNOWN = 0, 1
