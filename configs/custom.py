@@ -1,7 +1,7 @@
-"""Your own data, sized for a few thousand sentences on a CPU.
+"""Your own data, from twenty sentences to a few thousand. The schedule and val suit the amount.
 
-python train.py --config=configs/custom.py --config.data.train=train.jsonl \\
-    --config.data.features=features --config.data.word_vectors=glove.6B.300d.txt
+python train.py --config=configs/custom.py --config.data.train=sentences.csv \\
+    --config.data.features=videos
 
 For far more data, copy this file and call `default_config(variant, sentences=HOW_MANY)`.
 """
@@ -12,4 +12,8 @@ from hlgt_jax.config import default_config
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    return default_config(variant)
+    config = default_config(variant)
+    if not variant:
+        config.train.epochs = 0
+        config.data.held_out = 0.0
+    return config

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Self
 
 import jax
 import numpy as np
@@ -35,10 +36,15 @@ class CaptioningExperiment(Experiment[Config, Boundary, CaptionDataset, Predicti
     def read(path: Path, data: DataConfig) -> list[Boundary]:
         return read_boundaries(path, data.paths()["durations"])
 
-    @staticmethod
-    def fit_text(
-        config: Config, splits: Mapping[str, Sequence[Boundary]]
-    ) -> tuple[Vocabulary, tuple[str, ...]]:
+    @classmethod
+    def fit(
+        cls,
+        config: Config,
+        data: DataConfig,
+        splits: Mapping[str, Sequence[Boundary]],
+        earlier: Self | None = None,
+    ) -> Self:
+        recipes = cls.fit_recipes(data, splits)
         # Only words of the training captions, since the model chooses among them.
         boundaries = splits["train"]
         labels = sorted({b.label for b in boundaries if b.label and config.model.label})
@@ -49,7 +55,7 @@ class CaptioningExperiment(Experiment[Config, Boundary, CaptionDataset, Predicti
         if not config.data.feature_kinds():
             logger.info("No features are set, so this is a video-blind model.")
         vocabulary = Vocabulary.closed([END_WORD, *sorted(words)], config.data.word_vectors)
-        return vocabulary, tuple(labels)
+        return cls(config, recipes, vocabulary, tuple(labels))
 
     @property
     def task(self) -> CaptioningTask:

@@ -1,7 +1,7 @@
 """Calibrating the model's scores, so that they are probabilities.
 
-When training ends, two things are fitted on val and kept with the weights: the weight of the
-video's evidence against the prior, and then Platt scaling of each kind of score.
+Two things are chosen on val and kept with the weights: at each epoch the weight of the video's
+evidence, and when training ends Platt scaling of each kind of score.
 """
 
 from collections.abc import Sequence
@@ -16,15 +16,24 @@ from hlgt_jax.metrics import best_ious, stack
 from hlgt_jax.predictions import Prediction
 from hlgt_jax.spans import HIT
 from input_pipeline.annotations.sentences import Sentence
+from whenwhat_core.training.scores import FEWEST_VIDEOS
 from whenwhat_core.training.task import Params
 
 # The collection of variables: a slope and an offset for the best span, the others and presence;
 # and a factor on `model.evidence_weight`, which is one of `TRUSTS`.
 CALIBRATION = "calibration"
-TRUSTS = (1.0, 1.4, 2.0)
+TRUSTS = (1.0, 2.0)
+# A collection with the line for events' scores, which only a calibrated run has.
+EVENTS = "events"
+EVENT_HIT = 0.3  # an event counts as found at this IoU
 FEWEST_SENTENCES = 20  # in a val split that is calibrated on
 _UNCHANGED = np.array([1, 0], np.float32)
 _EDGE = 1e-4  # a probability is kept this far from 0 and 1
+
+
+def can_fit(val: Sequence[Sentence]) -> bool:
+    labelled = [sentence.video for sentence in val if sentence.spans]
+    return len(labelled) >= FEWEST_SENTENCES and len(set(labelled)) >= FEWEST_VIDEOS
 
 
 def uncalibrated(trust: float = 1.0) -> Params:
@@ -45,6 +54,13 @@ def calibrate(scores: Array, presence: Array, lines: Params) -> tuple[Array, Arr
     scaled = [_scaled(scores[:, :1], lines["best"]), _scaled(scores[:, 1:], lines["others"])]
     in_order = jax.lax.cummin(jnp.concatenate(scaled, axis=1), axis=1)
     return jnp.where(scores > 0, in_order.clip(1e-6), 0), _scaled(presence, lines["presence"])
+
+
+def platt(probabilities: np.ndarray, line: np.ndarray | None) -> np.ndarray:
+    """The same scaling on the host. With no line, nothing changes."""
+    kept = probabilities.clip(_EDGE, 1 - _EDGE)
+    slope, offset = _UNCHANGED if line is None else line
+    return 0.5 + 0.5 * np.tanh((slope * np.log(kept / (1 - kept)) + offset) / 2)
 
 
 def fit_line(probabilities: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
@@ -76,3 +92,15 @@ def fit(
     is_own = np.arange(len(presence)) < len(right)
     lines["presence"] = fit_line(presence, is_own)
     return lines
+
+
+def fit_events(
+    sentences: Sequence[Sentence], right: Sequence[Prediction], wrong: Sequence[Prediction]
+) -> Params:
+    """From the first spans' supports. In a wrong video nothing is there to be found."""
+    firsts = stack([prediction.pred_relevant_windows for prediction in right], 1, 3)
+    hits = best_ious(firsts, [sentence.spans for sentence in sentences])[:, 0] >= EVENT_HIT
+    labelled = np.array([bool(sentence.spans) for sentence in sentences] * 2)
+    supports = np.array([prediction.support for prediction in (*right, *wrong)])
+    outcomes = np.concatenate([hits, np.zeros(len(wrong))])
+    return {EVENTS: {"line": fit_line(supports[labelled], outcomes[labelled])}}

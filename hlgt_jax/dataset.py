@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from hlgt_jax.config import Config
 from hlgt_jax.crops import crop_videos
+from hlgt_jax.events import support
 from hlgt_jax.heads.base import Ranking
 from hlgt_jax.highlights import clip_scores, row_ratings
-from hlgt_jax.inputs import Pack, Sentences, Videos
+from hlgt_jax.inputs import Pack, Videos
 from hlgt_jax.metrics import mark, stack
 from hlgt_jax.predictions import Prediction
 from hlgt_jax.words import Words
@@ -26,12 +27,12 @@ from whenwhat_core.training.scores import Marks
 
 
 def moments_in_seconds(
-    ranking: Ranking, extents: ArrayLike, durations: ArrayLike
+    spans: ArrayLike, scores: ArrayLike, extents: ArrayLike, durations: ArrayLike
 ) -> list[list[tuple[float, ...]]]:
-    """Each sentence's (start, end, score), in seconds inside the video. The others are [S]."""
+    """Each sentence's (start, end, score), in seconds inside the video, from [S, K, ...]."""
     extents, durations = (np.reshape(each, (-1, 1, 1)) for each in (extents, durations))
-    times = (np.asarray(ranking.spans, np.float64) * extents).round(3).clip(0, durations)
-    rows = np.dstack([times, np.asarray(ranking.scores, np.float64).round(6)]).tolist()
+    times = (np.asarray(spans, np.float64) * extents).round(3).clip(0, durations)
+    rows = np.dstack([times, np.asarray(scores, np.float64).round(6)]).tolist()
     return [[(a, b, score) for a, b, score in own if score > 0 and b > a] for own in rows]
 
 
@@ -84,6 +85,7 @@ class GroundingDataset:
         self._truth = truth.clip(0, 1).astype(np.float32)
 
         self._training, self._highlights = training, config.data.highlights
+        self._supports = False
         self._rated = training and any(sentence.ratings for sentence in self.sentences)
         self.labelled = any(sentence.spans for sentence in self.sentences)
         # A pack of videos that are too long for `pack.rows` counts as a whole batch.
@@ -96,11 +98,22 @@ class GroundingDataset:
     def _by_words(self, config: Config) -> Shapes:
         # Each of these shapes is compiled for each group of videos.
         lengths, groups = self._words.lengths, len(self._groups)
+        unit = config.model.phrase_stride
+        if not self._training:
+            longest = np.concatenate([self._longest(packs) for packs in self.arrange(None)])
+            tokens, besides = len(lengths) / groups, self._crops.rows.sum() / groups
+            return Shapes(
+                longest,
+                self._limits,
+                unit=unit,
+                tokens=tokens / len(longest),
+                besides=besides / len(longest),
+            )
         return Shapes.for_random_batches(
             lengths,
             config.train.batch_size,
             self._limits,
-            unit=config.model.phrase_stride,
+            unit=unit,
             tokens=1 / groups,
             besides=self._crops.rows.sum() / len(lengths) / groups,
         )
@@ -119,11 +132,17 @@ class GroundingDataset:
             groups.append(_LengthGroup(length, members, packing, slots))
         return group_of, groups
 
+    def _longest(self, packs: np.ndarray) -> np.ndarray:
+        """The words in each pack's longest sentence."""
+        return (self._words.lengths[packs[..., 0]] * (packs[..., 0] >= 0)).max(-1)
+
     def arrange(self, rng: np.random.Generator | None) -> list[np.ndarray]:
         groups = []
         for each in self._groups:
             packs = each.packing.arrange(rng)
             packs[..., 0] = np.where(packs[..., 0] >= 0, each.sentences[packs[..., 0]], -1)
+            if not self._training:  # any order will do, so similar lengths share a batch
+                packs = packs[np.argsort(-self._longest(packs), kind="stable")]
             groups += [packs[chosen] for chosen in each.slots.groups(_videos_in(packs)).values()]
         return groups
 
@@ -138,9 +157,7 @@ class GroundingDataset:
 
     def load(self, indices: np.ndarray, share: slice) -> Pack:
         length, _, _, slots = self._groups[self._group_of[indices[..., 0].max()]]
-        words = self._word_shapes.holding(
-            self._words.lengths[indices[indices[..., 0] >= 0, 0]].max()
-        )
+        words = self._word_shapes.holding(self._longest(indices).max())
         sentence, slot = indices[share, :, 0], indices[share, :, 1]
         present = sentence >= 0
         crops = np.full((len(sentence), slots.holding(_videos_in(indices).max())), -1)
@@ -151,7 +168,7 @@ class GroundingDataset:
         others = (videos[:, None] != self._video[sentence, None]) & (crops[:, None] >= 0)
         return Pack(
             jax.tree.map(lambda x: x.reshape(*videos.shape, *x.shape[1:]), flat),
-            Sentences(*self._words.take(sentence, words), (slot * present).astype(np.int32)),
+            self._words.take(sentence, words, slot * present),
             self._truth[sentence] * present[..., None, None],
             others & present[..., None] if self._training else None,
             self._ratings(sentence, length) if self._rated else None,
@@ -179,6 +196,12 @@ class GroundingDataset:
         wrong._set = self._set.shuffled()
         return wrong
 
+    def with_supports(self) -> Self:
+        """Its predictions also have the first span's `support`, to calibrate events on."""
+        supported = copy.copy(self)
+        supported._supports = True
+        return supported
+
     def mark(self, predictions: list[Prediction], *, strict: bool = False) -> Marks:
         return mark(self.sentences, predictions, strict=strict)
 
@@ -195,7 +218,9 @@ class GroundingDataset:
                 [s.duration or np.inf for s in sentences],
             )
             presences = ranking.presence.astype(np.float64).round(6).tolist()
-            for n, own in enumerate(moments_in_seconds(ranking, extents, durations)):
+            for n, own in enumerate(
+                moments_in_seconds(ranking.spans, ranking.scores, extents, durations)
+            ):
                 found[indices[n]] = prediction = Prediction(
                     qid=sentences[n].qid,
                     vid=sentences[n].video,
@@ -203,8 +228,10 @@ class GroundingDataset:
                     pred_relevant_windows=own,
                     presence=presences[n],
                 )
+                relevance = ranking.relevance[n, : self._set.lengths[videos[n]]]
+                if self._supports:
+                    prediction.support = support(relevance, ranking.spans[n, 0])
                 if self._highlights:
-                    relevance = ranking.relevance[n, : self._set.lengths[videos[n]]]
                     duration = sentences[n].duration or extents[n]
                     prediction.pred_saliency_scores = clip_scores(relevance, extents[n], duration)
         return [found[index] for index in range(len(self.sentences))]

@@ -70,8 +70,8 @@ class FeatureEmbedding(nn.Module):
         cue = self.block.dense(bias=False)(motion(x, mask))
         rows = self.block.dense()(Dropout(self.config.feature_dropout)(x))
         if self.config.blend and self.has_rng("dropout"):
-            # Unlike dropout, this noise varies as real videos do. It leaves out changes of scene,
-            # which in a long video are evidence.
+            # Augmentation: adds or subtracts another video's rows. Its changes of scene are left
+            # out, since in a long video those are evidence.
             signs = jax.random.rademacher(self.make_rng("dropout"), (len(x), 1, 1), rows.dtype)
             rows += self.config.blend * signs * jnp.roll(within_scenes(rows, mask), 1, axis=0)
         return cue + rows

@@ -1,7 +1,7 @@
 """Grounding, as the commands see it."""
 
+import dataclasses
 import logging
-import statistics
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -16,14 +16,15 @@ from hlgt_jax.dataset import GroundingDataset
 from hlgt_jax.embeddings import STATISTICS
 from hlgt_jax.inputs import Sentences, Videos
 from hlgt_jax.predictions import Prediction
+from hlgt_jax.shared_space import detection_line, matches_its_spans, own_text_tower
 from hlgt_jax.task import GroundingTask
 from hlgt_jax.words import TokenFeatures, VocabularyWords, Words
+from input_pipeline import audit
 from input_pipeline.annotations.sentences import Sentence, read_sentences
-from input_pipeline.annotations.splits import videos_of
 from input_pipeline.config import DataConfig
 from input_pipeline.experiment import Arrays, Experiment
 from input_pipeline.features.store import ArrayStore
-from input_pipeline.text.encoders import encode_texts, open_text_store, text_recipe
+from input_pipeline.text.encoders import encode_texts, open_text_store, pairings, text_recipe
 from input_pipeline.text.vocabulary import RESERVED, Vocabulary, split_words
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.limits import check_sentence
@@ -33,6 +34,7 @@ from whenwhat_core.training.task import Params
 logger = logging.getLogger(__name__)
 
 TEXT = "text_features"  # the name of their recipe, in a run that has them
+HALF_TRUSTED = 300  # with this many training examples, half of the learned correction is used
 EXPORTED_ROWS = 512  # room for a video in an exported model, unless the user says
 
 
@@ -54,32 +56,68 @@ class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Predict
     def read(path: Path, data: DataConfig) -> list[Sentence]:
         return read_sentences(path, data.paths()["durations"])
 
-    @staticmethod
-    def fit_text(
-        config: Config, splits: Mapping[str, Sequence[Sentence]]
-    ) -> tuple[Vocabulary, tuple[()]]:
-        if config.data.text_features:
-            return Vocabulary(RESERVED), ()
-        words = {
-            name: {word for sentence in split for word in split_words(sentence.text)}
-            for name, split in splits.items()
-        }
-        others = set().union(*words.values())
-        return Vocabulary.build(words["train"], others, config.data.word_vectors), ()
-
     @classmethod
     def fit(
-        cls, config: Config, data: DataConfig, splits: Mapping[str, Sequence[Sentence]]
+        cls,
+        config: Config,
+        data: DataConfig,
+        splits: Mapping[str, Sequence[Sentence]],
+        earlier: Self | None = None,
     ) -> Self:
-        experiment = super().fit(config, data, splits)
-        if setting := config.data.text_features:
-            sentences = [sentence for split in splits.values() for sentence in split]
-            experiment.recipes[TEXT] = text_recipe(setting, sentences)
+        recipes, setting = cls.fit_recipes(data, splits), config.data.text_features
+        if earlier:  # its weights are for its own text encoder and head
+            text = earlier.recipes.get(TEXT)
+            if text and text.streams[0].backbone and setting in ("", text.streams[0].backbone):
+                return cls(config, recipes | {TEXT: text}, Vocabulary(RESERVED))
+        elif not (setting or config.data.word_vectors):
+            setting = own_text_tower(recipes["features"])
+        if not setting:
+            words = {
+                name: {word for sentence in split for word in split_words(sentence.text)}
+                for name, split in splits.items()
+            }
+            others = set().union(*words.values())
+            return cls(config, recipes, Vocabulary.build(words["train"], others, data.word_vectors))
+        text = text_recipe(setting, [sentence for split in splits.values() for sentence in split])
+        experiment = cls(config, recipes | {TEXT: text}, Vocabulary(RESERVED))
+        if earlier and not earlier.works_untrained:
+            return experiment
+        if config.model.match and config.model.queries in ("dense", "matching"):
+            return experiment._paired(list(splits["train"]), data)
         return experiment
+
+    def _paired(self, training: list[Sentence], data: DataConfig) -> Self:
+        """With the text recipe paired to a stream of features that shares its space, if any."""
+        text, features = self.recipes[TEXT], self.recipes["features"]
+        for recipe in pairings(self.config.data.text_features, text, features, training[0]):
+            paired = dataclasses.replace(self, recipes=self.recipes | {TEXT: recipe})
+            stream = features.streams[recipe.paired_stream or 0]
+            shared = bool(stream.backbone) and stream.backbone == text.streams[0].backbone
+            if not shared:
+                with audit.collect(quietly=True):
+                    videos = self.video_set("features", training, data, self.config.model.max_rows)
+                    shared = matches_its_spans(training, paired._token_features(training), videos)
+            if shared:
+                logger.info(
+                    "Training starts from the sentences' match with %s.",
+                    stream.name,
+                )
+                return paired
+        return self
+
+    @property
+    def works_untrained(self) -> bool:
+        return TEXT in self.recipes and self.recipes[TEXT].paired_stream is not None
 
     @property
     def task(self) -> GroundingTask:
-        return GroundingTask(self.config, len(self.vocabulary))
+        config = self.config
+        if self.works_untrained:
+            model = dataclasses.replace(config.model, queries="matching", evidence_weight=1.0)
+            config = dataclasses.replace(config, model=model)
+        elif config.model.queries == "matching":
+            raise InputError("The matching head needs sentences and features that share a space.")
+        return GroundingTask(config, len(self.vocabulary))
 
     def dataset(
         self, records: Sequence[Sentence], data: DataConfig, *, training: bool = False
@@ -89,10 +127,29 @@ class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Predict
             list(records), videos, self._annotated_words, self.config, training=training
         )
 
+    def detection(self) -> Params:
+        """The matching head's statistics."""
+        return {STATISTICS: {"head": {"detection": detection_line(self.recipes[TEXT])}}}
+
     def pretrained(self, training: GroundingDataset) -> Params:
+        if self.works_untrained:
+            return self.detection()
         if self.config.model.queries != "dense":
             return {}
         return {STATISTICS: {"head": {"embed_scene": {"mean": training.mean_row()}}}}
+
+    def variants(
+        self, weights: Params, training: GroundingDataset, val: GroundingDataset
+    ) -> list[Params]:
+        trusts: Sequence[float] = [1.0]
+        if self.works_untrained:
+            # A correction that was learned from few examples is mostly noise. A video's sentences
+            # are not independent, so the count lies between that of sentences and that of videos.
+            count = (len(training.sentences) * len(training.videos)) ** 0.5
+            trusts = [1.0 if self.config.train.init_from else count / (count + HALF_TRUSTED)]
+        elif self.config.model.queries == "dense" and calibration.can_fit(val.sentences):
+            trusts = calibration.TRUSTS
+        return [weights | calibration.uncalibrated(trust) for trust in trusts]
 
     def finish(
         self,
@@ -100,32 +157,26 @@ class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Predict
         val: GroundingDataset,
         predict: Callable[[Params, GroundingDataset], list[Prediction]],
     ) -> Params:
-        def quality(attempt: tuple[Params, list[Prediction]]) -> float:
-            return statistics.fmean(val.mark(attempt[1]).scores().values())
-
-        labelled = [sentence for sentence in val.sentences if sentence.spans]
-        videos = len(videos_of(labelled))
-        if videos < FEWEST_VIDEOS or len(labelled) < calibration.FEWEST_SENTENCES:
+        if not calibration.can_fit(val.sentences):
             logger.warning(
-                "The scores are not calibrated: that takes a val split of %d videos and %d "
-                "sentences, and this one has %d and %d.",
-                *(FEWEST_VIDEOS, calibration.FEWEST_SENTENCES, videos, len(labelled)),
+                "The scores are not calibrated: val needs %d videos and %d sentences for that.",
+                *(FEWEST_VIDEOS, calibration.FEWEST_SENTENCES),
             )
-            return weights | calibration.uncalibrated()
-        options = [weights | calibration.uncalibrated(trust) for trust in calibration.TRUSTS]
-        weights, right = max(((each, predict(each, val)) for each in options), key=quality)
-        wrong = predict(weights, val.with_wrong_videos())
-        lines = weights[calibration.CALIBRATION] | calibration.fit(val.sentences, right, wrong)
-        return weights | {calibration.CALIBRATION: lines}
+            return weights
+        val = val.with_supports()
+        found = val.sentences, predict(weights, val), predict(weights, val.with_wrong_videos())
+        lines = weights[calibration.CALIBRATION] | calibration.fit(*found)
+        return weights | {calibration.CALIBRATION: lines} | calibration.fit_events(*found)
+
+    def _token_features(self, sentences: list[Sentence]) -> TokenFeatures:
+        store = open_text_store(sentences, self.config.data.text_features, self.recipes[TEXT])
+        return TokenFeatures(store, self.recipes[TEXT], self.recipes["features"], self.config)
 
     def _annotated_words(self, sentences: list[Sentence]) -> Words:
-        if recipe := self.recipes.get(TEXT):
-            return TokenFeatures(
-                open_text_store(sentences, self.config.data.text_features, recipe), self.config
-            )
-        return VocabularyWords(
-            [sentence.text for sentence in sentences], self.vocabulary, self.config
-        )
+        if TEXT in self.recipes:
+            return self._token_features(sentences)
+        texts = [sentence.text for sentence in sentences]
+        return VocabularyWords(texts, self.vocabulary, self.config)
 
     def typed_words(self, texts: Sequence[str]) -> Words:
         """For sentences that come from a person."""
@@ -141,7 +192,7 @@ class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Predict
         if recipe := self.recipes.get(TEXT):
             rows, lengths = zip(*encode_texts(texts, recipe), strict=True)
             store = ArrayStore(np.concatenate(rows), lengths, lengths)
-            result = TokenFeatures(store, self.config)
+            result = TokenFeatures(store, recipe, self.recipes["features"], self.config)
         else:
             result = VocabularyWords(texts, self.vocabulary, self.config)
         if result.cut.any():
@@ -158,7 +209,9 @@ class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Predict
             videos = Videos(
                 recipe.prepare_joined(inputs["features"]), inputs["rows"], inputs["seconds"]
             )
-            sentences = Sentences(words, inputs["word_count"], jnp.zeros((), jnp.int32))
+            sentences = Sentences(
+                words, inputs["word_count"], jnp.zeros((), jnp.int32), inputs.get("embedding")
+            )
             output = task.model.apply(params, *jax.tree.map(lambda x: x[None], (videos, sentences)))
             ranking = task.rank([task], [params], [output])
             ranking = ranking._replace(spans=ranking.spans * inputs["seconds"])
@@ -167,7 +220,8 @@ class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Predict
         words: Any = np.zeros(self.config.data.max_words, np.int32)
         if text := self.recipes.get(TEXT):
             words = np.zeros((len(words), text.row_size), np.float32)
-        return ground, {
+        embedding = {"embedding": np.zeros(recipe.row_size, np.float32)}
+        return ground, (embedding if self.works_untrained else {}) | {
             "features": np.zeros(
                 (rows or self.config.model.max_rows or EXPORTED_ROWS, recipe.row_size), np.float32
             ),

@@ -1,4 +1,4 @@
-"""Asking a trained run when a sentence happens."""
+"""Asking a run when a sentence happens."""
 
 import dataclasses
 import functools
@@ -10,11 +10,14 @@ from typing import NamedTuple, Self, overload
 import jax
 import numpy as np
 
+from hlgt_jax.calibration import EVENTS
 from hlgt_jax.dataset import moments_in_seconds
+from hlgt_jax.events import find_events
 from hlgt_jax.experiment import GroundingExperiment
-from hlgt_jax.heads.base import Ranking
+from hlgt_jax.heads.base import Belief, Ranking
 from hlgt_jax.inputs import Sentences, Videos
 from hlgt_jax.model import HLGT, EncodedVideos
+from hlgt_jax.untrained import names_backbone, untrained
 from hlgt_jax.words import Words
 from input_pipeline.batching.padding import ladder, round_up
 from input_pipeline.features.prediction_input import Features, read_video, read_videos
@@ -24,19 +27,19 @@ from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.runs.weights import load_weights
 from whenwhat_core.training.task import Params
 
-# So that few shapes are ever compiled, sentences go through one at a time or, if they are more
-# than a few and the video is short, a chunk at once. Their words are padded to a multiple of it.
+# To compile few shapes, sentences run one at a time, or CHUNK at a time if there are more than FEW
+# and the video is short. Their words are padded to a multiple of CHUNK.
 FEW, CHUNK = 8, 16
 
 
 class Moment(NamedTuple):
     start: float  # seconds
     end: float
-    score: float  # the probability that it overlaps the truth by half, if the sentence happens
+    score: float  # the probability that the sentence happens here
 
 
 class Answer(NamedTuple):
-    moments: list[Moment]
+    moments: list[Moment]  # each occurrence once, best first; empty if there is none
     presence: float  # the probability that the sentence happens in this video, from even odds
     times: np.ndarray  # the middle of each row, in seconds
     relevance: np.ndarray  # from 0 to 1, how well each row fits the sentence
@@ -46,7 +49,7 @@ class Found(NamedTuple):
     video: str
     start: float
     end: float
-    score: float  # the moment's score times the video's presence
+    score: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,17 +73,23 @@ class Grounder:
 
     def __init__(self, experiment: GroundingExperiment, params: Params) -> None:
         self._experiment, self._params = experiment, jax.device_put(params)
+        self._event_line = params.get(EVENTS, {}).get("line")
         task, self._recipe = experiment.task, experiment.recipes["features"]
 
-        def rank(params: Params, videos: EncodedVideos, sentences: Sentences) -> Ranking:
+        def rank(
+            params: Params, videos: EncodedVideos, sentences: Sentences
+        ) -> tuple[Ranking, Belief]:
             output = task.model.apply(params, videos, sentences, method=HLGT.ground)
-            return task.rank([task], [params], [output])
+            return task.rank([task], [params], [output]), task.belief(params, output)
 
         self._encode = compiled(functools.partial(task.model.apply, method=HLGT.encode))
         self._rank = compiled(rank)
 
     @classmethod
     def load(cls, run: str | Path) -> Self:
+        """A run's folder or, with no training, the name of a backbone that has a text tower."""
+        if names_backbone(run):
+            return cls(*untrained(run))
         return cls(GroundingExperiment.load(RunFolder(run)), load_weights(RunFolder(run)))
 
     def encode(
@@ -124,7 +133,7 @@ class Grounder:
     def ground(
         self, video: EncodedVideo, sentences: str | Sequence[str]
     ) -> list[Moment] | list[list[Moment]]:
-        """Up to ten moments, best first, for a sentence or for each of a list of them."""
+        """Each occurrence, best first, for a sentence or for each of a list of them."""
         if isinstance(sentences, str):
             return self.answer(video, [sentences])[0].moments
         return [answer.moments for answer in self.answer(video, sentences)]
@@ -144,10 +153,7 @@ class Grounder:
         words, best = self._words(sentences), [list[Found]() for _ in sentences]
         for name, video in videos.items() if isinstance(videos, Mapping) else videos:
             for found, answer in zip(best, self._answers(video, words), strict=True):
-                found += [
-                    Found(name, start, end, round(score * answer.presence, 6))
-                    for start, end, score in _apart(answer.moments)
-                ]
+                found += [Found(name, *moment) for moment in answer.moments]
                 found[:] = heapq.nlargest(top, found, key=lambda each: each.score)
         return best
 
@@ -162,33 +168,23 @@ class Grounder:
         count, padded = len(words.lengths), video._arrays.chapters.mask.size
         size = CHUNK if count > FEW and padded * CHUNK <= self._experiment.config.pack.rows else 1
         places, length = np.arange(round_up(count, size)), round_up(words.lengths.max(), CHUNK)
-        rankings = [
-            self._rank(
-                self._params,
-                video._arrays,
-                Sentences(*words.take(chunk, length), np.zeros(size, np.int32)),
-            )
-            for chunk in np.where(places < count, places, -1).reshape(-1, size)
-        ]
-        ranking = jax.tree.map(lambda *each: np.concatenate(each)[:count], *rankings)
+        answers = []
+        for chunk in np.where(places < count, places, -1).reshape(-1, size):
+            sentences = words.take(chunk, length, np.zeros(size))
+            results = jax.device_get(self._rank(self._params, video._arrays, sentences))
+            for index in np.flatnonzero(chunk >= 0):
+                answers.append(
+                    self._answer(video, *(type(r)(*(x[index] for x in r)) for r in results))
+                )
+        return answers
+
+    def _answer(self, video: EncodedVideo, ranking: Ranking, belief: Belief) -> Answer:
+        """From one sentence's arrays."""
+        relevance = np.asarray(ranking.relevance[: video._rows])
+        spans, logits = map(np.asarray, belief)
+        best = np.asarray(ranking.spans[0])
+        events, scores = find_events(best, spans, logits, relevance, self._event_line)
+        (moments,) = moments_in_seconds(events[None], scores[None], video._extent, video.duration)
         times = (np.arange(video._rows) + 0.5) * video._extent / video._rows
-        return [
-            Answer(
-                [Moment(*each) for each in own], round(float(presence), 6), times, row[: len(times)]
-            )
-            for own, presence, row in zip(
-                moments_in_seconds(ranking, video._extent, video.duration),
-                ranking.presence,
-                ranking.relevance,
-                strict=True,
-            )
-        ]
-
-
-def _apart(moments: list[Moment]) -> list[Moment]:
-    """Without those that overlap a better one, which in a search would crowd other videos out."""
-    kept: list[Moment] = []
-    for moment in moments:
-        if all(moment.end <= other.start or moment.start >= other.end for other in kept):
-            kept.append(moment)
-    return kept
+        presence = round(float(ranking.presence), 6)
+        return Answer([Moment(*each) for each in moments], presence, times, relevance)

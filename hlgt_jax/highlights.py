@@ -1,8 +1,8 @@
 """QVHighlights' highlight detection: which two-second clips matter most to a sentence."""
 
 from collections.abc import Sequence
-from typing import Any
 
+import chex
 import numpy as np
 
 from input_pipeline.annotations.sentences import Sentence
@@ -13,7 +13,7 @@ BEST_RATING = 4
 LEVELS = {"Fair": 2, "Good": 3, "VeryGood": 4}
 
 
-def clip_scores(relevance: Any, extent: float, duration: float) -> list[float]:
+def clip_scores(relevance: chex.Array, extent: float, duration: float) -> list[float]:
     """From the relevance of rows that cover `extent` seconds."""
     clips = (np.arange(max(int(duration / CLIP_SECONDS), 1)) + 0.5) * CLIP_SECONDS
     rows = (np.arange(len(relevance)) + 0.5) * extent / len(relevance)

@@ -35,6 +35,7 @@ class Sentences(NamedTuple):
     words: Array  # [S, N] ids, or [S, N, E] vectors
     lengths: Array  # [S] words that are not padding
     video: Array  # [S] which of the V videos it is about
+    embeddings: Array | None = None  # [S, F] in the space of the rows, for the matching head
 
 
 class Pack(NamedTuple):

@@ -13,7 +13,7 @@ from hlgt_jax.decoder import ParallelDecoderLayer
 from hlgt_jax.embeddings import FeatureEmbedding, WordEmbedding
 from hlgt_jax.encoder import Encoder, Encoding, PhraseConvolution, sliding_chunks
 from hlgt_jax.heads import head_for
-from hlgt_jax.heads.base import Decoded
+from hlgt_jax.heads.base import Context
 from hlgt_jax.inputs import Sentences, Videos
 from hlgt_jax.model_config import ModelConfig
 from whenwhat_core.nn.layers import BlockConfig, KeyValues
@@ -25,7 +25,7 @@ class EncodedVideos(NamedTuple):
     chapters: Encoding  # each array is [V, P, ...]
     memories: list[KeyValues]  # one for each decoder layer
     seconds: Array  # [V]
-    summaries: Array | None  # [V, ...] from `Head.summarize`
+    summaries: chex.ArrayTree  # [V, ...] from `Head.summarize`
 
 
 class Output(NamedTuple):
@@ -74,30 +74,38 @@ class HLGT(nn.Module):
             lambda x: x.reshape(count, -1, *x.shape[1:]), self.video_encoder(*cut)
         )
         memories = [layer.remember_video(chapters.memory) for layer in self.decoder]
-        summaries = self.head.summarize(videos.features, mask)
+        features = _join_chapters(sliding_chunks(videos.features, size, size))
+        summaries = self.head.summarize(features, _join_chapters(chapters.mask))
         return EncodedVideos(chapters, memories, videos.seconds, summaries)
 
     def ground(self, videos: EncodedVideos, sentences: Sentences) -> Output:
-        chex.assert_equal_shape_prefix(sentences, 1)
+        chex.assert_equal_shape_prefix(jax.tree.leaves(sentences), 1)
         own = sentences.video
         video, memories = jax.tree.map(lambda x: x[own], (videos.chapters, videos.memories))
         mask = jnp.arange(sentences.words.shape[1]) < sentences.lengths[:, None]
         words = self.embed_words(sentences.words)
         sentence = self.sentence_encoder(self.phrases(words, mask), mask)
 
-        queries = self.head.queries(video, sentence)
+        everything = _join_chapters(videos.chapters)
+        context = Context(
+            words,
+            sentences.embeddings,
+            sentence,
+            video,
+            everything,
+            own,
+            videos.seconds,
+            videos.summaries,
+        )
+        queries = self.head.queries(context)
         for layer, memory in zip(self.decoder, memories, strict=True):
             queries = layer(queries, memory, sentence)
 
-        values, query_mask = (
+        decoded, query_mask = (
             jnp.broadcast_to(x, (len(own), *x.shape[1:]))
             for x in _join_chapters((queries.values, queries.mask))
         )
-        everything = _join_chapters(videos.chapters)
-        decoded = Decoded(
-            values, query_mask, words, sentence, everything, own, videos.seconds, videos.summaries
-        )
-        return Output(self.head(decoded), _join_chapters(video), sentence)
+        return Output(self.head(decoded, query_mask, context), _join_chapters(video), sentence)
 
     def __call__(self, videos: Videos, sentences: Sentences) -> Output:
         return self.ground(self.encode(videos), sentences)

@@ -49,6 +49,9 @@ class ModelConfig:
     # own a span of the video. "learned": `slots` free learned queries. "none": the video's clips.
     queries: str = "dense"
     slots: Size = 10
+    # Where sentences and features share a pretrained space, "dense" becomes "matching": it starts
+    # from their match, and learns a correction.
+    match: bool = True
     # With anchored queries: the shortest anchor as a share of the video, and how many lengths
     # there are from that to the whole video.
     shortest_anchor: Annotated[float, msgspec.Meta(ge=0.001, lt=1)] = 1 / 16
@@ -59,7 +62,7 @@ class ModelConfig:
     # What the decoder attends to. "pooled" is only the vectors of Eqs. 12 and 13.
     memory: Literal["tokens", "pooled"] = "tokens"
     # With dense queries: how far a prediction trusts the video over the sentence's prior.
-    # Calibration may raise it up to twofold. 0 makes the spans video-blind.
+    # Training may double it, if that is better on val. 0 makes the spans video-blind.
     evidence_weight: Weight = 0.5
 
     def __post_init__(self) -> None:

@@ -31,6 +31,7 @@ class Prediction(msgspec.Struct, kw_only=True, omit_defaults=True):
     pred_relevant_windows: list[Window]
     presence: float | None = None  # the probability that it happens in this video at all
     pred_saliency_scores: list[Seconds] | None = None  # for each of QVHighlights' clips
+    support: float | None = None  # the first span's mean relevance; only while calibrating
 
 
 def submission(split: str, predictions: list[Prediction]) -> tuple[str, bytes]:

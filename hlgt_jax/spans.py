@@ -20,7 +20,7 @@ HIT = 0.5
 
 
 def generalized_iou(a: Array, b: Array) -> Array:
-    """[..., 2] x [..., 2] -> [...]: IoU where spans overlap, and down to -1 as they part."""
+    """[..., 2] x [..., 2] -> [...]: the IoU if spans overlap, and down to -1 if they are apart."""
     overlap = jnp.minimum(a[..., 1], b[..., 1]) - jnp.maximum(a[..., 0], b[..., 0])
     hull = jnp.maximum(a[..., 1], b[..., 1]) - jnp.minimum(a[..., 0], b[..., 0])
     return overlap / jnp.maximum(hull, 1e-9)
@@ -96,8 +96,8 @@ def choose(spans: Array, log_probabilities: Array, count: int) -> tuple[Array, A
     adds anything. spans [C, 2], log_probabilities [C] -> [count, 2], [count].
     """
     chex.assert_shape(spans, (*log_probabilities.shape, 2))
-    # Evenly spaced draws keep the table of overlaps small at any length. They come from a flatter
-    # distribution, and are weighted back, so that unlikely spans are there for the later choices.
+    # Systematic importance sampling keeps the table of overlaps small at any length. The proposal
+    # distribution is flatter, so that unlikely spans are there for the later choices.
     flattened = jnp.cumsum(jax.nn.softmax(log_probabilities / 2))
     quantiles = (jnp.arange(SAMPLES) + 0.5) / SAMPLES * flattened[-1]
     drawn = jnp.searchsorted(flattened, quantiles)

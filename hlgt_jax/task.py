@@ -10,7 +10,7 @@ from jax import Array
 from hlgt_jax.calibration import CALIBRATION, calibrate, uncalibrated
 from hlgt_jax.config import Config
 from hlgt_jax.heads import head_for
-from hlgt_jax.heads.base import Ranking, ensemble_mean
+from hlgt_jax.heads.base import Belief, Ranking, ensemble_mean
 from hlgt_jax.inputs import Pack
 from hlgt_jax.losses import loss
 from hlgt_jax.model import HLGT, Output
@@ -41,6 +41,14 @@ class GroundingTask:
         sums = {name: term.sum() for name, term in terms.items()}
         return Loss(sums, example.truth_mask.any(-1).sum())
 
+    def evidence_weight(self, params: Params) -> Array:
+        return self.config.model.evidence_weight * params[CALIBRATION]["trust"]
+
+    def belief(self, params: Params, output: Output) -> Belief:
+        return head_for(self.config.model).belief(
+            [output.proposals], [self.evidence_weight(params)]
+        )
+
     @classmethod
     def predict(cls, tasks: Sequence[Self], weights: Sequence[Params], batch: Pack) -> Ranking:
         def predict_pack(pack: Pack) -> Ranking:
@@ -58,10 +66,7 @@ class GroundingTask:
     ) -> Ranking:
         """Each sentence's best spans with calibrated scores, from one model or from several."""
         fits = [params[CALIBRATION] for params in weights]
-        evidence_weights = [
-            task.config.model.evidence_weight * fit["trust"]
-            for task, fit in zip(tasks, fits, strict=True)
-        ]
+        evidence_weights = [t.evidence_weight(w) for t, w in zip(tasks, weights, strict=True)]
         proposals = [output.proposals for output in outputs]
         ranking = head_for(tasks[0].config.model).rank(proposals, evidence_weights)
         mean_fit = jax.tree.map(lambda *each: ensemble_mean(each), *fits)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from hlgt_jax.config import Config
+from hlgt_jax.inputs import Sentences
+from input_pipeline.features.recipe import Recipe
 from input_pipeline.features.store import Store
 from input_pipeline.text.vocabulary import Vocabulary, split_words
 from whenwhat_core.nn.tokens import PADDING
@@ -18,10 +20,14 @@ class Words:
         self.cut, self.wordless = np.greater(lengths, most), np.equal(lengths, 0)
         self.lengths = np.clip(lengths, 1, most).astype(np.int32)
 
-    def take(self, sentences: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """[...] -> words [..., N] or [..., N, E], and their counts [...]. A -1 is padding."""
+    def take(self, sentences: np.ndarray, length: int, videos: np.ndarray) -> Sentences:
+        """Those sentences [...], which are about `videos` [...]. A -1 is padding."""
         lengths = self.lengths[sentences] * (sentences >= 0)
-        return self._words(sentences, lengths, length), lengths
+        words, embeddings = self._words(sentences, lengths, length), self._embeddings(sentences)
+        return Sentences(words, lengths, videos.astype(np.int32), embeddings)
+
+    def _embeddings(self, sentences: np.ndarray) -> np.ndarray | None:
+        return None
 
     def _words(self, sentences: np.ndarray, lengths: np.ndarray, length: int) -> np.ndarray:
         raise NotImplementedError
@@ -40,9 +46,22 @@ class VocabularyWords(Words):
 
 
 class TokenFeatures(Words):
-    def __init__(self, store: Store, config: Config) -> None:
-        super().__init__(store.lengths, config)
-        self._store = store
+    def __init__(self, store: Store, text: Recipe, features: Recipe, config: Config) -> None:
+        self._store, self._paired = store, text.paired_stream
+        self._widths = [stream.width for stream in features.streams]
+        super().__init__(store.lengths - (self._paired is not None), config)
+
+    def embedding(self, sentence: int) -> np.ndarray:
+        """As wide as a row of features, and zero outside the stream that shares its space."""
+        parts = [np.zeros(width, np.float16) for width in self._widths]
+        if self._paired is not None and sentence >= 0:
+            parts[self._paired] = self._store[sentence][-1, : self._widths[self._paired]]
+        return np.concatenate(parts)
+
+    def _embeddings(self, sentences: np.ndarray) -> np.ndarray | None:
+        if self._paired is None:
+            return None
+        return np.reshape([*map(self.embedding, sentences.flat)], (*sentences.shape, -1))
 
     def _words(self, sentences: np.ndarray, lengths: np.ndarray, length: int) -> np.ndarray:
         words = np.zeros((*sentences.shape, length, self._store[0].shape[1]), np.float16)

@@ -26,6 +26,7 @@ class DataConfig:
     """`config.data`. Relative paths start from the working folder."""
 
     # Annotation files. Without `val`, the `held_out` share of the training videos serves as val.
+    # 0 suits the data: a tenth, or up to a quarter if that gives five videos, as calibration needs.
     train: str = ""
     val: str = ""
     test: str = ""
@@ -33,7 +34,8 @@ class DataConfig:
     # HDF5 files or folders of .npy or .npz files. Several are joined along the width, in order.
     # Or a folder of videos, from which `backbone` extracts them.
     features: Paths = ""
-    # A hub name or a folder. With it, the run can be asked about video files.
+    # A hub name or a folder. With it, the run can be asked about video files. For a folder of
+    # videos the default is SigLIP.
     backbone: str = ""
     # Seconds from one row of features to the next; 0 spreads the rows over the video's duration.
     step: Weight = 0.0
@@ -41,7 +43,8 @@ class DataConfig:
     normalize: bool = True
     # Files with the videos' durations, for annotations that have none.
     durations: Paths = ""
-    # A GloVe text or zip file, or a hub name. Without one, word embeddings are learned.
+    # A GloVe text or zip file, or a hub name. Without one, grounding uses the features' own text
+    # tower if they have one; otherwise word embeddings are learned.
     word_vectors: str = ""
     # A longer sentence is cut to this many words, with a warning.
     max_words: Size = 64

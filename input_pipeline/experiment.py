@@ -82,12 +82,16 @@ class Experiment(abc.ABC, Generic[C, R, D, Prediction]):
     def read(path: Path, data: DataConfig) -> list[R]:
         """The records of an annotation file."""
 
-    @staticmethod
+    @classmethod
     @abc.abstractmethod
-    def fit_text(
-        config: C, splits: Mapping[str, Sequence[R]]
-    ) -> tuple[Vocabulary, tuple[str, ...]]:
-        """The vocabulary and the labels."""
+    def fit(
+        cls,
+        config: C,
+        data: DataConfig,
+        splits: Mapping[str, Sequence[R]],
+        earlier: Self | None = None,
+    ) -> Self:
+        """Reads the recipes and the vocabulary off the data. `earlier` is `train.init_from`."""
 
     @property
     @abc.abstractmethod
@@ -105,6 +109,15 @@ class Experiment(abc.ABC, Generic[C, R, D, Prediction]):
     def pretrained(self, training: D) -> Params:
         """The collections that training starts from, beside those that `Task.init` makes."""
         return {}
+
+    @property
+    def works_untrained(self) -> bool:
+        """Whether the first weights are good enough to compete with the checkpoints."""
+        return False
+
+    def variants(self, weights: Params, training: D, val: D) -> list[Params]:
+        """The forms of an epoch's weights that are scored on val, where the best one counts."""
+        return [weights]
 
     def finish(
         self, weights: Params, val: D, predict: Callable[[Params, D], list[Prediction]]
@@ -135,12 +148,10 @@ class Experiment(abc.ABC, Generic[C, R, D, Prediction]):
             write_demo(run.folder / "data", data.demo_videos, all_clips=all_clips)
         return cls.demo_paths(data, run)
 
-    @classmethod
-    def fit(cls, config: C, data: DataConfig, splits: Mapping[str, Sequence[R]]) -> Self:
-        """Reads the recipes and the vocabulary off the data."""
+    @staticmethod
+    def fit_recipes(data: DataConfig, splits: Mapping[str, Sequence[R]]) -> dict[str, Recipe]:
         videos = videos_of([record for split in splits.values() for record in split])
-        recipes = {name: fit_recipe(name, data, videos) for name in data.feature_kinds()}
-        return cls(config, recipes, *cls.fit_text(config, splits))
+        return {name: fit_recipe(name, data, videos) for name in data.feature_kinds()}
 
     def after(self, earlier: Self) -> Self:
         """This experiment, made to fit the weights of an earlier run that it starts from."""

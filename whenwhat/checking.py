@@ -33,7 +33,9 @@ def resolve(settings: ConfigDict) -> tuple[type[Experiment], ExperimentConfig]:
     config = freeze(settings.to_dict(), kind.config_form)
     earlier = config.train.init_from and absolute(as_path(config.train.init_from))
     train = dataclasses.replace(config.train, init_from=earlier)
-    build_optimizer(train, learning_rate_schedule(train, 1))  # refuses a bad one before any work
+    build_optimizer(
+        train, learning_rate_schedule(train.sized_to(1), 1)
+    )  # refuses a bad one before any work
     return kind, dataclasses.replace(config, data=config.data.absolute(), train=train)
 
 
@@ -63,9 +65,10 @@ def check_data(
     if begun:
         experiment = dataclasses.replace(kind.load(run), config=config)
     else:
-        experiment = kind.fit(config, data, records)
-        if earlier:
-            experiment = experiment.after(kind.load(earlier))
+        start = kind.load(earlier) if earlier else None
+        experiment = kind.fit(config, data, records, start)
+        if start:
+            experiment = experiment.after(start)
 
     splits, errors = {}, []
     for name, split in records.items():

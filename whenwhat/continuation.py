@@ -22,13 +22,18 @@ HARMLESS = SCHEDULE | {
     *("train.checkpoint_every", "train.parallelism", "train.accumulation", "train.shard_optimizer"),
     *("data.source", "data.tfds_dir", "data.published"),
 }
-# The defaults of HLGT's `:paper` in format 1, and now. The first one marks such a run.
-_PAPER_THEN_AND_NOW: dict[str, tuple[object, object]] = {
-    "model.queries": ("learned", "anchored"),
-    "model.expansion": (4, 2),
-    "model.centre": (False, True),
-    "train.learning_rate": (3e-3, 1e-3),  # in the demo
-}
+# Settings whose defaults were others in format 1, as (then, now). A run with the first pair of a
+# group is of that config.
+_EARLIER_DEFAULTS: list[dict[str, tuple[object, object]]] = [
+    {  # :paper
+        "model.queries": ("learned", "anchored"),
+        "model.expansion": (4, 2),
+        "model.centre": (False, True),
+        "train.learning_rate": (3e-3, 1e-3),  # in the demo
+    },
+    {"data.held_out": (0.1, 0.0)},  # custom
+    {"train.epochs": (12, 0)},
+]
 
 
 def _own_settings(kind: type[Experiment], run: RunFolder) -> dict[str, object]:
@@ -40,14 +45,17 @@ def with_own_defaults(
 ) -> ExperimentConfig:
     """A run keeps the defaults that it began with, so that its old command still resumes it."""
     own, given = _own_settings(kind, run), flatten(as_plain_values(config))
-    kept = [n for n, pair in _PAPER_THEN_AND_NOW.items() if (own.get(n), given.get(n)) == pair]
-    if run.read_manifest().began_in_format > 1 or "model.queries" not in kept:
+    kept = []
+    for group in _EARLIER_DEFAULTS if run.read_manifest().began_in_format == 1 else ():
+        fitting = [name for name, pair in group.items() if (own.get(name), given.get(name)) == pair]
+        kept += fitting if next(iter(group)) in fitting else []
+    if not kept:
         return config
     logger.info("Keeping the run's own %s.", ", ".join(f"{name}={own[name]}" for name in kept))
     for name in kept:
-        group, setting = name.split(".")
-        changed = dataclasses.replace(getattr(config, group), **{setting: own[name]})
-        config = dataclasses.replace(config, **{group: changed})
+        part, setting = name.split(".")
+        changed = dataclasses.replace(getattr(config, part), **{setting: own[name]})
+        config = dataclasses.replace(config, **{part: changed})
     return config
 
 

@@ -4,10 +4,11 @@ import dataclasses
 import functools
 import statistics
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hlgt_jax.untrained import names_backbone, untrained
 from input_pipeline.annotations.splits import Record, note_shared_videos, videos_of
 from input_pipeline.batching.loader import Loader
 from input_pipeline.config import DataConfig
@@ -72,24 +73,37 @@ class Predictor:
 
 
 class Ensemble:
-    """One or more trained runs, predicting as one. The first one's data is the default."""
+    """One or more trained runs, predicting as one. The first one's data is the default.
 
-    def __init__(
-        self, runs: Sequence[RunFolder], changes: Mapping[str, object] | None = None
-    ) -> None:
-        self._runs = runs
-        experiments = experiment_for(runs[0].read_manifest().config["task"]).load_ensemble(
-            runs, changes
-        )
+    A backbone's name stands for one untrained run, which has no data of its own.
+    """
+
+    def __init__(self, runs: Sequence[str], changes: Mapping[str, object] | None = None) -> None:
+        self._run: RunFolder | None = None
+        if len(runs) == 1 and names_backbone(runs[0]):
+            experiment, params = untrained(runs[0])
+            experiments: Sequence[Experiment] = [experiment]
+            self._load: list[Callable[[], Params]] = [lambda: params]
+        else:
+            self._run, *_ = folders = [*map(RunFolder, runs)]
+            kind = experiment_for(self._run.read_manifest().config["task"])
+            experiments = kind.load_ensemble(folders, changes)
+            self._load = [functools.partial(load_weights, folder) for folder in folders]
         self.experiment = experiments[0]
         self._predictor = Predictor(experiments)
 
     @functools.cached_property
     def _weights(self) -> list[Params]:
-        return [self._predictor.place(load_weights(run)) for run in self._runs]
+        return [self._predictor.place(load()) for load in self._load]
 
     def _data(self, paths: Mapping[str, str]) -> DataConfig:
-        data = self.experiment.locate_data(self.experiment.config.data, self._runs[0])
+        data = self.experiment.config.data
+        if self._run:
+            data = self.experiment.locate_data(data, self._run)
+        elif "features" not in paths:
+            raise InputError(
+                "A backbone has no data of its own. Give --features: videos or features."
+            )
         for name in paths.keys() - data.paths().keys():
             raise InputError(f"A run for {self.experiment.task_name} takes no --{name}.")
         changes: dict[str, Any] = dict(paths)
@@ -101,7 +115,8 @@ class Ensemble:
         return data
 
     def _own_split(self, name: str, data: DataConfig) -> Dataset:
-        run = self._runs[0]
+        if not (run := self._run):
+            raise InputError("A backbone has no splits of its own. Give --annotations.")
         if not (records := own_splits(type(self.experiment), run, data, [name]).get(name)):
             raise InputError(f"{run.folder} has no {name} split.")
         if name != "train" and (known := run.read_data_record()):
@@ -113,16 +128,21 @@ class Ensemble:
             return self.experiment.dataset(records, data)
 
     def evaluate(
-        self, name: str | None, paths: Mapping[str, str], **scoring: bool
+        self, name: str | None, annotations: Path | None, paths: Mapping[str, str], **scoring: bool
     ) -> dict[str, Marks]:
-        """Scores a split of the run's data: by default test, if that has labels, or else val."""
+        """Scores the annotations, or a split of the run's: by default test, if labelled, or val."""
         data = self._data(paths)
+        if annotations:
+            split = self._dataset(self.experiment.read(annotations, data), data)
+            if not split.labelled:
+                raise InputError(f"{annotations} has no labels. Use `whenwhat predict` for it.")
+            return self._predictor.evaluate(self._weights, "test", split, **scoring)[1]
         chosen = name or ("test" if data.test else "val")
         split = self._own_split(chosen, data)
         if not split.labelled and name:
             raise InputError(f"The {name} split has no labels. Use `whenwhat predict` for it.")
         if not split.labelled:
-            return self.evaluate("val", paths, **scoring)
+            return self.evaluate("val", None, paths, **scoring)
         return self._predictor.evaluate(self._weights, chosen, split, **scoring)[1]
 
     def predict(self, annotations: Path | None, paths: Mapping[str, str]) -> list[Any]:

@@ -22,7 +22,7 @@ from whenwhat_core.io.files import read_json, replace_file, write_json, write_js
 from whenwhat_core.runs.checkpoints import has_checkpoints
 from whenwhat_core.runs.folder import FORMAT, RunFolder
 from whenwhat_core.runs.weights import extend_vocabulary, load_best, load_weights, save_weights
-from whenwhat_core.training.loop import fit
+from whenwhat_core.training.loop import fit, quality
 from whenwhat_core.training.random import random_key
 from whenwhat_core.training.scores import Scores
 from whenwhat_core.training.step import Trainer
@@ -76,9 +76,13 @@ def _train(experiment: Experiment, splits: dict[str, Dataset], run: RunFolder) -
     loader.report_waste()
     predictor = Predictor([experiment])
 
-    def validate(weights: Params) -> Scores:
-        predictions = predictor.predict([predictor.place(weights)], splits["val"])
-        return splits["val"].mark(predictions).scores()
+    def validate(weights: Params) -> tuple[Params, Scores]:
+        val = splits["val"]
+        scored = [
+            (each, val.mark(predictor.predict([predictor.place(each)], val)).scores())
+            for each in experiment.variants(weights, training, val)
+        ]
+        return max(scored, key=lambda each: quality(each[1], experiment.task))
 
     params = first_params(experiment, training)
     if config.init_from and not has_checkpoints(run):
@@ -88,8 +92,14 @@ def _train(experiment: Experiment, splits: dict[str, Dataset], run: RunFolder) -
             params, load_weights(earlier), known, len(experiment.vocabulary) - known
         )
     predictor.compile_ahead([predictor.place(params)], splits["val"])
-    trainer = Trainer(experiment.task, config, seed, loader.steps_per_epoch, params)
-    fit(trainer, replicas, loader, validate, run)
+    trainer = Trainer(
+        experiment.task,
+        config.sized_to(loader.steps_per_epoch),
+        seed,
+        loader.steps_per_epoch,
+        params,
+    )
+    fit(trainer, replicas, loader, validate, run, score_start=experiment.works_untrained)
     hosts.wait_for_all()  # for the leader's last checkpoint
     return _finish(experiment, predictor, splits, run)
 

@@ -28,7 +28,8 @@ ELEMENTWISE_OPTIMIZERS = ("adamw", "adam", "nadamw", "lion", "rmsprop", "sgd")
 class TrainConfig:
     """`config.train`."""
 
-    epochs: Size = 20
+    # 0 suits the data: twelve, or more where an epoch is only a few steps.
+    epochs: Count = 20
     # Stops at this step; 0 never does. The learning rate still follows `epochs`.
     max_steps: Count = 0
     # Sentences in a step, over all devices.
@@ -59,6 +60,11 @@ class TrainConfig:
     init_from: str = ""
     # "auto" computes in bfloat16 on an accelerator and in float32 on a CPU.
     precision: Precision = "auto"
+
+    def sized_to(self, steps_per_epoch: int) -> "TrainConfig":
+        """With the number of epochs settled."""
+        epochs = self.epochs or min(max(round(200 / steps_per_epoch), 12), 40)
+        return dataclasses.replace(self, epochs=epochs)
 
     def __post_init__(self) -> None:
         if self.shard_optimizer and self.parallelism == "pmap":

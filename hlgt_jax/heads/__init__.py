@@ -3,11 +3,13 @@
 from hlgt_jax.heads.anchored import AnchoredHead
 from hlgt_jax.heads.base import Head
 from hlgt_jax.heads.dense import DenseHead
+from hlgt_jax.heads.matching import MatchHead
 from hlgt_jax.heads.slots import ClipSlotHead, SlotHead
 from hlgt_jax.model_config import ModelConfig
 
 HEADS: dict[str, type[Head]] = {
     "dense": DenseHead,
+    "matching": MatchHead,
     "anchored": AnchoredHead,
     "learned": SlotHead,
     "none": ClipSlotHead,

@@ -16,10 +16,9 @@ import numpy as np
 from jax import Array
 
 from hlgt_jax.decoder import SegmentQueries
-from hlgt_jax.encoder import Encoding
 from hlgt_jax.heads.base import (
     RETURNED_SPANS,
-    Decoded,
+    Context,
     Head,
     LossTerm,
     Ranking,
@@ -61,7 +60,8 @@ class AnchoredHead(Head[AnchoredSlots]):
         self.embed_anchors = self.block.dense()
         self.boundaries = BoundaryNetwork(self.block)
 
-    def queries(self, video: Encoding, sentence: Encoding) -> SegmentQueries:
+    def queries(self, context: Context) -> SegmentQueries:
+        video = context.video
         start, end = self.anchors.T
         description = [
             gaussian_basis(start, 0, 1, 8),
@@ -83,10 +83,10 @@ class AnchoredHead(Head[AnchoredSlots]):
         video_mask = overlaps & video.memory_mask[:, :, None, None]
         return SegmentQueries(values, jnp.ones(values.shape[:3], bool), video_mask)
 
-    def __call__(self, decoded: Decoded) -> AnchoredSlots:
-        outputs = self.boundaries(decoded.queries)
+    def __call__(self, decoded: Array, mask: Array, context: Context) -> AnchoredSlots:
+        outputs = self.boundaries(decoded)
         shifts = LARGEST_SHIFT * jnp.tanh(outputs[..., :2] / 2) * np.diff(self.anchors)
-        row_mask = decoded.videos.mask[decoded.own]
+        row_mask = context.videos.mask[context.own]
         return AnchoredSlots(self.anchors, self.anchors + shifts, outputs[..., 2], row_mask)
 
     @staticmethod

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
+import chex
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
@@ -19,17 +20,22 @@ RETURNED_SPANS = 10
 Proposals = TypeVar("Proposals")  # a head's own output: a pytree of arrays
 
 
-class Decoded(NamedTuple):
-    """What a head can read, once the decoder has run. Chapters are joined end to end."""
+class Context(NamedTuple):
+    """What a head can read, besides the decoder's output."""
 
-    queries: Array  # [S, M, D]
-    query_mask: Array  # [S, M]
     words: Array  # [S, N, E] the sentences' word vectors
+    embeddings: Array | None  # [S, F] the sentences in the space of the rows
     sentence: Encoding  # [S, ...]
-    videos: Encoding  # [V, ...] all the videos
-    own: Array  # [S] which of them each sentence is about
+    video: Encoding  # [S, P, ...] each sentence's own, by chapter
+    videos: Encoding  # [V, ...] all of them, with their chapters end to end
+    own: Array  # [S] which of those each sentence is about
     seconds: Array  # [V]
-    summaries: Array | None  # [V, ...] from `Head.summarize`
+    summaries: chex.ArrayTree  # [V, ...] from `Head.summarize`
+
+    @property
+    def sentence_vector(self) -> Array:
+        """Eq. 13: [S, 2 x D]."""
+        return self.sentence.pooled.reshape(len(self.own), -1)
 
 
 class LossTerm(NamedTuple):
@@ -44,6 +50,13 @@ class Ranking(NamedTuple):
     presence: Array  # [S] the probability that the sentence happens in the video at all
 
 
+class Belief(NamedTuple):
+    """A distribution over spans."""
+
+    spans: Array  # [S, C, 2]
+    logits: Array  # [S, C]
+
+
 class Head(nn.Module, Generic[Proposals]):
     config: ModelConfig
     block: BlockConfig
@@ -51,15 +64,16 @@ class Head(nn.Module, Generic[Proposals]):
     # Whether it works on videos of several chapters. If not, `model.max_rows` must shorten them.
     any_length: ClassVar[bool] = False
 
-    def summarize(self, features: Array, mask: Array) -> Array | None:
+    def summarize(self, features: Array, mask: Array) -> chex.ArrayTree:
         """Anything that the head needs from the raw features [V, T, F]. It runs once a video."""
         return None
 
-    def queries(self, video: Encoding, sentence: Encoding) -> SegmentQueries:
-        """The decoder's input. `video` is each sentence's own, with arrays [S, P, ...]."""
+    def queries(self, context: Context) -> SegmentQueries:
+        """The decoder's input."""
         raise NotImplementedError
 
-    def __call__(self, decoded: Decoded) -> Proposals:
+    def __call__(self, decoded: Array, mask: Array, context: Context) -> Proposals:
+        """From the decoder's output [S, M, D] and its mask, with the chapters end to end."""
         raise NotImplementedError
 
     @staticmethod
@@ -70,6 +84,14 @@ class Head(nn.Module, Generic[Proposals]):
     def rank(ensemble: Sequence[Proposals], evidence_weights: Sequence[Array | float]) -> Ranking:
         """Each sentence's best spans, from the proposals of one model or of several."""
         raise NotImplementedError
+
+    @classmethod
+    def belief(
+        cls, ensemble: Sequence[Proposals], evidence_weights: Sequence[Array | float]
+    ) -> Belief:
+        """All the spans in which to look for distinct occurrences. By default, the ranked ones."""
+        ranking = cls.rank(ensemble, evidence_weights)
+        return Belief(ranking.spans, jnp.log(ranking.scores.clip(1e-30)))
 
 
 def boundary_cost(spans: Array, truth: Array, config: LossConfig) -> Array:

@@ -8,31 +8,28 @@ import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 
 from hlgt_jax.decoder import SegmentQueries
 from hlgt_jax.embeddings import SceneEmbedding
-from hlgt_jax.encoder import Encoding
 from hlgt_jax.heads.base import (
     RETURNED_SPANS,
-    Decoded,
+    Belief,
+    Context,
     Head,
     LossTerm,
     Ranking,
     boundary_cost,
     ensemble_mean,
 )
+from hlgt_jax.heads.grid import SpanGrid, shares
 from hlgt_jax.inputs import Pack
 from hlgt_jax.model_config import LossConfig
 from hlgt_jax.spans import (
-    candidates,
     choose,
     gaussian_basis,
     generalized_iou,
-    per_candidate,
-    span_groups,
 )
 from whenwhat_core.nn.layers import BlockConfig, gelu
 from whenwhat_core.nn.masking import MASKED, masked_average, masked_mean, masked_softmax
@@ -88,41 +85,27 @@ class SpanScorer(nn.Module):
         extras = self.block.dense(3, name="extras")(rows).astype(jnp.float32)
         shifts = jnp.tanh(extras[..., :2]) / 2  # of a start and of an end, in rows
 
-        first, end, stride = candidates(mask.shape[1])
-        sizes = np.array([group.length for group in span_groups(mask.shape[1])])
-        lengths = jnp.maximum(mask.sum(-1, keepdims=True), 1)
-        edges = _shares(jnp.arange(mask.shape[1] + 1), lengths)
-        lasting = _shares(sizes, lengths) * seconds[:, None]
-        prior_start, prior_end, prior_size = Prior(self.block, name="prior")(
+        grid = SpanGrid(mask)
+        edges = shares(jnp.arange(mask.shape[1] + 1), grid.lengths)
+        lasting = grid.group_lengths * seconds[:, None]
+        prior_start, prior_end, by_length = Prior(self.block, name="prior")(
             sentence, edges, lasting
         )
-
-        # [4, S, T] each: the score, the running sum of `inside`, the prior and the shift.
-        inside = jnp.where(mask, scores[..., 2], 0)
-        running = jnp.cumsum(inside, axis=1)
-        starts = jnp.stack([scores[..., 0], running - inside, prior_start[:, :-1], shifts[..., 0]])
-        ends = jnp.stack([scores[..., 1], running, prior_end[:, 1:], shifts[..., 1]])
-        # Padding repeats the last row, so that a span past the end reads as one that ends there.
-        is_last = jnp.arange(mask.shape[1]) == lengths - 1
-        ends = jnp.where(mask, ends, jnp.where(is_last, ends, 0).sum(-1, keepdims=True))
-        starts, ends, prior_size = per_candidate(starts, ends, prior_size)
-
-        valid, stop = end - stride < lengths, jnp.minimum(end, lengths)
-        mean_inside = (ends[1] - starts[1]) / jnp.maximum(stop - first, 1)
+        starts, ends, sums, by_length = grid.gather(
+            jnp.stack([scores[..., 0], prior_start[:, :-1], shifts[..., 0]]),
+            jnp.stack([scores[..., 1], prior_end[:, 1:], shifts[..., 1]]),
+            scores[None, ..., 2],
+            by_length,
+        )
         return Candidates(
-            grid=jnp.stack([first / lengths, stop / lengths], -1),
-            spans=jnp.stack([first + starts[3], stop + ends[3]], -1) / lengths[..., None],
-            mask=valid,
-            prior=jax.nn.log_softmax(jnp.where(valid, starts[2] + ends[2] + prior_size, MASKED)),
-            evidence=jnp.where(valid, starts[0] + ends[0] + mean_inside, 0),
+            grid=grid.spans(),
+            spans=grid.spans(starts[2], ends[2]),
+            mask=grid.mask,
+            prior=jax.nn.log_softmax(jnp.where(grid.mask, starts[1] + ends[1] + by_length, MASKED)),
+            evidence=jnp.where(grid.mask, starts[0] + ends[0] + sums[0] / grid.rows, 0),
             relevance=extras[..., 2],
             row_mask=mask,
         )
-
-
-def _shares(rows: Array | np.ndarray, lengths: Array) -> Array:
-    """rows / lengths, but exactly 1 from the video's end on, whatever the division's rounding."""
-    return jnp.where(rows >= lengths, 1.0, rows / lengths)
 
 
 class Presence(nn.Module):
@@ -154,18 +137,18 @@ class DenseHead(Head[DenseProposals]):
         """The scene, which centring takes out of the rows."""
         return self.embed_scene(features, mask)
 
-    def queries(self, video: Encoding, sentence: Encoding) -> SegmentQueries:
-        gate = self.gate(_sentence_vector(sentence))[:, None, None]
+    def queries(self, context: Context) -> SegmentQueries:
+        video = context.video
+        gate = self.gate(context.sentence_vector)[:, None, None]
         return SegmentQueries(video.tokens * gate, video.mask, video.memory_mask[:, :, None])
 
-    def __call__(self, decoded: Decoded) -> DenseProposals:
-        assert decoded.summaries is not None
-        mean_word = masked_mean(decoded.words, decoded.sentence.mask)
-        seconds = decoded.seconds[decoded.own]
-        scored = self.scorer(decoded.queries, decoded.query_mask, mean_word, seconds)
-        rows = decoded.videos.tokens + decoded.summaries[:, None]
-        presence = self.presence(_sentence_vector(decoded.sentence), rows, decoded.videos.mask)
-        return DenseProposals(scored, presence, decoded.own)
+    def __call__(self, decoded: Array, mask: Array, context: Context) -> DenseProposals:
+        mean_word = masked_mean(context.words, context.sentence.mask)
+        seconds = context.seconds[context.own]
+        scored = self.scorer(decoded, mask, mean_word, seconds)
+        rows = context.videos.tokens + context.summaries[:, None]
+        presence = self.presence(context.sentence_vector, rows, context.videos.mask)
+        return DenseProposals(scored, presence, context.own)
 
     @staticmethod
     def loss(proposals: DenseProposals, pack: Pack, config: LossConfig) -> dict[str, LossTerm]:
@@ -191,27 +174,28 @@ class DenseHead(Head[DenseProposals]):
             terms["presence"] = LossTerm(presence, config.presence_weight)
         return terms
 
+    @classmethod
+    def belief(
+        cls, ensemble: Sequence[DenseProposals], evidence_weights: Sequence[Array | float]
+    ) -> Belief:
+        scored = [each.candidates for each in ensemble]
+        logits = [c.prior + w * c.evidence for c, w in zip(scored, evidence_weights, strict=True)]
+        # The refinement looks at the video too, so a video-blind model goes without it.
+        blind = ensemble_mean(evidence_weights) == 0
+        spans = ensemble_mean([jnp.where(blind, c.grid, c.spans) for c in scored]).clip(0, 1)
+        return Belief(spans, ensemble_mean(logits))
+
     @staticmethod
     def rank(
         ensemble: Sequence[DenseProposals], evidence_weights: Sequence[Array | float]
     ) -> Ranking:
         """By expected overlap, under the mean of the models' logits."""
         scored, own = [each.candidates for each in ensemble], ensemble[0].own
-        logits = ensemble_mean(
-            [c.prior + w * c.evidence for c, w in zip(scored, evidence_weights, strict=True)]
-        )
-        # The refinement looks at the video too, so a video-blind model goes without it.
-        blind = ensemble_mean(evidence_weights) == 0
-        spans = ensemble_mean([jnp.where(blind, c.grid, c.spans) for c in scored]).clip(0, 1)
+        spans, logits = DenseHead.belief(ensemble, evidence_weights)
         best, scores = jax.vmap(choose, (0, 0, None))(spans, logits, RETURNED_SPANS)
         relevance = ensemble_mean([jax.nn.sigmoid(c.relevance) for c in scored])
         presence = ensemble_mean([each.presence for each in ensemble])[jnp.arange(len(own)), own]
         return Ranking(best, scores, relevance, jax.nn.sigmoid(presence))
-
-
-def _sentence_vector(sentence: Encoding) -> Array:
-    """Eq. 13: [S, 2 x D]."""
-    return sentence.pooled.reshape(len(sentence.pooled), -1)
 
 
 def _relevance_loss(scored: Candidates, pack: Pack) -> Array:

@@ -10,10 +10,9 @@ import optax
 from jax import Array
 
 from hlgt_jax.decoder import SegmentQueries
-from hlgt_jax.encoder import Encoding
 from hlgt_jax.heads.base import (
     RETURNED_SPANS,
-    Decoded,
+    Context,
     Head,
     LossTerm,
     Ranking,
@@ -51,20 +50,21 @@ class SlotHead(Head[Slots]):
         self.boundaries = BoundaryNetwork(self.block)
 
     @nn.compact
-    def queries(self, video: Encoding, sentence: Encoding) -> SegmentQueries:
+    def queries(self, context: Context) -> SegmentQueries:
+        video = context.video
         shape = (self.config.slots, self.config.width)
         values = self.param("segment_queries", nn.initializers.normal(1), shape)
         values = values.astype(self.block.dtype)[None, None]
         mask = jnp.ones(values.shape[:3], bool)
         return SegmentQueries(values, mask, video.memory_mask[:, :, None])
 
-    def __call__(self, decoded: Decoded) -> Slots:
-        outputs = self.boundaries(decoded.queries)
+    def __call__(self, decoded: Array, mask: Array, context: Context) -> Slots:
+        outputs = self.boundaries(decoded)
         # The start is a share of the time that the length leaves, so the span is inside the video.
         length = nn.sigmoid(outputs[..., 0])
         start = nn.sigmoid(outputs[..., 1]) * (1 - length)
-        spans, row_mask = jnp.stack([start, start + length], -1), decoded.videos.mask[decoded.own]
-        return Slots(spans, outputs[..., 2], decoded.query_mask, row_mask)
+        spans, row_mask = jnp.stack([start, start + length], -1), context.videos.mask[context.own]
+        return Slots(spans, outputs[..., 2], mask, row_mask)
 
     @staticmethod
     def loss(proposals: Slots, pack: Pack, config: LossConfig) -> dict[str, LossTerm]:
@@ -93,5 +93,6 @@ class SlotHead(Head[Slots]):
 class ClipSlotHead(SlotHead):
     """No segment queries: the video's clips go through the decoder in their place."""
 
-    def queries(self, video: Encoding, sentence: Encoding) -> SegmentQueries:
+    def queries(self, context: Context) -> SegmentQueries:
+        video = context.video
         return SegmentQueries(video.parts, video.part_mask, video.memory_mask[:, :, None])

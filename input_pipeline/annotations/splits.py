@@ -12,6 +12,7 @@ from input_pipeline.config import SPLITS, DataConfig
 from input_pipeline.features.sources import resolve_ids
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import digest
+from whenwhat_core.training.scores import FEWEST_VIDEOS
 
 # Left out of an id before it is hashed, so that a data set's forms all hold out the same videos.
 # Runs of format 1 find their held-out videos by this, so it must not change.
@@ -85,7 +86,10 @@ def choose_held_out(
     videos = list({same[video]: video for video in spellings}.values())
     if len(videos) < 2:
         raise InputError(f"{data.train} has one video, so none can be held out. Set data.val.")
-    count = min(max(1, round(data.held_out * len(videos))), len(videos) - 1)
+    count = round((data.held_out or 0.1) * len(videos))
+    if not data.held_out and len(videos) >= 4 * FEWEST_VIDEOS:
+        count = max(count, FEWEST_VIDEOS)
+    count = min(max(count, 1), len(videos) - 1)
     first, seen = ({same[video] for video in each} for each in (held_out, trained_on))
     if not (unseen := [video for video in videos if same[video] not in seen]):
         raise InputError(

@@ -46,7 +46,7 @@ class Loader(Generic[Example]):
     def _arrange(self, epoch: int) -> list[np.ndarray]:
         rng = self._rng(epoch)
         groups = zip(self._examples.arrange(rng), self._steps, strict=True)
-        # Even steps, rather than a last one whose gradient rests on a few examples.
+        # Steps of equal size, so that no last step has only a few examples.
         steps = [indices for group, count in groups for indices in np.array_split(group, count)]
         return steps if rng is None else [steps[place] for place in rng.permutation(len(steps))]
 
@@ -61,7 +61,7 @@ class Loader(Generic[Example]):
         return self._examples.names(self.indices(step)[chosen])
 
     def batch(self, step: int) -> Example:
-        """On the devices."""
+        """A step's batch, on the devices."""
         share = self._replicas.share(self.padded_size)
         return self._replicas.put(self._examples.load(self.indices(step), share))
 

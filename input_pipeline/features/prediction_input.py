@@ -1,5 +1,6 @@
 """Videos or their features, given to a trained run for prediction."""
 
+import dataclasses
 import logging
 import math
 import os
@@ -14,8 +15,9 @@ from input_pipeline.config import as_paths
 from input_pipeline.features.origin import Extraction
 from input_pipeline.features.readers import ARRAY_SUFFIXES, FeatureSource, read_array_file
 from input_pipeline.features.recipe import Recipe
-from input_pipeline.features.sources import holds_videos
+from input_pipeline.features.sources import DEFAULT_STEP, holds_videos
 from input_pipeline.video.finding import find_videos, is_video, list_videos, locate_videos
+from input_pipeline.video.ids import SUBTITLE_SUFFIXES
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.paths import as_path, in_bucket
 
@@ -40,7 +42,7 @@ def read_video(
         streams = as_paths(features)
     elif isinstance(features, list | tuple):
         streams = list(features)
-    if video := video_file(features):
+    if video := video_file(features) or _track_file(features):
         return _from_video_file(video, recipe, max_rows)
     if video_id and len(streams) == 1 and isinstance(streams[0], str | os.PathLike):
         folder = as_path(os.fspath(streams[0]))
@@ -51,6 +53,7 @@ def read_video(
         raise InputError("The run has a fine-tuned backbone of its own. Give it the video file.")
     recipe.check_count(len(streams))
     arrays, places, origins = zip(*(_read(each, video_id, recipe) for each in streams), strict=True)
+    recipe = recipe.for_source(origins[0])
     if all(origins):
         recipe.check_sources(origins)
     return _prepared(arrays, places, recipe, max_rows, duration)
@@ -59,7 +62,11 @@ def read_video(
 def holds_many(features: str) -> bool:
     """Whether it names a folder or an HDF5 file, rather than one video or its features."""
     paths = as_paths(features)
-    return bool(paths) and not video_file(features) and paths[0].suffix not in ARRAY_SUFFIXES
+    return (
+        bool(paths)
+        and not video_file(features)
+        and paths[0].suffix.lower() not in ARRAY_SUFFIXES + SUBTITLE_SUFFIXES
+    )
 
 
 def read_videos(
@@ -71,6 +78,7 @@ def read_videos(
         if not path.exists():
             raise InputError(f"{path} does not exist.")
     sources = _open_all(paths, recipe)
+    recipe = recipe.for_source(sources[0])
     recipe.check_sources(sources)
     errors = []
     by_name = {name: durations[key] for key, name in sources[0].ids.resolve(durations).items()}
@@ -100,7 +108,11 @@ def _open_all(paths: Sequence[Path], recipe: Recipe) -> list[FeatureSource]:
         return sources
     from input_pipeline.video.feature_cache import cached_features
 
-    extractions, videos, sources = _extractions(recipe, folder), find_videos(folder), []
+    extractions, videos, sources = (
+        _extractions(_for_videos(recipe), folder),
+        find_videos(folder),
+        [],
+    )
     for extraction in extractions:
         features, errors = cached_features(folder, videos, extraction)
         if not features:
@@ -134,6 +146,17 @@ def video_file(features: Features | None) -> Path | None:
     return None
 
 
+def _track_file(features: Features) -> Path | None:
+    is_track = isinstance(features, str | os.PathLike) and str(features).lower().endswith(
+        SUBTITLE_SUFFIXES
+    )
+    return as_path(str(features)) if is_track else None
+
+
+def _for_videos(recipe: Recipe) -> Recipe:
+    return dataclasses.replace(recipe, step=DEFAULT_STEP) if recipe.any_step else recipe
+
+
 def _extractions(recipe: Recipe, path: Path) -> list[Extraction]:
     if not (recipe.step and all(stream.backbone for stream in recipe.streams)):
         raise InputError(
@@ -147,6 +170,7 @@ def _from_video_file(path: Path, recipe: Recipe, max_rows: int | None) -> tuple[
     from input_pipeline.video.extraction import extractor
     from input_pipeline.video.pixels import PixelRows
 
+    recipe = _for_videos(recipe)
     if recipe.network:
         pixels = PixelRows(path, recipe.backbone(), recipe.step)
         return pixels, recipe.extent(len(pixels), None, path)

@@ -50,8 +50,8 @@ def _the_features(arrays: Any, place: object) -> Any:
     return arrays[chosen[0]]
 
 
-def read_array_file(path: Path) -> np.ndarray:
-    """One video's features, from a .npy or .npz file."""
+def read_array_file(path: Path, key: str = "") -> np.ndarray:
+    """One video's features, from a .npy or .npz file; or the array of that name in a .npz file."""
     with path.open("rb") as file:
         check_features(0, file.seek(0, io.SEEK_END), path)
         file.seek(0)
@@ -59,7 +59,11 @@ def read_array_file(path: Path) -> np.ndarray:
             loaded = np.load(file, allow_pickle=False)
             if not isinstance(loaded, np.ndarray):
                 check_features(0, sum(entry.file_size for entry in loaded.zip.filelist), path)
-            array = loaded if isinstance(loaded, np.ndarray) else _the_features(loaded, path)
+            if key and key not in getattr(loaded, "files", ()):
+                raise InputError(f"{path} has no array named {key}.")
+            array = loaded
+            if not isinstance(loaded, np.ndarray):
+                array = loaded[key] if key else _the_features(loaded, path)
         except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
             raise InputError(
                 f"{path} is not a .npy or .npz array of numbers: it is cut short, of another kind, "

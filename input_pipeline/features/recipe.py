@@ -63,6 +63,15 @@ class Recipe:
     regions: int = 0  # in each row, if a row is a keyframe's regions
     # The sizes of a backbone that is part of the model. Rows are then pictures, not features.
     network: dict[str, Any] | None = None
+    any_step: bool = False  # the step is that of whichever features are given
+    # Of text features: the index of the stream of video features that shares their space. A
+    # sentence's last row is then its embedding.
+    paired_stream: int | None = None
+
+    def for_source(self, source: FeatureSource | Path | None) -> "Recipe":
+        """With `any_step`, the recipe at the step of that source, if it states one."""
+        made = _made_by(source) if self.any_step and source else None
+        return dataclasses.replace(self, step=made.step) if made else self
 
     def backbone(self) -> "Backbone":
         from whenwhat_core.backbones.catalogue import Finetunable
@@ -104,10 +113,8 @@ class Recipe:
         self.check_count(len(sources))
         names = [stream.name for stream in self.streams]
         for source, stream in zip(sources, self.streams, strict=True):
-            if isinstance(source, FeatureSource):
-                path, extraction = source.path, source.extraction
-            else:
-                path, extraction = source, Extraction.beside(source)
+            path = source.path if isinstance(source, FeatureSource) else source
+            extraction = _made_by(source)
             if path.name != stream.name and path.name in names:
                 raise InputError(f"The run takes its feature streams in the order {names}.")
             if extraction and stream.backbone and not same_backbone(stream, extraction):
@@ -194,6 +201,10 @@ class Recipe:
             return False
         slack = max(ROW_SLACK * self.step, DURATION_SLACK * duration)
         return abs(rows * self.step - duration) > slack
+
+
+def _made_by(source: FeatureSource | Path) -> Extraction | None:
+    return source.extraction if isinstance(source, FeatureSource) else Extraction.beside(source)
 
 
 def _widths(source: FeatureSource, videos: Sequence[str], regions: bool) -> Iterator[int]:

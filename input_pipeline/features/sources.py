@@ -4,7 +4,7 @@ import dataclasses
 import posixpath
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -21,8 +21,13 @@ from whenwhat_core.backbones.hub import canonical, weights_id
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.paths import as_path, cache_folder, in_bucket
 
+if TYPE_CHECKING:
+    from input_pipeline.annotations.splits import Record
+
 # Seconds a row, where features are extracted for a run that sets no step.
 DEFAULT_STEP = 1.0
+# For a folder of videos as `data.features`, where no backbone is named.
+DEFAULT_BACKBONE = "google/siglip-base-patch16-224"
 
 
 def holds_videos(path: Path, wanted: Sequence[str] = ()) -> bool:
@@ -89,6 +94,9 @@ def fit_recipe(name: str, data: DataConfig, videos: Sequence[str]) -> Recipe:
     sources = []
     for path in paths:
         if holds_videos(path, videos):
+            backbone = backbone or (
+                DEFAULT_BACKBONE if name == "features" and not paths[1:] else ""
+            )
             _require_backbone(path, backbone)
             extraction = Extraction(backbone, kind.step or DEFAULT_STEP).with_weights()
             sources.append(_extracted(path, videos, extraction))
@@ -124,13 +132,15 @@ def _pixel_recipe(name: str, paths: Sequence[Path], backbone: str, step: float) 
 
 
 def open_videos(
-    name: str, data: DataConfig, recipe: Recipe, records: Sequence[Any], max_rows: int | None
+    name: str, data: DataConfig, recipe: Recipe, records: Sequence["Record"], max_rows: int | None
 ) -> VideoSet:
     """The records' videos in the features that the setting names, if those fit the recipe."""
     paths, durations = data.paths()[name], {record.video: record.duration for record in records}
     recipe.check_count(len(paths))
     ids = sorted(durations)
-    for video in ids:  # before the features are read, which may take minutes
+    for video in (
+        () if recipe.any_step else ids
+    ):  # before the features are read, which may take minutes
         recipe.extent(0, durations[video], f"the video {video}")
     if recipe.network:
         from input_pipeline.video.pixels import PixelStore
@@ -147,6 +157,7 @@ def open_videos(
             sources.append(_extracted(path, ids, extraction))
         else:
             sources.append(FeatureSource(path))
+    recipe = recipe.for_source(sources[0])
     recipe.check_sources(sources)
     contents = feature_contents(sources, ids, recipe, max_rows)
     if data.source == "store":

@@ -1,5 +1,6 @@
 """From video files to features: decoding on the host while the devices run the backbone."""
 
+import abc
 import functools
 import itertools
 import logging
@@ -16,7 +17,7 @@ from input_pipeline.features.origin import Extraction
 from input_pipeline.video.content import ContentIds
 from input_pipeline.video.decoding import frames_of_rows
 from whenwhat_core.backbones.base import Backbone
-from whenwhat_core.backbones.catalogue import load_backbone
+from whenwhat_core.backbones.catalogue import has_image_tower, load_backbone
 from whenwhat_core.backbones.hub import DEMO_BACKBONE, weights_id
 from whenwhat_core.cpu.extraction import BATCH_BYTES_ON_CPU
 from whenwhat_core.devices.compilation import on_cpu
@@ -41,7 +42,29 @@ class Piece(NamedTuple):
     error: InputError | None = None
 
 
-class Extractor:
+class Extractor(abc.ABC):
+    @property
+    @abc.abstractmethod
+    def row_shape(self) -> tuple[int, ...]: ...
+
+    @abc.abstractmethod
+    def pieces(
+        self, videos: Sequence[Path], step: float, rows: Sequence[int] | None = None
+    ) -> Iterator[Piece]:
+        """The videos' rows of features, in order, in constant memory."""
+
+    def features(self, video: Path, step: float, rows: Sequence[int] | None = None) -> np.ndarray:
+        """All of a video's rows, or only those of `rows`, which must ascend."""
+        pieces = self.pieces([video], step, rows)
+        *done, end = tqdm(
+            pieces, printable(video.name), unit="row", leave=False, disable=None, delay=2
+        )
+        if end.error:
+            raise end.error
+        return np.stack([piece.row for piece in done if piece.row is not None])
+
+
+class FrameExtractor(Extractor):
     def __init__(self, name: str) -> None:
         self._replicas = Replicas(devices=jax.local_devices())
         self._backbone: Backbone
@@ -99,22 +122,11 @@ class Extractor:
     def pieces(
         self, videos: Sequence[Path], step: float, rows: Sequence[int] | None = None
     ) -> Iterator[Piece]:
-        """The videos' rows of features, in order, in constant memory."""
         batches = self._batches(self._inputs(videos, step, rows))
         for batch, result in prefetch((batch, self._start(inputs)) for batch, inputs in batches):
             features = itertools.chain.from_iterable(() if result is None else np.asarray(result))
             for piece in batch:
                 yield piece if piece.row is None else piece._replace(row=next(features))
-
-    def features(self, video: Path, step: float, rows: Sequence[int] | None = None) -> np.ndarray:
-        """All of a video's rows, or only those of `rows`, which must ascend."""
-        pieces = self.pieces([video], step, rows)
-        *done, end = tqdm(
-            pieces, printable(video.name), unit="row", leave=False, disable=None, delay=2
-        )
-        if end.error:
-            raise end.error
-        return np.stack([piece.row for piece in done if piece.row is not None])
 
 
 def extractor(name: str) -> Extractor:
@@ -124,7 +136,11 @@ def extractor(name: str) -> Extractor:
 
 @functools.lru_cache(maxsize=4)
 def _extractor(name: str, weights: str) -> Extractor:
-    return Extractor(name)
+    if has_image_tower(name):
+        return FrameExtractor(name)
+    from input_pipeline.video.tracks import TrackExtractor
+
+    return TrackExtractor(name)
 
 
 def identify(

@@ -4,7 +4,7 @@ import functools
 import logging
 import posixpath
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from input_pipeline.video.ids import VIDEO_SUFFIXES, VideoIds
@@ -51,18 +51,20 @@ def _files(folder: Path) -> Iterator[tuple[str, Path | None]]:
             yield as_text(prefix + name), parent / name if found else None
 
 
-def list_videos(folder: Path) -> tuple[dict[str, Path], list[str]]:
-    """The videos under a folder by their names, and the paths of its other files.
-
-    A name is the path within the folder, without the ending unless that tells two videos apart.
-    """
-    files = dict(_files(folder))
-    videos = {path: file for path, file in files.items() if file}
-    stems = {path: posixpath.splitext(path)[0] for path in videos}
+def name_files(files: Mapping[str, Path]) -> dict[str, Path]:
+    """A name is the path within the folder, without the ending unless that tells two apart."""
+    stems = {path: posixpath.splitext(path)[0] for path in files}
     # Without case, since many file systems ignore it.
-    uses = Counter(name.casefold() for path in videos for name in {path, stems[path]})
-    named = {stems[p] if uses[stems[p].casefold()] == 1 else p: file for p, file in videos.items()}
-    return dict(sorted(named.items())), [path for path, file in files.items() if not file]
+    uses = Counter(name.casefold() for path in files for name in {path, stems[path]})
+    named = {stems[p] if uses[stems[p].casefold()] == 1 else p: file for p, file in files.items()}
+    return dict(sorted(named.items()))
+
+
+def list_videos(folder: Path) -> tuple[dict[str, Path], list[str]]:
+    """The videos under a folder by their names, and the paths of its other files."""
+    files = dict(_files(folder))
+    videos = name_files({path: file for path, file in files.items() if file})
+    return videos, [path for path, file in files.items() if not file]
 
 
 def find_videos(path: Path) -> dict[str, Path]:

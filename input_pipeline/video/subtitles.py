@@ -4,7 +4,7 @@ import html
 import logging
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from whenwhat_core.backbones.text_encoder import TextEncoder
 
 logger = logging.getLogger(__name__)
-
-SUBTITLE_SUFFIXES = (".srt", ".vtt")
 
 _TIMING_LINE = re.compile(r"\s*-?\d+:\S*\s*-+ ?>")
 _LINE_BREAK = re.compile(r"<br\s*/?>|\\[Nh]")
@@ -95,29 +93,8 @@ def track_rows(
     Cues are weighted by their overlap with the row. A row has unit length, or is zero where there
     is no cue. The rows cover `duration`, or else end with the last cue.
     """
-    return _rows(cues, _embeddings([cues], encoder), encoder.embedding_width, step, duration)
-
-
-def rows_of_tracks(
-    tracks: Sequence[Sequence[Cue]], encoder: "TextEncoder", step: float
-) -> Iterator[np.ndarray]:
-    """`track_rows` of each track. Faster for many, as their texts are batched together."""
-    embeddings = _embeddings(tracks, encoder)
-    return (_rows(cues, embeddings, encoder.embedding_width, step, None) for cues in tracks)
-
-
-def _embeddings(tracks: Sequence[Sequence[Cue]], encoder: "TextEncoder") -> dict[str, np.ndarray]:
-    texts = list(dict.fromkeys(cue.text for cues in tracks for cue in cues))
-    return dict(zip(texts, unit_rows(encoder.embed(texts)), strict=True))
-
-
-def _rows(
-    cues: Sequence[Cue],
-    embeddings: dict[str, np.ndarray],
-    width: int,
-    step: float,
-    duration: float | None,
-) -> np.ndarray:
+    texts, width = list(dict.fromkeys(cue.text for cue in cues)), encoder.embedding_width
+    embeddings = dict(zip(texts, unit_rows(encoder.embed(texts)), strict=True))
     end = max((cue.end for cue in cues), default=0.0) if duration is None else duration
     count = max(math.ceil((end - _ROUNDING) / step), 1)
     check_features(count, 4 * count * width, f"A track of {end:g} s at a step of {step:g} s")

@@ -8,8 +8,12 @@ import json
 import jax
 import numpy as np
 import pytest
+import skimage.data
+from PIL import Image
 
+import whenwhat
 from input_pipeline.features.recipe import unit_rows
+from input_pipeline.video.decoding import write_video
 from input_pipeline.video.subtitles import read_track, track_rows
 from tests.support.fake_hub import serving
 from tests.support.small_runs import command
@@ -60,3 +64,21 @@ def test_a_downloaded_model_needs_no_network(name):
     first = weights_id(name)
     with serving(lambda request: pytest.fail(f"{request.url} was asked for")):
         assert weights_id(name) == first
+
+
+def test_siglip_grounds_sentences_in_a_video_spliced_from_real_pictures(tmp_path):
+    """The pictures come with scikit-image, and are in the public domain or under CC0."""
+    shown = ["coffee", "chelsea", "astronaut", "rocket", "chelsea"]
+    pictures = [Image.fromarray(getattr(skimage.data, name)()).resize((256, 192)) for name in shown]
+    write_video(tmp_path / "spliced.mp4", np.stack(pictures).repeat(4, axis=0), 1)
+    grounder = whenwhat.Grounder.load(SIGLIP)
+    video = grounder.encode(tmp_path / "spliced.mp4")
+    expected = {
+        "a cup of coffee on a saucer": [(0, 4)],
+        "a cat looks at the camera": [(4, 8), (16, 20)],
+        "an astronaut smiles in front of a flag": [(8, 12)],
+        "a rocket on its launch pad": [(12, 16)],
+        "children play football on a beach": [],
+    }
+    found = zip(expected, grounder.ground(video, [*expected]), strict=True)
+    assert {text: sorted(moment[:2] for moment in moments) for text, moments in found} == expected

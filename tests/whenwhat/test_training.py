@@ -59,10 +59,8 @@ def test_a_run_learns_from_the_video_and_holds_its_results(run):
     assert [line["epoch"] for line in scored] == [1, 2, 3, 4, 5, 6]
     best = max(scored, key=lambda line: sum(line[f"val/{n}"] for n in GroundingTask.headline))
     assert saved_steps(RunFolder(run).best)[-1] == best["step"]
-    # Calibration keeps the best checkpoint's own trust in the video unless another scores higher.
-    assert (
-        sum(metrics["val"].values()) >= sum(best[f"val/{name}"] for name in metrics["val"]) - 1e-6
-    )
+    # The checkpoint was chosen by the very scores that the finished run has.
+    assert metrics["val"] == pytest.approx({name: best[f"val/{name}"] for name in metrics["val"]})
     assert next((run / "tensorboard").iterdir()).stat().st_size > 1000
 
 
@@ -93,10 +91,14 @@ def test_ground_gives_the_predictions_of_training(run, cli):
     grounder = whenwhat.Grounder.load(run)
     video = grounder.encode(np.load(features))
     for answer, row in zip(answers, expected, strict=True):
-        windows = row["pred_relevant_windows"]
         assert (answer["vid"], answer["query"]) == (row["vid"], row["query"])
-        np.testing.assert_allclose(answer["pred_relevant_windows"], windows, atol=2e-3)
-        np.testing.assert_allclose(grounder.ground(video, row["query"]), windows, atol=2e-3)
+        assert answer["presence"] == pytest.approx(row["presence"], abs=2e-3)
+        moments = grounder.ground(video, row["query"])
+        np.testing.assert_allclose(answer["pred_relevant_windows"], moments, atol=2e-3)
+        np.testing.assert_allclose(moments[0][:2], row["pred_relevant_windows"][0][:2], atol=2e-3)
+        assert all(
+            iou(*np.array([a[:2], b[:2]])) <= 0.25 for a, b in itertools.combinations(moments, 2)
+        )
 
 
 def test_loading_a_run_changes_no_global_setting(run):
@@ -126,8 +128,9 @@ def test_a_config_may_supply_an_optimiser_and_resume_with_it(tmp_path):
 
 def test_ground_takes_odd_input_or_says_why_not(run, tmp_path, cli):
     np.save(one_row := tmp_path / "one.npy", np.ones((1, 43)))
-    (window,) = json.loads(cli("ground", run, one_row, "xyzzy", "--json"))["pred_relevant_windows"]
-    assert 0 <= window[0] < window[1] <= 0.5 and "does not know these words: xyzzy" in cli.err
+    windows = json.loads(cli("ground", run, one_row, "xyzzy", "--json"))["pred_relevant_windows"]
+    assert all(0 <= start < end <= 0.5 for start, end, _ in windows)
+    assert len(windows) <= 1 and "does not know these words: xyzzy" in cli.err
     assert "has no words" in cli("ground", run, one_row, " ?", fails=True)
     np.save(narrow := tmp_path / "narrow.npy", np.ones((9, 5)))
     assert "narrow.npy is 5 wide" in cli("ground", run, narrow, "a", fails=True)
@@ -225,7 +228,7 @@ def test_without_data_a_config_says_what_it_needs(name, tmp_path, cli, monkeypat
     [
         ("--config.train.epoch=1", "Did you mean --config.train.epochs?"),
         ("--config.train.epochs=many", "must be a number"),
-        ("--config.train.epochs=0", "config.train.epochs"),
+        ("--config.train.epochs=-1", "config.train.epochs"),
         ("--config.loss.cycle=l3", "config.loss.cycle"),
         ("--config.model.queries=sparse", "must be one of dense, anchored"),
         ("--config.train.optimizer=adamz", "Optax has no optimiser 'adamz'"),
@@ -293,7 +296,7 @@ def test_presence_tells_the_right_video_from_others_and_search_finds_it(run, tmp
     for line, found in zip(printed, grounder.search(videos, sentences), strict=True):
         assert [tuple(moment.values()) for moment in line["moments"]] == found
         (answer,) = grounder.answer(videos[line["vid"]], [line["query"]])
-        assert found[0].score == pytest.approx(answer.presence * answer.moments[0].score, abs=1e-4)
+        assert found[0].score == pytest.approx(answer.moments[0].score, abs=1e-4)
     among_three = [
         row["vid"] in [m["vid"] for m in p["moments"][:3]]
         for row, p in zip(rows, printed, strict=True)

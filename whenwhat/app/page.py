@@ -55,6 +55,7 @@ def _grounding_panel(grounder: Grounder, player: gr.Video) -> Callable[[], None]
         ]
         figure = timeline(video.duration, [(text, answer)], path)
         chance = f"The chance that it happens in this video at all: {answer.presence:.2f}"
+        chance = chance if choices else f"Nothing found. {chance}"
         return gr.Radio(choices, value=None, info=chance), figure
 
     def add_timeline() -> None:

@@ -13,6 +13,8 @@ from input_pipeline.features.prediction_input import video_file
 from input_pipeline.video.ids import VideoIds
 from whenwhat_core.errors import InputError
 
+NOTHING = "  nothing found"
+
 
 def in_one_video(grounder: Grounder, args: Namespace) -> None:
     name = args.id or "".join(path.stem for path in as_paths(args.video)[:1])
@@ -33,7 +35,9 @@ def in_one_video(grounder: Grounder, args: Namespace) -> None:
             _print_json(msgspec.to_builtins(line))
         else:
             print(f"{sentence}   (happens here: {answer.presence:.2f})")
-            for start, end, score in answer.moments[: args.top or 3]:
+            if not answer.moments:
+                print(NOTHING)
+            for start, end, score in answer.moments[: args.top]:
                 print(f"  {start:7.1f} to {end:7.1f} s   score {score:.2f}")
     if args.plot:
         from whenwhat import plots
@@ -59,6 +63,8 @@ def search(grounder: Grounder, args: Namespace) -> None:
             _print_json(msgspec.to_builtins(line) | {"moments": moments})
         else:
             print(sentence)
+            if not found:
+                print(NOTHING)
             for video, start, end, score in found:
                 print(f"  {start:7.1f} to {end:7.1f} s   score {score:.2f}   {video}")
 

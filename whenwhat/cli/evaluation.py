@@ -25,6 +25,7 @@ def register(command: NewCommand) -> None:
     add = command(evaluate, "Score runs on a split, and again with the wrong videos.")
     _add_runs_and_data(add)
     add("--split", choices=("train", "val", "test"), help="default: test if labelled, or val")
+    add("--annotations", type=as_path, metavar="FILE", help="score these in place of a split")
     add("--ensemble", action="store_true", help="score the runs as one model, not one by one")
     _add_scoring(add)
 
@@ -50,7 +51,7 @@ def register(command: NewCommand) -> None:
 
 def _add_runs_and_data(add: Add) -> None:
     add_hosts(add)
-    add("runs", nargs="+", metavar="RUN")
+    add("runs", nargs="+", metavar="RUN", help="or a backbone with a text tower")
     for name in DATA_FLAGS:
         add(f"--{name}", metavar="PATHS", help=f"default: the run's data.{name}")
     add("--beam", type=int, help="for captions; default: the run's decode.beam")
@@ -83,19 +84,22 @@ def _scoring(args: Namespace, task: str) -> dict[str, Any]:
 
 def _ensemble(folders: list[str], args: Namespace) -> "Ensemble":
     from whenwhat.evaluation import Ensemble
-    from whenwhat_core.runs.folder import RunFolder
 
-    return Ensemble([*map(RunFolder, folders)], {"decode.beam": args.beam} if args.beam else {})
+    return Ensemble(folders, {"decode.beam": args.beam} if args.beam else {})
 
 
 def evaluate(args: Namespace) -> None:
     from whenwhat.evaluation import summarize
 
+    if args.split and args.annotations:
+        raise InputError("Give --split or --annotations, not both.")
     results = []
     for folders in [args.runs] if args.ensemble else [[run] for run in args.runs]:
         ensemble = _ensemble(folders, args)
         scoring = _scoring(args, ensemble.experiment.task_name)
-        results.append(ensemble.evaluate(args.split, _given(args, *DATA_FLAGS), **scoring))
+        results.append(
+            ensemble.evaluate(args.split, args.annotations, _given(args, *DATA_FLAGS), **scoring)
+        )
     summary = summarize(results)
     print(json.dumps(summary) if args.json else evaluation_tables(summary, strict=args.strict))
 

@@ -10,7 +10,7 @@ from whenwhat_core.errors import InputError
 
 def register(command: NewCommand) -> None:
     add = command(ground, "Find sentences in one video, or across a folder.")
-    add("run", metavar="RUN")
+    add("run", metavar="RUN", help="or, with no training, a backbone that has a text tower")
     add("video", metavar="VIDEO_OR_FEATURES", help="or a folder; commas between several streams")
     add("sentences", type=text, nargs="+", metavar="SENTENCE")
     add("--plot", type=Path, metavar="FILE", help="draw the timeline")

@@ -41,7 +41,8 @@ def _convolution(layer: nn.Conv, original: Original, x: Array) -> Array:
         return original(x)
     kernel, *bias = _weights(layer, "kernel", "bias")
     padded = jnp.pad(x.astype(layer.dtype), [(0, 0), *layer.padding, (0, 0)])
-    patches = jnp.concatenate([padded[:, n : n + x.shape[1]] for n in range(len(kernel))], -1)
+    offsets = (n * layer.kernel_dilation for n in range(len(kernel)))
+    patches = jnp.concatenate([padded[:, n : n + x.shape[1]] for n in offsets], -1)
     matrix = kernel.reshape(-1, layer.features)
     return on_flat_batch(_affine, patches, matrix, *bias, width=layer.features)
 

@@ -8,7 +8,7 @@ import jax
 
 from whenwhat_core.errors import InputError
 
-# The others give a host up, and exit, when they have not heard from it for this long.
+# When a host has been silent for this long, the others exit.
 HEARTBEAT_SECONDS = 30
 # Preparing features may take days. A host that dies meanwhile is noticed by its heartbeat.
 _PATIENCE_MS = 14 * 24 * 3600 * 1000

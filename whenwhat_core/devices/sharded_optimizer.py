@@ -1,22 +1,20 @@
-"""An optimiser whose state is sliced among the replicas (ZeRO's first stage)."""
-
-from typing import Any
+"""An optimiser whose state is sharded among the replicas (ZeRO's first stage)."""
 
 import jax
 import optax
 from jax import Array
 from jax.sharding import PartitionSpec
 
-from whenwhat_core.devices.mesh import DATA_AXIS, WHOLE
+from whenwhat_core.devices.mesh import DATA_AXIS, WHOLE, Layout
 
 
-def _axis(array: Any, replicas: int) -> int | None:
-    """The first that divides evenly. An array with none stays whole."""
+def _axis(array: Array, replicas: int) -> int | None:
+    """The first axis that divides among the replicas. An array with none is not sharded."""
     return next((axis for axis, size in enumerate(array.shape) if size % replicas == 0), None)
 
 
-def sharded_layout(state: Any, replicas: int) -> Any:
-    def spec(array: Any) -> PartitionSpec:
+def sharded_layout(state: optax.OptState, replicas: int) -> Layout:
+    def spec(array: Array) -> PartitionSpec:
         axis = _axis(array, replicas)
         return WHOLE if axis is None else PartitionSpec(*[None] * axis, DATA_AXIS)
 
@@ -24,9 +22,12 @@ def sharded_layout(state: Any, replicas: int) -> Any:
 
 
 def sharded_update(
-    optimizer: optax.GradientTransformation, gradients: Any, state: Any, params: Any
-) -> tuple[Any, Any]:
-    """On a replica, for an optimiser that treats each number on its own. The updates are whole."""
+    optimizer: optax.GradientTransformation,
+    gradients: optax.Updates,
+    state: optax.OptState,
+    params: optax.Params,
+) -> tuple[optax.Updates, optax.OptState]:
+    """Updates this replica's shard with an elementwise optimiser, and gathers the updates."""
     replicas = jax.lax.axis_size(DATA_AXIS)
 
     def own_slice(array: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Starting work before its result is wanted, so that devices and threads never wait."""
+"""Prefetching: starting work before its result is needed, to keep devices and threads busy."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator

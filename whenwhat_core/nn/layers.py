@@ -86,12 +86,15 @@ class BlockConfig:
         init = _lecun_uniform(self.branch_scale)
         return nn.Dense(self.width, dtype=self.dtype, kernel_init=init, name=name)
 
-    def convolution(self, before: int, after: int, name: str) -> nn.Conv:
+    def convolution(
+        self, before: int, after: int, name: str | None = None, *, dilation: int = 1
+    ) -> nn.Conv:
         """Along a sequence, over each position and that many neighbours on each side."""
         return nn.Conv(
             self.width,
             (before + 1 + after,),
-            padding=[(before, after)],
+            padding=[(before * dilation, after * dilation)],
+            kernel_dilation=dilation,
             dtype=self.dtype,
             kernel_init=_lecun_uniform(),
             name=name,

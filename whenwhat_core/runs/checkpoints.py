@@ -156,7 +156,7 @@ class Checkpoints:
         if latest and latest.notes["format"] == 1:
             self.restored = upgrade_state(latest.tree, like)
         # After a crash the best may be ahead of the latest. Training repeats exactly, so it holds.
-        self.best_step = best.step if best else 0
+        self.best_step = best.step if best else -1
         self.best_quality = best.notes["quality"] if best else -math.inf
 
     def save_latest(self, step: int, state: State) -> None:

@@ -9,7 +9,7 @@ from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import replace_file
 from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.runs.migrations import upgrade_weights
-from whenwhat_core.training.task import Params
+from whenwhat_core.training.task import TRAINED, Params
 
 
 def save_weights(run: RunFolder, weights: Params) -> None:
@@ -44,6 +44,7 @@ def load_weights(run: RunFolder) -> Params:
 
 def extend_vocabulary(fresh: Params, trained: Params, known_words: int, new_words: int) -> Params:
     """The `trained` weights, with the `fresh` ones for the words that the vocabulary has gained."""
+    trained = {name: each for name, each in trained.items() if name in fresh or name in TRAINED}
     ours, theirs = (traverse_util.flatten_dict(tree, sep="/") for tree in (fresh, trained))
 
     def merged(name: str) -> np.ndarray:

@@ -17,7 +17,7 @@ from whenwhat_core.training.progress import MOST_SKIPPED, Progress
 from whenwhat_core.training.scores import Scores
 from whenwhat_core.training.signals import Interruption
 from whenwhat_core.training.step import Trainer
-from whenwhat_core.training.task import Batches, Params
+from whenwhat_core.training.task import Batches, Params, Task
 
 logger = logging.getLogger(__name__)
 
@@ -29,10 +29,16 @@ def fit(
     trainer: Trainer,
     replicas: Replicas,
     batches: Batches,
-    validate: Callable[[Params], Scores],
+    validate: Callable[[Params], tuple[Params, Scores]],
     run: RunFolder,
+    *,
+    score_start: bool = False,
 ) -> None:
-    """Trains from the run's latest checkpoint, or from the start, and keeps the best weights."""
+    """Trains from the run's latest checkpoint, or from the start, and keeps the best weights.
+
+    `validate` returns the weights as they are to be kept, with their scores on val. With
+    `score_start`, the first weights compete too.
+    """
     config, per_epoch = trainer.config, trainer.steps_per_epoch
     last = min(config.epochs * per_epoch, config.max_steps or config.epochs * per_epoch)
     size = sum(weight.size for weight in jax.tree.leaves(trainer.first_params))
@@ -53,11 +59,18 @@ def fit(
         progress = stack.enter_context(contextlib.closing(Progress(trainer, step, last)))
 
         def finished() -> bool:
-            waited = step - checkpoints.best_step
+            waited = step - max(checkpoints.best_step, 0)
             return step >= last or (
                 step % per_epoch == 0 and 0 < config.patience * per_epoch <= waited
             )
 
+        def score() -> Scores:
+            weights, scores = validate(trainer.weights(state))
+            checkpoints.offer_best(step, weights, quality(scores, trainer.task))
+            return scores
+
+        if score_start and step == 0:
+            logger.info("untrained  val  %s", progress.headline(score()))
         for batch in [] if finished() else batches.batches(range(step, last)):
             state, outcome = train_step(state, batch)
             progress.add(outcome)
@@ -72,10 +85,7 @@ def fit(
             if len(progress.streak) >= min(MOST_SKIPPED, last):
                 raise InputError(_not_finite(progress, batches))
             if scoring:
-                weights = trainer.weights(state)
-                scores = validate(weights)
-                quality = statistics.fmean(scores[name] for name in trainer.task.headline)
-                checkpoints.offer_best(step, weights, quality)
+                scores = score()
                 line |= {f"val/{name}": value for name, value in scores.items()}
                 progress.end_epoch(step, scores)
             history.write(step, line)
@@ -91,6 +101,11 @@ def fit(
     if step < last:
         logger.info("Stopping early: no better on val for %d epochs.", config.patience)
     logger.info("The best weights on val are those of step %d.", checkpoints.best_step)
+
+
+def quality(scores: Scores, task: Task) -> float:
+    """What the best checkpoint is chosen by."""
+    return statistics.fmean(scores[name] for name in task.headline)
 
 
 def _not_finite(progress: Progress, batches: Batches) -> str:

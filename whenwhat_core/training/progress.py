@@ -67,13 +67,16 @@ class Progress:
         if skipped := [step + 1 for step, each in enumerate(outcomes, first) if each.skipped]:
             logger.warning("Skipped steps that were not finite: %s", first_few(skipped))
 
+    def headline(self, scores: Scores) -> str:
+        return "  ".join(f"{name} {scores[name]:.1f}" for name in self._trainer.task.headline)
+
     def end_epoch(self, step: int, scores: Scores) -> None:
         trainer, totals = self._trainer, self._epoch
         parts = [
             f"epoch {math.ceil(step / trainer.steps_per_epoch)}/{trainer.config.epochs}",
             f"loss {totals['loss'] / max(totals['count'], 1):.3f}",
             "val",
-            *(f"{name} {scores[name]:.1f}" for name in trainer.task.headline),
+            self.headline(scores),
         ]
         self._epoch, self._since = Counter(), time.perf_counter()
         if self._compiled and totals["seconds"]:

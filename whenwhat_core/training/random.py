@@ -1,7 +1,7 @@
-"""Random keys whose bits are an integer hash of their place, for dropout and first weights.
+"""Random keys for dropout and initialisation, whose bits are an integer hash of their position.
 
-JAX's own generator runs as a loop on a CPU, where it costs as much as the layer that it follows
-and takes seconds to compile. A hash fuses into whatever reads it, and is the same on any device.
+A hash is a few operations that fuse into whatever reads it, where JAX's default generator takes
+twenty rounds. It gives the same bits on every device. The models take any kind of key.
 """
 
 import math

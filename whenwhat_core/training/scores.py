@@ -17,7 +17,7 @@ class Marks(NamedTuple):
     values: dict[str, np.ndarray]  # NaN where a score does not apply
     videos: list[str]
     groups: dict[str, np.ndarray]  # masks, for scores by span length
-    # How likely the best answer was said to be a hit, and whether it was.
+    # For the calibration error: each best answer's score, and whether it was a hit.
     forecasts: tuple[np.ndarray, np.ndarray] | None = None
 
     def scores(self, chosen: np.ndarray | slice = slice(None)) -> Scores:
@@ -45,7 +45,7 @@ class Marks(NamedTuple):
 
 
 def averaged(runs: Sequence[Marks]) -> Marks:
-    """Of several runs on the same items."""
+    """The mean of several runs' marks for the same items."""
     values = {name: np.mean([run.values[name] for run in runs], 0) for name in runs[0].values}
     return runs[0]._replace(values=values)
 

@@ -10,7 +10,7 @@ from jax.experimental import multihost_utils
 
 
 class Interruption:
-    """While it is entered, the first signal only asks to stop. A second one acts as ever."""
+    """While it is entered, the first signal only asks to stop. A second one stops at once."""
 
     def __init__(self) -> None:
         self.signal: int | None = None

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from input_pipeline.video.subtitles import Cue, read_track, rows_of_tracks, track_rows
+from input_pipeline.video.subtitles import Cue, read_track, track_rows
 from tests.support.tiny_backbones import write_backbone
 from whenwhat_core.backbones.text_encoder import TextEncoder
 from whenwhat_core.backbones.tokenizer import Tokenizer
@@ -105,10 +105,8 @@ def test_rounding_spills_no_cue_into_the_next_row(encoder):
     assert np.flatnonzero(rows.any(1)).tolist() == [3, 4, 5, 10] and len(rows) == 11
 
 
-def test_each_distinct_text_is_encoded_once_across_tracks(encoder, monkeypatch):
-    tracks = [[Cue(0, 1, "red"), Cue(1, 2, "blue"), Cue(2, 3, "red")], [Cue(1, 2, "blue")]]
-    expected, seen, encode = [track_rows(t, encoder, 1) for t in tracks], [], Tokenizer.encode
+def test_each_distinct_text_is_encoded_once(encoder, monkeypatch):
+    seen, encode = [], Tokenizer.encode
     monkeypatch.setattr(Tokenizer, "encode", lambda self, x: seen.extend(x) or encode(self, x))
-    for rows, alone in zip(rows_of_tracks(tracks, encoder, 1), expected, strict=True):
-        np.testing.assert_array_equal(rows, alone)
-    assert seen == ["red", "blue"]
+    rows = track_rows([Cue(0, 1, "red"), Cue(1, 2, "blue"), Cue(2, 3, "red")], encoder, 1)
+    assert seen == ["red", "blue"] and (rows[0] == rows[2]).all()

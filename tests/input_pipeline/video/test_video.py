@@ -114,22 +114,20 @@ def test_memory_does_not_grow_with_a_videos_length(tmp_path, resnet):
     assert len(np.load(tmp_path / "out/long.npy")) == 400 and peaks[2] < 1.5 * peaks[1]
 
 
-def test_from_a_folder_of_videos_to_an_answer(tmp_path, resnet, cli):
+def test_from_a_folder_of_videos_to_an_answer(tmp_path, resnet, cli, monkeypatch):
     write_demo(tmp_path / "data", 3, all_clips=True)
     videos, run = tmp_path / "data/videos", tmp_path / "run"
     data = {"demo_videos": 0, "train": tmp_path / "data/train.jsonl", "features": videos}
     train = command(run, train__max_steps=1, **{f"data__{k}": v for k, v in data.items()})
-    assert "nothing names a backbone" in cli(*train, fails=True)
-    cli(*train, f"--config.data.backbone={resnet}")
+    monkeypatch.setattr("input_pipeline.features.sources.DEFAULT_BACKBONE", str(resnet))
+    cli(*train)
     row = lines(run / "predictions/val.jsonl")[0]
     video = videos / f"{row['vid']}.mp4"
     cli("extract", video, "--backbone", resnet, "--out", tmp_path / "out")
     files = video, tmp_path / f"out/{row['vid']}.npy"
     from_video, from_features = (cli("ground", run, file, row["query"], "--json") for file in files)
     assert from_video == from_features
-    np.testing.assert_allclose(
-        json.loads(from_video)["pred_relevant_windows"], row["pred_relevant_windows"], atol=2e-3
-    )
+    np.testing.assert_allclose(json.loads(from_video)["presence"], row["presence"], atol=2e-3)
     cli("extract", video, "--backbone", "demo", "--out", tmp_path / "other")
     assert "was extracted with demo" in cli(
         "ground", run, tmp_path / f"other/{row['vid']}.npy", "a", fails=True

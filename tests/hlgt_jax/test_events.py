@@ -1,0 +1,39 @@
+"""Distinct occurrences, from a distribution over spans and the rows' relevance."""
+
+import numpy as np
+import pytest
+
+from hlgt_jax.events import find_events, support
+from hlgt_jax.metrics import iou
+from hlgt_jax.spans import candidates
+
+ROWS = 400
+
+
+def events(truths, relevance=0.9, line=None):
+    """From a belief that is shared equally among the true spans, in rows."""
+    truths, spans = np.array(truths, float), np.column_stack(candidates(ROWS)[:2]).astype(float)
+    logits, rows = 20 * iou(spans[:, None], truths).max(1), np.zeros(ROWS)
+    for start, end in truths.astype(int):
+        rows[start:end] = relevance
+    found, scores = find_events(truths[0] / ROWS, spans / ROWS, logits - 99, rows, line)
+    return (found * ROWS).round().tolist(), scores.tolist()
+
+
+@pytest.mark.parametrize("count", [1, 2, 12, 30])
+def test_each_occurrence_comes_once_with_a_score_of_its_own(count):
+    truths = [[13 * n + 2, 13 * n + 10] for n in range(count)]
+    found, scores = events(truths)
+    assert sorted(found) == truths and scores == pytest.approx([0.9] * count)
+
+
+def test_nothing_is_given_where_no_row_is_relevant():
+    assert events([[5, 20]], relevance=0.05) == ([], [])
+
+
+def test_scores_are_calibrated_by_the_line():
+    assert events([[5, 20]], 0.5, np.array([1, np.log(3)]))[1] == pytest.approx([0.75])
+
+
+def test_support_weighs_rows_by_how_much_of_them_is_covered():
+    assert support(np.array([1, 0.5, 0, 0]), np.array([0.125, 0.5])) == pytest.approx(1 / 1.5)

@@ -1,0 +1,133 @@
+"""Grounding with no training, and training that starts there, on tiny generated backbones."""
+
+import json
+
+import numpy as np
+import pytest
+
+import whenwhat
+from input_pipeline.video.decoding import write_video
+from tests.support.small_runs import lines
+from tests.support.tiny_backbones import write_backbone
+from whenwhat.checking import check_data, resolve
+from whenwhat.cli import main
+from whenwhat_core.runs.checkpoints import saved_steps
+from whenwhat_core.runs.folder import RunFolder
+
+SAID = ["the red square", "green circle moves", "blue", "xyz q"]
+
+
+def track(texts):
+    """Each text for four seconds."""
+    times = [f"00:{4 * n // 60:02}:{4 * n % 60:02},000" for n in range(len(texts) + 1)]
+    return "\n".join(f"{n + 1}\n{times[n]} --> {times[n + 1]}\n{t}\n" for n, t in enumerate(texts))
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A sentence encoder, eight tracks, their features and a sheet of what they say."""
+    folder, rng = tmp_path_factory.mktemp("tracks"), np.random.default_rng(0)
+    (folder / "bert").mkdir()
+    (folder / "tracks").mkdir()
+    write_backbone(folder / "bert", "bert")
+    sheet = "video,start,end,sentence\n"
+    for index in range(8):
+        texts = rng.permutation(SAID).tolist()
+        (folder / f"tracks/{index}.srt").write_text(track(texts))
+        sheet += "".join(f"{index},{4 * n},{4 * n + 4},{text}\n" for n, text in enumerate(texts))
+    (folder / "sheet.csv").write_text(sheet)
+    flags = [f"--backbone={folder}/bert", "--fps=0.5", f"--out={folder}/features"]
+    assert main(["extract", str(folder / "tracks"), *flags]) == 0
+    return folder
+
+
+def test_a_backbones_name_serves_as_a_run(folder, tmp_path, cli):
+    data = ["--annotations", folder / "sheet.csv", "--features", folder / "features"]
+    scores = json.loads(cli("evaluate", folder / "bert", *data, "--json"))
+    assert scores["test"]["R1@0.5"] > 70 and scores["test_wrong_video"]["R1@0.5"] < 45
+    cli("predict", folder / "bert", *data, "--out", tmp_path / "out.jsonl")
+    scored = json.loads(cli("score", folder / "sheet.csv", tmp_path / "out.jsonl", "--json"))
+    assert scored == scores["test"]
+
+    first = lines(tmp_path / "out.jsonl")[1]
+    answer = json.loads(
+        cli("ground", folder / "bert", folder / "features/0.npy", first["query"], "--json")
+    )
+    assert answer["pred_relevant_windows"][0][:2] == first["pred_relevant_windows"][0][:2]
+    assert "Give --features" in cli("evaluate", folder / "bert", *data[:2], fails=True)
+    assert "Give --annotations" in cli("evaluate", folder / "bert", *data[2:], fails=True)
+
+
+def test_a_track_is_grounded_as_it_is_and_a_video_is_refused(folder, write, tmp_path):
+    grounder = whenwhat.Grounder.load(folder / "bert")
+    video = grounder.encode(write("talk.srt", track([SAID[0], SAID[1], SAID[0], SAID[0]])))
+    assert video.duration == 16 and grounder.ground(video, SAID[1])[0][:2] == (4, 8)
+    write_video(tmp_path / "a.mp4", np.zeros((2, 16, 16, 3), np.uint8), 1)
+    with pytest.raises(whenwhat.InputError, match="encodes only text"):
+        grounder.encode(tmp_path / "a.mp4")
+
+
+def config_for(folder, **data):
+    config = whenwhat.load_config("custom")
+    config.data.update(
+        {"train": str(folder / "sheet.csv"), "features": str(folder / "features")} | data
+    )
+    config.model.update(width=8, local_level=False, global_level=False, decoder_layers=0)
+    return config
+
+
+def test_training_starts_from_the_match_and_keeps_it_if_it_only_gets_worse(folder, tmp_path, cli):
+    config = config_for(folder, val=str(folder / "sheet.csv"))
+    config.train.update(epochs=2, learning_rate=30.0)
+    scores = whenwhat.train(config, tmp_path / "run")["val"]
+    data = ["--annotations", folder / "sheet.csv", "--features", folder / "features"]
+    assert saved_steps(RunFolder(tmp_path / "run").best) == [0]
+    assert scores == pytest.approx(
+        json.loads(cli("evaluate", folder / "bert", *data, "--json"))["test"]
+    )
+
+    cli("export", tmp_path / "run", tmp_path / "model")
+    assert "embedding" in json.loads((tmp_path / "model.json").read_text())["inputs"]
+
+
+def test_training_learns_a_correction(folder, tmp_path, write, monkeypatch):
+    """The labels leave out the first half of what is said, which the formula cannot know."""
+    monkeypatch.setattr("hlgt_jax.experiment.HALF_TRUSTED", 30)  # there are only seven videos
+    rows = [line.split(",") for line in (folder / "sheet.csv").read_text().splitlines()[1:]]
+    late = "".join(f"{video},{int(end) - 2},{end},{text}\n" for video, _, end, text in rows * 20)
+    sheet = str(write("late.csv", f"video,start,end,sentence\n{late}"))
+    config = config_for(folder, train=sheet)
+    config.train.update(epochs=3, learning_rate=0.03)
+    config.model.dropout = 0.0
+    assert whenwhat.train(config, tmp_path / "run")["val"]["R1@0.7"] > 70
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_files_of_text_features_are_paired_if_they_match_their_spans(tmp_path, write, is_shared):
+    rng, sheet = np.random.default_rng(0), "video,start,end,sentence\n"
+    for name in ("motion", "pictures", "text"):
+        (tmp_path / name).mkdir()
+    for index in range(30):
+        embedding, pictures = rng.normal(size=8), rng.normal(size=(20, 8))
+        pictures[5:10] += is_shared * embedding
+        np.save(tmp_path / f"pictures/{index}.npy", pictures)
+        np.save(tmp_path / f"motion/{index}.npy", rng.normal(size=(20, 8)))
+        tokens = rng.normal(size=(3, 8))
+        np.savez(
+            tmp_path / f"text/qid{index}.npz", last_hidden_state=tokens, pooler_output=embedding
+        )
+        sheet += f"{index},5,10,a sentence\n"
+    config = config_for(
+        tmp_path,
+        train=str(write("sheet.csv", sheet)),
+        features=f"{tmp_path}/motion,{tmp_path}/pictures",
+        text_features=str(tmp_path / "text"),
+        step=1,
+    )
+    checked = check_data(*resolve(config), RunFolder(tmp_path / "run"), begun=False)
+    assert checked.experiment.recipes["text_features"].paired_stream == (1 if is_shared else None)
+    val = checked.splits["val"]
+    sentences = val.load(val.arrange(None)[0], slice(1)).sentences
+    assert len(val.videos) == 5 and sentences.lengths.max() == 3
+    if is_shared:
+        assert not sentences.embeddings[..., :8].any() and sentences.embeddings[0, 0, 8:].all()
