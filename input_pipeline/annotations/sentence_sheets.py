@@ -10,6 +10,7 @@ from input_pipeline.annotations.source import Source
 from input_pipeline.annotations.times import looks_like_span, rough_time
 from input_pipeline.annotations.units import check_duration, check_not_span_lengths
 from whenwhat_core.errors import InputError
+from whenwhat_core.io.csv_text import unescape_formula
 
 _SENTENCES = Layout(
     {
@@ -44,7 +45,7 @@ def sheet_sentences(source: Source) -> list[tuple[str, Sentence]]:
     whole_minutes = table.whole_minutes("start", "end")
     placed = []
     for index, row in enumerate(table.rows):
-        video, text = table.text(row, "video"), table.text(row, "sentence")
+        video, text = (unescape_formula(table.text(row, name)) for name in ("video", "sentence"))
         start, end = table.seconds(row, "start"), table.seconds(row, "end")
         if (start is None) != (end is None):
             raise InputError(f"{table.place(row)}: give both start and end, or neither.")

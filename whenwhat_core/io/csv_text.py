@@ -5,21 +5,25 @@ import io
 import re
 from collections.abc import Iterable, Sequence
 
-# Text that a spreadsheet would run as a formula. Leading apostrophes count too, so that the one
-# which `encode_csv` adds can be told from the text's own.
-_FORMULA = re.compile(r"'*\s*[=+\-@]")
+BYTE_ORDER_MARK = "\ufeff"  # without it, Excel assumes a code page
+# Text that a spreadsheet would run as a formula, or take for a formula's error such as #N/A.
+# Leading apostrophes count too, so that the one which `csv_line` adds can be told from the text's.
+_FORMULA = re.compile(r"'*\s*([=+\-@]|#(N/A|[A-Z/0]+[?!])\s*$)")
+
+
+def csv_line(row: Sequence[object]) -> str:
+    """Text that starts like a formula gets an apostrophe before it. None is an empty cell."""
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerow(
+        f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row
+    )
+    return text.getvalue()
 
 
 def encode_csv(rows: Iterable[Sequence[object]]) -> bytes:
-    """Text that starts like a formula gets an apostrophe before it. None is an empty cell."""
-    text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(
-        [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
-        for row in rows
-    )
-    return text.getvalue().encode("utf-8-sig")  # without the mark, Excel assumes a code page
+    return (BYTE_ORDER_MARK + "".join(map(csv_line, rows))).encode()
 
 
 def unescape_formula(cell: str) -> str:
-    """The text that `encode_csv` was given."""
+    """The text that `csv_line` was given."""
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell

@@ -18,6 +18,7 @@ from whenwhat_core.io.limits import TEXT_BYTES
 from whenwhat_core.io.paths import in_bucket
 
 T = TypeVar("T")
+Content = bytes | Iterable[bytes]  # whole, or in pieces, as an open file gives them
 
 _NEXT_VALUE = re.compile(r"[^\s\ufeff]")  # files that were joined keep their byte-order marks
 _BINARY_STARTS = {
@@ -146,17 +147,22 @@ def writing(path: Path) -> Iterator[None]:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
 
 
-def replace_file(path: Path, content: bytes) -> None:
+def _pieces(content: Content) -> Iterable[bytes]:
+    return [content] if isinstance(content, bytes) else content
+
+
+def replace_file(path: Path, content: Content) -> None:
     """Writes so that a reader, or a crash, finds either the old content or the new."""
     if in_bucket(path):  # a write to a bucket is atomic already
-        path.write_bytes(content)
+        path.write_bytes(b"".join(_pieces(content)))
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     # A random name, so that it is neither a user's file nor another process's.
     partial = path.with_name(f".whenwhat-{os.urandom(8).hex()}.partial")
     with writing(path):
         try:
-            partial.write_bytes(content)
+            with partial.open("wb") as file:
+                file.writelines(_pieces(content))
             if path.is_file():
                 partial.chmod(path.stat().st_mode & 0o777)
             partial.replace(path)
@@ -164,16 +170,16 @@ def replace_file(path: Path, content: bytes) -> None:
             partial.unlink(missing_ok=True)
 
 
-def write_output(path: Path, content: bytes) -> None:
+def write_output(path: Path, content: Content) -> None:
     """Writes to a path that the user named, which may be a symlink, a pipe or a device."""
     if in_bucket(path):
         replace_file(path, content)
     elif _is_stdout(path):  # opening it again would empty a file that the shell appends to
         with writing(path), os.fdopen(os.dup(1), "wb") as stdout:
-            stdout.write(content)
+            stdout.writelines(_pieces(content))
     elif path.exists() and not path.is_file():
-        with writing(path):
-            path.write_bytes(content)
+        with writing(path), path.open("wb") as file:
+            file.writelines(_pieces(content))
     else:
         replace_file(path.resolve(), content)
 
