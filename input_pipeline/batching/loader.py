@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.io.prefetch import prefetch
+from whenwhat_core.io.threads import loading_threads
 from whenwhat_core.training.task import Example, Examples
 
 logger = logging.getLogger(__name__)
@@ -66,11 +67,9 @@ class Loader(Generic[Example]):
         return self._replicas.put(self._examples.load(self.indices(step), share))
 
     def batches(self, steps: Sequence[int]) -> Iterable[Example]:
-        return (
-            grain.MapDataset.source(steps)
-            .map(self.batch)
-            .to_iter_dataset(grain.ReadOptions(num_threads=2, prefetch_buffer_size=4))
-        )
+        threads = loading_threads()
+        options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 2)
+        return grain.MapDataset.source(steps).map(self.batch).to_iter_dataset(options)
 
     def outputs(self, function: Callable[[Example], Output]) -> Iterator[tuple[np.ndarray, Output]]:
         """Each step's indices with a mapped function's results for them, over one epoch."""

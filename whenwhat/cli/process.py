@@ -71,12 +71,15 @@ def _report(error: BaseException) -> int:
     return 1
 
 
-def tune_process() -> None:
+def tune_process(*, many_hosts: bool = False) -> None:
     """Speeds up the command line. These settings are process-wide, so the API leaves them alone."""
     from whenwhat_core.io.compiled_programs import keep_compiled_programs
 
     keep_freed_memory()
-    keep_compiled_programs()
+    # Only process 0 writes compiled programs. If it alone found them later, it would skip its share
+    # of a GPU's autotuning, for which the others wait. So many hosts need a folder that they share.
+    if not many_hosts:
+        keep_compiled_programs()
     gc.set_threshold(100_000)  # imports and tracing make many objects but little garbage
     atexit.register(gc.freeze)  # skips the garbage collection at exit
 
@@ -90,10 +93,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         logger.setLevel(logging.INFO)
     try:
         args = parse(COMMANDS, arguments)
-        tune_process()
-        many = ("distributed", "coordinator", "processes")
+        many = any(
+            getattr(args, flag, None) for flag in ("distributed", "coordinator", "processes")
+        )
+        tune_process(many_hosts=many)
         with contextlib.redirect_stdout(PrintableStream(sys.stdout)):
-            if any(getattr(args, name, None) for name in many):
+            if many:
                 _run_on_many_hosts(args)
             else:
                 args.function(args)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import jax
 
+from whenwhat_core.devices.preemption import let_sigterm_end_the_process
 from whenwhat_core.errors import InputError
 
 # When a host has been silent for this long, the others exit.
@@ -36,6 +37,7 @@ def connect(coordinator: str | None, processes: int | None, process_id: int | No
             f"Cannot join the other hosts: {error} Outside Slurm and Cloud TPU, give "
             "--coordinator, --processes and --process-id."
         ) from None
+    let_sigterm_end_the_process()
 
 
 def is_leader() -> bool:

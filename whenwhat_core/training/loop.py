@@ -75,7 +75,7 @@ def fit(
             state, outcome = train_step(state, batch)
             progress.add(outcome)
             step += 1
-            interrupted = interruption.reached(step)
+            interrupted = interruption.reached()
             scoring = step % per_epoch == 0 or step == last
             saving = step % config.checkpoint_every == 0 or interrupted
             if not (scoring or saving or step in FIRST_LOGS or step % LOG_EVERY == 0):

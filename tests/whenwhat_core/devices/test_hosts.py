@@ -1,8 +1,11 @@
 """Real processes on loopback."""
 
 import json
+import os
 import signal
 import socket
+import subprocess
+import sys
 
 import chex
 import pytest
@@ -72,6 +75,27 @@ def test_a_signal_stops_both_hosts_and_a_death_does_not_hang_the_other(tmp_path)
     finish(other, -9)
     assert f"Resuming from step {step}." in finish(leader, None)[1] and leader.returncode != 0
     chex.assert_tree_all_finite(weights(tmp_path))
+
+
+def test_sigterm_ends_hosts_that_are_not_training(tmp_path):
+    # Both wait for annotations that never come: the leader at the pipe, and the other for it.
+    os.mkfifo(pipe := tmp_path / "train.csv")
+    arguments = command(tmp_path / "run", data__train=pipe, data__demo_videos=1)
+    processes = hosts(arguments)
+    wait_until((tmp_path / "run/data/generated.json").exists, processes[0])
+    for process in reversed(processes):
+        process.terminate()
+    for process in processes:
+        finish(process, -signal.SIGTERM)
+
+
+@pytest.mark.parametrize("many_hosts", [False, True])
+def test_many_hosts_get_no_cache_of_programs_that_only_one_may_see(many_hosts):
+    program = f"import os, whenwhat.cli; whenwhat.cli.tune_process(many_hosts={many_hosts}); "
+    program += "print(os.environ['JAX_COMPILATION_CACHE_DIR'], end='')"
+    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": ""}
+    folder = subprocess.check_output([sys.executable, "-c", program], env=environment)
+    assert bool(folder) != many_hosts
 
 
 def test_flags_for_many_hosts_are_checked(cli, tmp_path):
