@@ -1,41 +1,44 @@
-"""Asking trained runs what changed at a moment."""
+"""Asking trained runs what changed at a moment, and for every change in a video."""
 
 import dataclasses
 import functools
+import itertools
 import logging
-from collections.abc import Sequence
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self, TypeVar
 
 import jax
 import numpy as np
 
+from gebc_jax.detection.edges import Detector, find_boundaries
+from gebc_jax.detection.learned import DETECTOR, LearnedDetector
+from gebc_jax.detection.novelty import by_novelty
 from gebc_jax.experiment import CaptioningExperiment
 from gebc_jax.inputs import Example, Frames, Windows
+from gebc_jax.results import Caption, Change
 from gebc_jax.sampling import frames_at, sample
 from gebc_jax.task import CaptioningTask
 from gebc_jax.words import decode_words, label_ids
-from input_pipeline.features.prediction_input import Features, read_video, video_file
+from input_pipeline.features.opening import Opened, open_folder, open_video
+from input_pipeline.features.prediction_input import Features, video_file
+from input_pipeline.features.sources import holds_videos
+from input_pipeline.video.ids import VideoIds
 from whenwhat_core.devices.compilation import compiled
 from whenwhat_core.errors import InputError
+from whenwhat_core.io.paths import as_path
 from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.runs.weights import load_weights
 from whenwhat_core.training.task import Params
 
 logger = logging.getLogger(__name__)
 
-# Kinetics-GEBC writes these for a subject that comes or goes.
-MARKERS = {"/0": "(not in view)", "/1": "(in view)"}
+BATCH_SIZE = 8  # boundaries that `changes` captions together
 
-
-class Caption(NamedTuple):
-    subject: str
-    status_before: str
-    status_after: str
-
-    def in_words(self) -> "Caption":
-        """With the markers /0 and /1 spelled out, for people."""
-        return Caption(*(MARKERS.get(text, text) for text in self))
+Source = TypeVar("Source")
+Times = tuple[float, float, float]  # of the previous boundary, of this one and of the next
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,16 +46,17 @@ class PreparedVideo:
     """A video's features as one `Captioner` takes them, ready for any number of moments."""
 
     duration: float
-    _kinds: dict[str, tuple[np.ndarray, float]] = dataclasses.field(repr=False)
+    _kinds: dict[str, Opened] = dataclasses.field(repr=False)
     _captioner: "Captioner" = dataclasses.field(repr=False)
 
 
 class Captioner:
-    """Describes event boundaries. Several runs make a word-level ensemble.
+    """Finds and describes event boundaries. Several runs make a word-level ensemble.
 
     >>> captioner = Captioner.load("runs/demo_gebc")
     >>> video = captioner.encode("runs/demo_gebc/data/videos/test-0.mp4")
     >>> subject, before, after = captioner.caption(video, at=4.2)
+    >>> log = list(captioner.changes(video))
     """
 
     def __init__(
@@ -62,6 +66,9 @@ class Captioner:
         self.labels = self._experiment.labels  # the types of boundary that the runs know
         tasks = [experiment.task for experiment in experiments]
         self._predict = compiled(functools.partial(CaptioningTask.predict, tasks))
+        self._detector: Detector = by_novelty
+        if learned := [each[DETECTOR] for each in weights if DETECTOR in each]:
+            self._detector = LearnedDetector.of_weights(learned[0]).boundaries
 
     @classmethod
     def load(cls, *runs: str | Path, beam: int | None = None) -> Self:
@@ -85,18 +92,68 @@ class Captioner:
         `duration` is in seconds, and needed if the run has no step. `video_id` picks the video
         from an HDF5 file or a folder.
         """
-        given = {"features": features, "motion": motion, "regions": regions}
-        kinds = {}
-        for name, recipe in self._experiment.recipes.items():
+        sources = self._sources(features, motion, regions, pictures=bool(video_file(features)))
+        kinds = {
+            name: open_video(source, self._experiment.recipes[name], duration, video_id)
+            for name, source in sources.items()
+        }
+        return self._prepared(kinds, duration)
+
+    def encode_all(
+        self,
+        folder: str | Path,
+        *,
+        motion: str | Path | None = None,
+        regions: str | Path | None = None,
+        durations: Mapping[str, float] | None = None,
+    ) -> Iterator[tuple[str, PreparedVideo]]:
+        """Each video of a folder or an HDF5 file, with its path there. Warns of unusable ones."""
+        pictures = holds_videos(as_path(os.fspath(folder)))
+        kinds = {
+            name: open_folder(os.fspath(source), self._experiment.recipes[name], durations or {})
+            for name, source in self._sources(folder, motion, regions, pictures=pictures).items()
+        }
+        if not kinds:
+            raise InputError("The run was trained with no features, so it cannot read videos.")
+        ids, errors = {name: VideoIds(videos) for name, videos in kinds.items()}, []
+
+        def opened(name: str, video: str) -> Opened:
+            if not (found := ids[name].find(video)):
+                raise InputError(f"{video} is not among the {name} features.")
+            return kinds[name][found]()
+
+        for video in (videos := next(iter(kinds.values()))):
+            try:
+                yield video, self._prepared({name: opened(name, video) for name in kinds}, None)
+            except InputError as error:
+                errors.append(error)
+        if len(errors) == len(videos):
+            raise errors[0]
+        for each in errors:
+            logger.warning("Left out: %s", each)
+
+    def _sources(
+        self,
+        features: Source | None,
+        motion: Source | None,
+        regions: Source | None,
+        *,
+        pictures: bool,
+    ) -> dict[str, Source]:
+        """For each kind that the run reads. If `features` are `pictures`, they serve any kind."""
+        given, sources = {"features": features, "motion": motion, "regions": regions}, {}
+        for name in self._experiment.recipes:
             source = given.pop(name)
-            if (source := video_file(features) if source is None else source) is None:
+            if (source := features if source is None and pictures else source) is None:
                 flag = "--video" if name == "features" else f"--{name}"
                 raise InputError(f"The run was trained with data.{name}. Give those too ({flag}).")
-            kinds[name] = read_video(source, recipe, None, duration, video_id)
-        if unused := [
-            name for name, source in given.items() if source is not None and not video_file(source)
-        ]:
-            logger.warning("The run was trained without data.%s, and ignores them.", unused[0])
+            sources[name] = source
+        for name, source in given.items():
+            if source is not None and not (name == "features" and pictures):
+                logger.warning("The run was trained without data.%s, and ignores them.", name)
+        return sources
+
+    def _prepared(self, kinds: dict[str, Opened], duration: float | None) -> PreparedVideo:
         extent = min((extent for _, extent in kinds.values()), default=np.inf)
         return PreparedVideo(duration or extent, kinds, self)
 
@@ -114,21 +171,59 @@ class Captioner:
         `label` is the boundary's type, if known. A run with a window per field also uses the
         times of the `previous` and `next` boundary, which default to the video's ends.
         """
-        if not isinstance(video, PreparedVideo) or video._captioner is not self:
-            raise InputError("`caption` takes what this Captioner's `encode` returned.")
-        experiment, config = self._experiment, self._experiment.config
+        self._check(video, label)
         times = (previous or 0.0, at, video.duration if next is None else next)
         if not 0 <= at <= video.duration:
             raise InputError(f"{at:g} s is outside the video, which lasts {video.duration:g} s.")
         if not 0 <= times[0] <= at <= times[2]:
             raise InputError(f"{at:g} s is not between the previous and the next boundary.")
-        if label and label.lower() not in map(str.lower, experiment.labels):
-            raise InputError(f"The run knows only these labels: {list(experiment.labels)}.")
-        if not label and experiment.labels and not config.model.label_dropout:
-            raise InputError(f"The run needs a label (--label), one of {list(experiment.labels)}.")
+        return self._captions(video, [times], label)[0]
 
+    def boundaries(self, video: PreparedVideo) -> Iterator[float]:
+        """The times of the video's changes, in order.
+
+        They are found by the detector that the run learned or, if it has none, by novelty.
+        """
+        self._check_own(video)
+        if not (kind := next(iter(video._kinds), None)) or self._experiment.recipes[kind].network:
+            trained = "fine-tunes its backbone" if kind else "was trained with no features"
+            raise InputError(f"The run {trained}, so it cannot find boundaries. Give --at.")
+        rows, extent = video._kinds[kind]
+        times = find_boundaries(rows, extent / len(rows), self._detector)
+        return itertools.takewhile(lambda time: time < video.duration, times)
+
+    def changes(self, video: PreparedVideo, *, label: str | None = None) -> Iterator[Change]:
+        """Every change in the video with its caption, in order, each as soon as it is known."""
+        self._check(video, label)
+        return self._described(video, self.boundaries(video), label)
+
+    def _described(
+        self, video: PreparedVideo, times: Iterator[float], label: str | None
+    ) -> Iterator[Change]:
+        pairs = itertools.pairwise(itertools.chain([0.0], times, [video.duration]))
+        triples = ((before, at, after) for (before, at), (_, after) in itertools.pairwise(pairs))
+        while batch := list(itertools.islice(triples, BATCH_SIZE)):
+            padded = batch + batch[-1:] * (BATCH_SIZE - len(batch))
+            for own, caption in zip(batch, self._captions(video, padded, label), strict=False):
+                yield Change(own[1], *caption, caption.confidence)
+
+    def _check_own(self, video: PreparedVideo) -> None:
+        if not isinstance(video, PreparedVideo) or video._captioner is not self:
+            raise InputError("A Captioner takes what its own `encode` returned.")
+
+    def _check(self, video: PreparedVideo, label: str | None) -> None:
+        self._check_own(video)
+        if label and label.lower() not in map(str.lower, self.labels):
+            raise InputError(f"The run knows only these labels: {list(self.labels)}.")
+        if not label and self.labels and not self._experiment.config.model.label_dropout:
+            raise InputError(f"The run needs a label (--label), one of {list(self.labels)}.")
+
+    def _captions(
+        self, video: PreparedVideo, times: Sequence[Times], label: str | None
+    ) -> list[Caption]:
+        experiment = self._experiment
         end = min((extent for _, extent in video._kinds.values()), default=np.inf)
-        sampling = sample(np.array([times]), np.array([end]), config.window)
+        sampling = sample(np.array(times), np.full(len(times), end), experiment.config.window)
         count = len(sampling.fields)
 
         def frames_of(name: str) -> Frames:
@@ -140,8 +235,13 @@ class Captioner:
 
         frames = {name: frames_of(name) for name in video._kinds}
         labels = label_ids([label] * count, experiment.labels, experiment.vocabulary)
-        decoded = self._predict(
-            self._weights, Example(Windows(frames, labels, sampling.fields), None)
-        )
-        words = np.asarray(decoded.words).reshape(3, -1)
-        return Caption(*(decode_words(ids, experiment.vocabulary) for ids in words))
+        example = Example(Windows(frames, labels, sampling.fields), None)
+        words, scores = jax.device_get(self._predict(self._weights, example))
+        return [
+            Caption(*(decode_words(each, experiment.vocabulary) for each in ids)).with_confidence(
+                round(math.exp(own.sum() / np.count_nonzero(ids)), 2)
+            )
+            for ids, own in zip(
+                words.reshape(len(times), 3, -1), scores.reshape(-1, 3), strict=True
+            )
+        ]

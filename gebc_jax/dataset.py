@@ -1,6 +1,7 @@
 """A split's boundaries and prepared features as windows, and decoded words as predictions."""
 
 import copy
+import dataclasses
 import math
 from collections.abc import Iterable, Mapping
 from typing import Self
@@ -10,6 +11,7 @@ import numpy as np
 
 from gebc_jax.config import Config
 from gebc_jax.decoding import Decoded
+from gebc_jax.detection.learned import LabelledVideo
 from gebc_jax.inputs import Captions, Example, Frames, Windows
 from gebc_jax.metrics import mark
 from gebc_jax.predictions import Prediction
@@ -35,6 +37,9 @@ class CaptionDataset:
         *,
         training: bool = False,
     ) -> None:
+        self._times: dict[str, list[float]] = {}  # also of boundaries that have no captions
+        for boundary in boundaries:
+            self._times.setdefault(boundary.video, []).append(boundary.time)
         if training:
             boundaries = _trainable(boundaries)
         self.boundaries, self._kinds, self._vocabulary = boundaries, kinds, vocabulary
@@ -127,6 +132,16 @@ class CaptionDataset:
         wrong._kinds = {name: kind.shuffled() for name, kind in self._kinds.items()}
         return wrong
 
+    def labelled_videos(self) -> list[LabelledVideo]:
+        """Each video with the times of its boundaries, if there are features to find those in."""
+        kind = next(iter(self._kinds.values()), None)
+        if kind is None or kind.recipe.network:
+            return []
+        return [
+            LabelledVideo(_RowsOf(kind, n), kind.extents[n] / kind.lengths[n], self._times[video])
+            for n, video in enumerate(self.videos)
+        ]
+
     def mark(self, predictions: list[Prediction], *, with_spice: bool = False) -> Marks:
         return mark(self.boundaries, predictions, with_spice=with_spice)
 
@@ -140,6 +155,18 @@ class CaptionDataset:
                 place = self._sampling.boundary[index], self._sampling.fields[index]
                 texts[place] = [decode_words(ids, self._vocabulary) for ids in captions]
         return [Prediction(b.id, *own) for b, own in zip(self.boundaries, texts, strict=True)]
+
+
+@dataclasses.dataclass(frozen=True)
+class _RowsOf:
+    videos: VideoSet
+    video: int
+
+    def __len__(self) -> int:
+        return int(self.videos.lengths[self.video])
+
+    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        return self.videos.take(self.video, indices)
 
 
 def _trainable(boundaries: list[Boundary]) -> list[Boundary]:

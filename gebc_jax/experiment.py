@@ -10,6 +10,9 @@ import numpy as np
 
 from gebc_jax.config import Config
 from gebc_jax.dataset import CaptionDataset
+from gebc_jax.detection.edges import find_boundaries
+from gebc_jax.detection.learned import DETECTOR, fit_detector
+from gebc_jax.detection.scores import boundary_f1
 from gebc_jax.inputs import Example, Frames, Windows
 from gebc_jax.predictions import Prediction
 from gebc_jax.task import CaptioningTask
@@ -76,6 +79,23 @@ class CaptioningExperiment(Experiment[Config, Boundary, CaptionDataset, Predicti
         return CaptionDataset(
             list(records), kinds, self.vocabulary, self.labels, self.config, training=training
         )
+
+    def finish(
+        self,
+        weights: Params,
+        training: CaptionDataset,
+        val: CaptionDataset,
+        predict: Callable[[Params, CaptionDataset], list[Prediction]],
+    ) -> Params:
+        """Adds the detector that is learned from the training boundaries."""
+        if not (detector := fit_detector(training.labelled_videos(), self.config.seed)):
+            return weights
+        videos = val.labelled_videos()
+        found = ([*find_boundaries(each.rows, each.step, detector.boundaries)] for each in videos)
+        tolerance = round(float(np.median([each.tick for each in videos])), 2)
+        score = boundary_f1(found, (each.times for each in videos), tolerance)
+        logger.info("Val's boundaries are found with an F1 of %.1f within %g s.", score, tolerance)
+        return weights | {DETECTOR: detector.as_weights()}
 
     def serving(
         self, params: Params, rows: int | None

@@ -154,6 +154,7 @@ class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Predict
     def finish(
         self,
         weights: Params,
+        training: GroundingDataset,
         val: GroundingDataset,
         predict: Callable[[Params, GroundingDataset], list[Prediction]],
     ) -> Params:

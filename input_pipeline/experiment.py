@@ -120,9 +120,9 @@ class Experiment(abc.ABC, Generic[C, R, D, Prediction]):
         return [weights]
 
     def finish(
-        self, weights: Params, val: D, predict: Callable[[Params, D], list[Prediction]]
+        self, weights: Params, training: D, val: D, predict: Callable[[Params, D], list[Prediction]]
     ) -> Params:
-        """The best weights, with whatever is fitted on val once training has ended."""
+        """The best weights, with whatever is fitted once training has ended."""
         return weights
 
     @classmethod

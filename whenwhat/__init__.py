@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from whenwhat_core.errors import InputError
 
 if TYPE_CHECKING:
-    from gebc_jax.captioner import Caption, Captioner
+    from gebc_jax.captioner import Captioner
+    from gebc_jax.results import Caption, Change
     from hlgt_jax.grounder import Answer, Found, Grounder, Moment
     from whenwhat.settings import load_config
     from whenwhat.training import train
@@ -15,6 +16,7 @@ __all__ = [
     "Answer",
     "Caption",
     "Captioner",
+    "Change",
     "Found",
     "Grounder",
     "InputError",
@@ -25,7 +27,8 @@ __all__ = [
 
 # Imported on first use, so that the command line starts without JAX.
 _MODULES = {
-    "Caption": "gebc_jax.captioner",
+    "Caption": "gebc_jax.results",
+    "Change": "gebc_jax.results",
     "Captioner": "gebc_jax.captioner",
     "Answer": "hlgt_jax.grounder",
     "Found": "hlgt_jax.grounder",

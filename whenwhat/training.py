@@ -71,7 +71,7 @@ def first_params(experiment: Experiment, training: Dataset) -> Params:
 def _train(experiment: Experiment, splits: dict[str, Dataset], run: RunFolder) -> dict[str, Scores]:
     config, seed = experiment.config.train, experiment.config.seed
     replicas = Replicas(config.parallelism)
-    training = splits.pop("train")
+    training = splits["train"]
     loader = Loader(training, replicas, config.batch_size, seed=seed, parts=config.accumulation)
     loader.report_waste()
     predictor = Predictor([experiment])
@@ -112,7 +112,7 @@ def _finish(
     def predict(weights: Params, split: Dataset) -> list[object]:
         return predictor.predict([predictor.place(weights)], split)
 
-    weights = experiment.finish(load_best(run), splits["val"], predict)
+    weights = experiment.finish(load_best(run), splits.pop("train"), splits["val"], predict)
     metrics: dict[str, Scores] = {}
     for name, split in splits.items():
         predictions, marks = predictor.evaluate([predictor.place(weights)], name, split)

@@ -109,7 +109,7 @@ def _open_all(paths: Sequence[Path], recipe: Recipe) -> list[FeatureSource]:
     from input_pipeline.video.feature_cache import cached_features
 
     extractions, videos, sources = (
-        _extractions(_for_videos(recipe), folder),
+        extractions_of(_for_videos(recipe), folder),
         find_videos(folder),
         [],
     )
@@ -129,12 +129,17 @@ def _prepared(
     duration: float | None,
 ) -> tuple[np.ndarray, float]:
     rows, count = recipe.prepare(arrays, places, max_rows)
+    return rows, checked_extent(recipe, count, duration, places[0])
+
+
+def checked_extent(recipe: Recipe, count: int, duration: float | None, place: object) -> float:
+    """The seconds that `count` rows cover, unless the duration contradicts them."""
     if recipe.contradicts(count, duration):
         raise InputError(
-            f"{places[0]} has {count} rows, which at the run's step of {recipe.step:g} s are "
+            f"{place} has {count} rows, which at the run's step of {recipe.step:g} s are "
             f"{count * recipe.step:g} s, not {duration:g} s. Give features with the run's step."
         )
-    return rows, recipe.extent(count, duration, places[0])
+    return recipe.extent(count, duration, place)
 
 
 def video_file(features: Features | None) -> Path | None:
@@ -157,7 +162,7 @@ def _for_videos(recipe: Recipe) -> Recipe:
     return dataclasses.replace(recipe, step=DEFAULT_STEP) if recipe.any_step else recipe
 
 
-def _extractions(recipe: Recipe, path: Path) -> list[Extraction]:
+def extractions_of(recipe: Recipe, path: Path) -> list[Extraction]:
     if not (recipe.step and all(stream.backbone for stream in recipe.streams)):
         raise InputError(
             "The run does not know how its features were made, so it cannot make them from "
@@ -174,7 +179,7 @@ def _from_video_file(path: Path, recipe: Recipe, max_rows: int | None) -> tuple[
     if recipe.network:
         pixels = PixelRows(path, recipe.backbone(), recipe.step)
         return pixels, recipe.extent(len(pixels), None, path)
-    arrays = [extractor(e.backbone).features(path, e.step) for e in _extractions(recipe, path)]
+    arrays = [extractor(e.backbone).features(path, e.step) for e in extractions_of(recipe, path)]
     rows, count = recipe.prepare(arrays, [path] * len(arrays), max_rows)
     return rows, recipe.extent(count, None, path)
 

@@ -5,10 +5,12 @@ import pickle
 import shutil
 import zipfile
 
+import av
 import numpy as np
 import pytest
 
 import whenwhat
+from gebc_jax.detection.scores import boundary_f1
 from input_pipeline.annotations.boundaries import FIELDS, read_boundaries
 from input_pipeline.demo.files import write_demo
 from tests.support.small_runs import lines
@@ -60,8 +62,10 @@ def test_caption_takes_the_demos_sample_video(run, cli):
     boundary = read_boundaries(run / "data/test_boundaries.json")[0]
     flags = ["--at", boundary.time, "--label", boundary.label, "--json"]
     files = run / "data/videos/test-0.mp4", run / "data/features/test-0.npy"
-    from_video, from_features = (cli("caption", run, "--video", file, *flags) for file in files)
-    assert from_video == from_features
+    from_video, from_features = (
+        json.loads(cli("caption", run, "--video", file, *flags)) for file in files
+    )
+    assert from_video == pytest.approx(from_features, abs=0.02)  # the video is compressed
 
 
 def test_an_export_runs_without_this_project(run, tmp_path, cli):
@@ -146,3 +150,65 @@ def test_the_papers_form_trains_on_three_kinds_of_features(tmp_path, write):
     assert {"boundary_id": b.id, **caption._asdict()} == lines(
         tmp_path / "run/predictions/val.jsonl"
     )[1]
+
+
+def test_the_log_has_the_true_boundaries_with_the_captions_of_at(run):
+    captioner, found = whenwhat.Captioner.load(run), {}
+    for name, video in captioner.encode_all(run / "data/features"):
+        if name.startswith("test"):
+            found[name] = [*captioner.changes(video)]
+            last = video, found[name][-1]
+    boundaries = read_boundaries(run / "data/test_boundaries.json")
+    truth = [[b.time for b in boundaries if b.video == name] for name in found]
+    times = [[change.timestamp for change in changes] for changes in found.values()]
+    assert boundary_f1(times, truth, 0.5) > 95
+
+    video, change = last
+    caption = captioner.caption(video, change.timestamp)
+    assert change[1:] == pytest.approx((*caption, caption.confidence), abs=0.011)
+    assert 0 < caption.in_words().confidence == caption.confidence <= 1
+
+
+def test_a_long_video_is_logged_like_its_parts_and_stillness_gives_nothing(run, tmp_path, cli):
+    clip = np.load(run / "data/features/test-0.npy")
+    part = np.concatenate([clip[:1].repeat(300, axis=0), clip, clip[-1:].repeat(152, axis=0)])
+    np.save(tmp_path / "long.npy", np.tile(part, (5, 1)))  # 250 s each; read lazily, in blocks
+    np.save(tmp_path / "still.npy", part[:300])
+    log = [*map(json.loads, cli("caption", run, "--video", tmp_path, "--json").splitlines())]
+    assert {change.pop("path") for change in log} == {"long"}
+    parts = [[], [], [], [], []]
+    for change in log:
+        number, time = divmod(change["timestamp"] + 1, 250)
+        if time > 2:  # not a cut between two parts
+            assert 150 < time < 176
+            parts[int(number)].append((time, *(change[field] for field in FIELDS)))
+    assert len(parts[0]) > 3 and parts == [parts[0]] * 5
+    assert cli("caption", run, "--video", tmp_path / "still.npy") == "nothing changes\n"
+
+
+def test_the_log_as_files(run, tmp_path, cli):
+    videos = tmp_path / "videos"
+    (videos / "day").mkdir(parents=True)
+    video = shutil.copy(run / "data/videos/test-0.mp4", videos / "day/one.mp4")
+    (videos / "broken.mp4").write_bytes(b"no video")
+    log = [*map(json.loads, cli("caption", run, "--video", video, "--json").splitlines())]
+
+    cli("caption", run, "--video", videos, "--out", tmp_path / "log.jsonl")
+    assert "broken.mp4" in cli.err
+    assert lines(tmp_path / "log.jsonl") == [{"path": "day/one.mp4"} | each for each in log]
+
+    cli("caption", run, "--video", videos, "--out", tmp_path / "log.csv")
+    sheet = read_boundaries(tmp_path / "log.csv")  # so a corrected log can be trained on
+    assert [(b.time, b.captions[0]) for b in sheet] == [(c["timestamp"], c["subject"]) for c in log]
+
+    cli("caption", run, "--video", video, "--out", tmp_path / "log.vtt")
+    assert "Extracting" not in cli.err
+    with av.open(tmp_path / "log.vtt") as track:
+        cues = [(float(p.pts * p.time_base), bytes(p).decode()) for p in track.demux() if p.size]
+    assert [start for start, _ in cues] == [change["timestamp"] for change in log]
+    assert cues[0][1].startswith(log[0]["subject"] + ": ")
+
+    for out, message in {"log.vtt": "belong to one video", "log.txt": "should end in"}.items():
+        assert message in cli(
+            "caption", run, "--video", videos, "--out", tmp_path / out, fails=True
+        )

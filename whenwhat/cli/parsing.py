@@ -73,6 +73,12 @@ def text(argument: str) -> str:
     return os.fsencode(argument).decode(errors="backslashreplace")
 
 
+def add_one_video(add: Add) -> None:
+    add("--duration", type=float, metavar="SECONDS", help="needed if the run has no step")
+    add("--id", help="which video of an HDF5 file or a folder")
+    add("--json", action="store_true", help="print a line of JSON for each answer")
+
+
 def add_hosts(add: Add) -> None:
     add("--distributed", action="store_true", help="many hosts, found by Slurm or Cloud TPU")
     add("--coordinator", metavar="HOST:PORT", help="many hosts: where process 0 listens")

@@ -43,7 +43,8 @@ COMPILED = Kind(
     "compiled programs", "compiled", r".+-[0-9a-f]{64}-(cache|atime)|\.whenwhat-checked"
 )
 DIGESTS = Kind("digests of weights", "digests", rf"{_DIGEST}\.json")
-KINDS = (EXTRACTED, STORES, TFDS, COMPILED, DIGESTS)
+SENTENCES = Kind("sentence embeddings", "sentences", _DIGEST)
+KINDS = (EXTRACTED, SENTENCES, STORES, TFDS, COMPILED, DIGESTS)
 
 
 def size_of(entry: Path) -> int:

@@ -1,0 +1,1 @@
+"""Finding the boundaries in a video, which the paper takes as given."""
