@@ -2,7 +2,7 @@
 
 import io
 import json
-import textwrap
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,15 +11,18 @@ import numpy as np
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from whenwhat_core.errors import InputError
+from whenwhat.fonts import families_for
+from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.files import write_output
 from whenwhat_core.io.printable import printable
 
 if TYPE_CHECKING:
     from hlgt_jax.grounder import Answer
 
+logger = logging.getLogger(__name__)
+
 BLUE, GREY = "#2563eb", "#94a3b8"
-THUMBNAILS, SPANS_SHOWN = 12, 3
+THUMBNAILS, SPANS_SHOWN, TITLE_LENGTH = 12, 3, 120
 
 
 def check_picture_name(path: Path) -> None:
@@ -47,8 +50,8 @@ def timeline(
     )
     if video:
         _thumbnails(axes.pop(0), video, duration)
-    for axis, (sentence, (moments, _, times, relevance)) in zip(axes, answers, strict=True):
-        axis.set_title(textwrap.shorten(printable(sentence), 120), loc="left", parse_math=False)
+    for number, (sentence, (moments, _, times, relevance)) in enumerate(answers, start=1):
+        _title(axis := axes[number - 1], sentence, number)
         axis.fill_between(times, relevance, color=GREY, alpha=0.5, linewidth=0)
         for rank, (start, end, score) in enumerate(moments[:SPANS_SHOWN]):
             height = -0.25 - 0.3 * rank
@@ -68,6 +71,20 @@ def timeline(
         axis.spines[["top", "right"]].set_visible(False)
     axes[-1].set_xlabel("seconds")
     return figure
+
+
+def _title(axis: Any, sentence: str, number: int) -> None:
+    title = " ".join(printable(sentence).split())
+    title = title if len(title) <= TITLE_LENGTH else f"{title[:TITLE_LENGTH]}..."
+    families, missing = families_for(title)
+    if missing:
+        logger.warning(
+            "The plot calls %r sentence %d, since no installed font has %s. Install one that "
+            "does, such as Noto Sans.",
+            *(title, number, first_few(sorted(missing))),
+        )
+        title = f"sentence {number}"
+    axis.set_title(title, loc="left", parse_math=False, family=families)
 
 
 def _thumbnails(axis: Any, video: Path, duration: float) -> None:
