@@ -13,7 +13,7 @@ from hlgt_jax.model_config import ModelConfig
 from input_pipeline.features.recipe import Recipe, Stream
 from input_pipeline.text.encoders import encoder_recipe
 from input_pipeline.text.vocabulary import RESERVED, Vocabulary
-from whenwhat_core.backbones.hub import is_hub_name, weights_id
+from whenwhat_core.backbones.hub import FAST, is_hub_name, weights_id
 from whenwhat_core.backbones.text_encoder import text_encoder
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.paths import in_bucket
@@ -31,7 +31,7 @@ def names_backbone(name: str | Path) -> bool:
     if in_bucket(name) or RunFolder(name).manifest_file.exists():
         return False
     is_default_folder = Path(name).parts[:1] == ("runs",)
-    return (Path(name) / "config.json").exists() or (
+    return Path(str(name).removesuffix(FAST), "config.json").exists() or (
         is_hub_name(str(name)) and not is_default_folder
     )
 

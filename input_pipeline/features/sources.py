@@ -17,7 +17,7 @@ from input_pipeline.features.video_set import VideoSet
 from input_pipeline.video.finding import list_videos, locate_videos
 from input_pipeline.video.ids import VideoIds, unify
 from input_pipeline.video.listing import as_text, walk
-from whenwhat_core.backbones.hub import canonical, weights_id
+from whenwhat_core.backbones.hub import canonical, fast, weights_id
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.paths import as_path, cache_folder, in_bucket
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 # Seconds a row, where features are extracted for a run that sets no step.
 DEFAULT_STEP = 1.0
 # For a folder of videos as `data.features`, where no backbone is named.
-DEFAULT_BACKBONE = "google/siglip-base-patch16-224"
+DEFAULT_BACKBONE = fast("google/siglip-base-patch16-224")
 
 
 def holds_videos(path: Path, wanted: Sequence[str] = ()) -> bool:

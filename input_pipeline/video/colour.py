@@ -33,19 +33,19 @@ _LMS_TO_ICTCP = {
 }
 
 
-def to_rgb(frame: Any, scaler: Any, width: int) -> np.ndarray:
+def to_rgb(frame: Any, scaler: Any, width: int, height: int) -> np.ndarray:
     """uint8 [height, width, 3]. `scaler` is a VideoReformatter, which is slow to set up anew."""
     matrix, transfer = frame.colorspace, frame.color_trc
     if matrix not in _SCALER_MATRICES:
         frame.colorspace = _UNSPECIFIED
     is_hdr = transfer in (_PQ, _HLG)
     if matrix in (_YCGCO, _CONSTANT_LUMINANCE, _ICTCP) and not frame.format.is_rgb:
-        signal = _undo_matrix(_luma_and_chroma(frame, scaler, width), matrix, transfer)
+        signal = _undo_matrix(_luma_and_chroma(frame, scaler, width, height), matrix, transfer)
         codes = np.rint(signal.clip(0, 1) * _TOP).astype(np.uint16)
     elif is_hdr:
-        codes = scaler.reformat(frame, width, frame.height, "rgb48le").to_ndarray()
+        codes = scaler.reformat(frame, width, height, "rgb48le").to_ndarray()
     else:
-        return scaler.reformat(frame, width, frame.height, "rgb24").to_ndarray()
+        return scaler.reformat(frame, width, height, "rgb24").to_ndarray()
 
     if matrix == _ICTCP:
         gamut = _BT2020_TO_BT709 @ np.linalg.inv(_BT2020_TO_LMS)
@@ -57,10 +57,10 @@ def to_rgb(frame: Any, scaler: Any, width: int) -> np.ndarray:
     return _display_table()[light.clip(0, _TOP, out=light).astype(np.uint16)]
 
 
-def _luma_and_chroma(frame: Any, scaler: Any, width: int) -> np.ndarray:
+def _luma_and_chroma(frame: Any, scaler: Any, width: int, height: int) -> np.ndarray:
     """[height, width, 3]: luma from 0 to 1, and the two chroma channels from -0.5 to 0.5."""
-    full = scaler.reformat(frame, width, frame.height, "yuv444p16le")
-    planes = [np.frombuffer(plane, "<u2").reshape(frame.height, -1) for plane in full.planes]
+    full = scaler.reformat(frame, width, height, "yuv444p16le")
+    planes = [np.frombuffer(plane, "<u2").reshape(height, -1) for plane in full.planes]
     codes = np.stack([plane[:, :width] for plane in planes], -1) / np.float32(256)
     is_full = full.color_range == _FULL_RANGE
     zeros = np.array([0 if is_full else 16, 128, 128], np.float32)

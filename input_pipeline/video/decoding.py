@@ -43,25 +43,36 @@ class _Display:
             self._matrices[frame.rotation] = matrix.reshape(3, 3)[:2, :2]
         return self._matrices[frame.rotation]
 
-    def picture(self, frame: Any) -> np.ndarray:
+    def picture(self, frame: Any, short_side: int = 0) -> np.ndarray:
+        """At its own size, or shrunk until its short side is `short_side`."""
         (a, b), (c, d) = self._matrix(frame)
-        pixels = to_rgb(frame, self._scaler, max(round(frame.width * self._pixel_aspect), 1))
+        size = frame.width * self._pixel_aspect, frame.height
+        scale = min(short_side / min(size), 1) if short_side else 1
+        pixels = to_rgb(frame, self._scaler, *(max(round(side * scale), 1) for side in size))
         if abs(b) > abs(a):
             pixels, a, d = pixels.swapaxes(0, 1), c, b
         return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
 
 
 def frames_of_rows(
-    path: Path, step: float, offsets: Sequence[float], rows: Iterable[int] | None = None
+    path: Path,
+    step: float,
+    offsets: Sequence[float],
+    rows: Iterable[int] | None = None,
+    *,
+    rough: int = 0,
 ) -> Iterator[list[np.ndarray]]:
     """For row i, the frames (uint8 RGB) that are on show at (i + offset) x step seconds.
 
     Gives every row that starts before the picture ends, or else the `rows`, which must ascend.
-    Only the frames of one row are ever held.
+    Only the frames of one row are ever held. `rough` saves most of the decoding: a frame may then
+    be up to a step older, and is only good enough for shrinking to `rough` pixels a side.
     """
     with video_stream(path) as stream:
         timeline, display = Timeline(path, stream), _Display(stream)
-        frames = shown_frames(timeline)
+        if rough:
+            stream.codec_context.options = {"skip_loop_filter": "all"}
+        frames = shown_frames(timeline, step if rough else 0.0)
         frame, until = next(frames)
         picture = None
         for row in itertools.count() if rows is None else rows:
@@ -69,9 +80,9 @@ def frames_of_rows(
             for offset in offsets:
                 while (row + offset) * step + ROUNDING >= until and (later := next(frames, None)):
                     (frame, until), picture = later, None
-                if rows is None and row and offset == 0 and row * step + ROUNDING >= until:
+                if rows is None and row and offset >= 0 and row * step + ROUNDING >= until:
                     break
-                picture = display.picture(frame) if picture is None else picture
+                picture = display.picture(frame, 2 * rough) if picture is None else picture
                 pictures.append(picture)
             if len(pictures) < len(offsets):  # the video ended before this row
                 break

@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 import jax
 import numpy as np
+from PIL import Image, ImageChops
 from tqdm import tqdm
 
 from input_pipeline.demo.backbone import DemoBackbone
@@ -18,7 +19,8 @@ from input_pipeline.video.content import ContentIds
 from input_pipeline.video.decoding import frames_of_rows
 from whenwhat_core.backbones.base import Backbone
 from whenwhat_core.backbones.catalogue import has_image_tower, load_backbone
-from whenwhat_core.backbones.hub import DEMO_BACKBONE, weights_id
+from whenwhat_core.backbones.hub import DEMO_BACKBONE, FAST, weights_id
+from whenwhat_core.backbones.precision import at_precision
 from whenwhat_core.cpu.extraction import BATCH_BYTES_ON_CPU
 from whenwhat_core.devices.compilation import on_cpu
 from whenwhat_core.devices.mesh import Replicas
@@ -26,12 +28,15 @@ from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import writing
 from whenwhat_core.io.prefetch import prefetch
 from whenwhat_core.io.printable import printable
-from whenwhat_core.nn.layers import compute_dtype
 from whenwhat_core.training.task import Params
 
 logger = logging.getLogger(__name__)
 
 BATCH_BYTES = 64 * 224 * 224 * 3  # of prepared pictures, in one device's batch
+# A block of so many pixels a side is unchanged if they differ by at most this on average, of 255.
+_BLOCK, _UNCHANGED = 8, 10
+_REPEAT = np.empty(0)  # in place of a picture: the row's features are those of the row before
+_MOST_PIECES = 1024  # in a batch, so that still footage shows progress too
 
 
 class Piece(NamedTuple):
@@ -73,11 +78,11 @@ class FrameExtractor(Extractor):
             self._backbone, params = DemoBackbone(), {}
         else:
             self._backbone, params = load_backbone(name)
-        module = self._backbone.module(compute_dtype("auto"))
-        mapped = self._replicas.map(module.apply)
+        self._fast = name.endswith(FAST)
+        apply, params = at_precision(name, self._backbone.module(), params)
         params = self._replicas.place(params)
-        self._run = functools.partial(mapped, params)
-        self._trace = functools.partial(jax.eval_shape, module.apply, params)
+        self._run = functools.partial(self._replicas.map(apply), params)
+        self._trace = functools.partial(jax.eval_shape, apply, params)
 
     @functools.cached_property
     def row_shape(self) -> tuple[int, ...]:
@@ -88,29 +93,38 @@ class FrameExtractor(Extractor):
     ) -> Iterator[Piece]:
         for video in videos:
             try:
-                for frames in frames_of_rows(video, step, self._backbone.offsets, rows):
-                    yield Piece(video, self._backbone.prepare(frames))
+                yield from (Piece(video, row) for row in self._prepared(video, step, rows))
                 yield Piece(video, None)
             except InputError as error:
                 yield Piece(video, None, error)
 
+    def _prepared(
+        self, video: Path, step: float, rows: Sequence[int] | None
+    ) -> Iterator[np.ndarray]:
+        backbone = self._backbone
+        if not self._fast or len(backbone.offsets) > 1:
+            return map(backbone.prepare, frames_of_rows(video, step, backbone.offsets, rows))
+        frames = frames_of_rows(video, step, [0.5], rows, rough=backbone.pictures.short_side)
+        return _without_repeats(map(backbone.prepare, frames))
+
     def _batch_size(self, row: np.ndarray) -> int:
         budget = BATCH_BYTES_ON_CPU if on_cpu() else BATCH_BYTES
         return self._replicas.count * min(max(budget // row.nbytes, 1), 64)
+
+    def _has_room(self, rows: list[np.ndarray], row: np.ndarray) -> bool:
+        return not rows or (len(rows) < self._batch_size(row) and rows[0].shape == row.shape)
 
     def _batches(self, pieces: Iterator[Piece]) -> Iterator[tuple[list[Piece], list[np.ndarray]]]:
         """Batches run across videos, so that short ones waste nothing."""
         batch: list[Piece] = []
         rows: list[np.ndarray] = []
         for piece in pieces:
-            if piece.row is not None:
-                if rows and (
-                    len(rows) == self._batch_size(rows[0]) or rows[0].shape != piece.row.shape
-                ):
-                    yield batch, rows
-                    batch, rows = [], []
-                rows.append(piece.row)
+            new = None if piece.row is _REPEAT else piece.row
+            if len(batch) == _MOST_PIECES or (new is not None and not self._has_room(rows, new)):
+                yield batch, rows
+                batch, rows = [], []
             batch.append(piece)
+            rows += [] if new is None else [new]
         yield batch, rows
 
     def _start(self, rows: list[np.ndarray]) -> jax.Array | None:
@@ -122,11 +136,27 @@ class FrameExtractor(Extractor):
     def pieces(
         self, videos: Sequence[Path], step: float, rows: Sequence[int] | None = None
     ) -> Iterator[Piece]:
-        batches = self._batches(self._inputs(videos, step, rows))
+        batches, row = self._batches(self._inputs(videos, step, rows)), None
         for batch, result in prefetch((batch, self._start(inputs)) for batch, inputs in batches):
             features = itertools.chain.from_iterable(() if result is None else np.asarray(result))
             for piece in batch:
-                yield piece if piece.row is None else piece._replace(row=next(features))
+                if piece.row is not None:
+                    row = row if piece.row is _REPEAT else next(features)
+                yield piece if piece.row is None else piece._replace(row=row)
+
+
+def _without_repeats(pictures: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    """Gives `_REPEAT` for a picture in which no block has changed since the last that was given."""
+    last = None
+    for picture in pictures:
+        image = Image.fromarray(picture)
+        if last and last.size == image.size:
+            change = ImageChops.difference(image, last).reduce(_BLOCK)
+            if np.asarray(change).max() <= _UNCHANGED:
+                yield _REPEAT
+                continue
+        last = image
+        yield picture
 
 
 def extractor(name: str) -> Extractor:

@@ -45,7 +45,7 @@ class TextTower:
     """A text network and its tokenizer, without the weights."""
 
     # Maps ids [B, N] and a mask [B, N] that is False on padding to token features [B, N, width]
-    # and sentence embeddings [B, embedding_width].
+    # and sentence embeddings [B, embedding_width]. Its `dtype` is that of its products.
     module: nn.Module
     tokenizer: Tokenizer
     width: int

@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from whenwhat_core.backbones import transformer
 from whenwhat_core.backbones.base import Family, TextTower
@@ -39,13 +40,15 @@ class _Network(nn.Module):
     segments: int
     pooling: str
     normalize: bool
+    dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, ids: Array, mask: Array) -> tuple[Array, Array]:
         width = self.stack.width
         x = transformer.embed_tokens(ids, self.vocabulary_size, self.max_tokens, width)
         x += nn.Embed(self.segments, width, name="embeddings.token_type_embeddings").embedding[0]
-        x = self.stack.run(self.stack.block().norm("embeddings.LayerNorm")(x), mask[:, None])
+        x = self.stack.block().norm("embeddings.LayerNorm")(x)
+        x = self.stack.run(x, mask[:, None], self.dtype).astype(jnp.float32)
         pooled = _POOLINGS[self.pooling](x, mask[..., None])
         if self.normalize:
             pooled /= jnp.linalg.norm(pooled, axis=-1, keepdims=True).clip(1e-12)

@@ -67,11 +67,12 @@ class _TextNetwork(nn.Module):
     vocabulary_size: int
     max_tokens: int
     projection: int | None  # a text model that was saved by itself may have none
+    dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, ids: Array, mask: Array) -> tuple[Array, Array]:
         x = transformer.embed_tokens(ids, self.vocabulary_size, self.max_tokens, self.stack.width)
-        x = self.stack.run(x, jnp.tri(ids.shape[1], dtype=bool)[None])
+        x = self.stack.run(x, jnp.tri(ids.shape[1], dtype=bool)[None], self.dtype)
         x = self.stack.block().norm("final_layer_norm")(x)
         # The first end token counts, as in transformers: it also stands for unknown characters.
         rows = jnp.arange(len(ids))

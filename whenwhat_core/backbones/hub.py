@@ -11,6 +11,12 @@ from whenwhat_core.io.paths import in_bucket
 
 # The one backbone that has no files.
 DEMO_BACKBONE = "demo"
+# After a backbone's name, this asks for features that are several times faster and nearly the same.
+FAST = ":fast"
+
+
+def fast(name: str) -> str:
+    return name if name == DEMO_BACKBONE else name.removesuffix(FAST) + FAST
 
 
 class Repository(Protocol):
@@ -44,13 +50,15 @@ class LocalRepository:
 
 def is_hub_name(name: str) -> bool:
     """Whether it has the form owner/name, and nothing suggests that a local path was meant."""
-    match = re.fullmatch(r"(\w[\w.-]*)/[\w.-]+", name)
+    match = re.fullmatch(r"(\w[\w.-]*)/[\w.-]+", name.removesuffix(FAST))
     is_file = name.endswith((".txt", ".vec", ".zip", ".pth", ".pt", ".bin", ".h5", ".hdf5"))
     return bool(match and not is_file and not Path(match[1]).exists())
 
 
 def canonical(name: str) -> str:
     """A backbone's name in a form that does not depend on the working folder."""
+    if name.endswith(FAST):
+        return fast(canonical(name.removesuffix(FAST)))
     keep = name in ("", DEMO_BACKBONE) or is_hub_name(name) or in_bucket(name)
     return name if keep else str(Path(name).expanduser().resolve())
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from whenwhat_core.backbones.hub import open_repository
+from whenwhat_core.backbones.hub import FAST, open_repository
 from whenwhat_core.backbones.weights import Weights, open_safetensors
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.digests import file_digest
@@ -25,8 +25,8 @@ class PretrainedFiles:
 
     def __init__(self, name: str) -> None:
         """`name` is a folder, or a name on the Hugging Face hub."""
-        self.name = name
-        self._repository = open_repository(name)
+        self.name, self.fast = name.removesuffix(FAST), name.endswith(FAST)
+        self._repository = open_repository(self.name)
         self._used: set[Path] = set()
 
     def path(self, file: str) -> Path:
@@ -75,4 +75,4 @@ class PretrainedFiles:
 
     def identity(self) -> str:
         """A digest of the contents of every file that has been used so far."""
-        return digest(sorted(map(file_digest, self._used)))
+        return digest(sorted(map(file_digest, self._used)) + [FAST] * self.fast)

@@ -3,10 +3,12 @@
 The fixed-size models of SigLIP 2 (Tschannen et al., 2025) differ only in their tokenizer.
 """
 
+import math
 import string
 from collections.abc import Sequence
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -22,6 +24,7 @@ from whenwhat_core.io.files import read_json
 from whenwhat_core.nn.layers import Attention, FeedForwardLayer
 
 _DEFAULTS = {"hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6, "num_attention_heads": 12}
+FAST_SIDE = 10 / 14  # the share of a picture's side that the fast variant keeps
 _HEAD_NAMES = [
     (r"^head\.probe", "probe"),
     (r"^head\.attention\.out_proj", "head.attention.out"),
@@ -51,14 +54,26 @@ class SiglipImage(Backbone, frozen=True, kw_only=True):
             joined = weights[f"head.attention.in_proj_{kind}"]
             for index, name in enumerate(("query", "key", "value")):
                 weights[f"head.attention.{name}.{kind}"] = _third(joined, index)
-        spec = SiglipImage(
-            pictures=Pictures.of_processor(
-                settings, short_side=side_of(settings["size"]), crop=None
-            ),
-            tower=tower,
-            patch=weights["patch_embedding.weight"].shape[-1],
-        )
+        side, patch = side_of(settings["size"]), weights["patch_embedding.weight"].shape[-1]
+        if files.fast:
+            grid = round(FAST_SIDE * (side // patch))
+            positions = _resized(weights["position_embedding.weight"], grid)
+            side, weights["position_embedding.weight"] = grid * patch, positions
+        pictures = Pictures.of_processor(settings, short_side=side, crop=None)
+        spec = SiglipImage(pictures=pictures, tower=tower, patch=patch)
         return spec, renamed(weights, _HEAD_NAMES)
+
+
+def _resized(positions: Tensor, grid: int) -> Tensor:
+    """Position embeddings, interpolated to grid x grid patches."""
+    count, width = positions.shape
+
+    def load() -> np.ndarray:
+        square = positions.read().reshape(math.isqrt(count), -1, width)
+        resized = jax.image.resize(square, (grid, grid, width), "cubic", antialias=False)
+        return np.asarray(resized).reshape(-1, width)
+
+    return Tensor((grid * grid, width), load)
 
 
 def _third(joined: Tensor, index: int) -> Tensor:
@@ -93,11 +108,12 @@ class _TextNetwork(nn.Module):
     vocabulary_size: int
     max_tokens: int
     projection: int
+    dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, ids: Array, mask: Array) -> tuple[Array, Array]:
         x = transformer.embed_tokens(ids, self.vocabulary_size, self.max_tokens, self.stack.width)
-        x = self.stack.block().norm("final_layer_norm")(self.stack.run(x, None))
+        x = self.stack.block().norm("final_layer_norm")(self.stack.run(x, None, self.dtype))
         return x, nn.Dense(self.projection, name="head")(x[:, -1])
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from whenwhat_core.backbones.catalogue import load_text_weights, read_text_tower
 from whenwhat_core.backbones.hub import canonical, weights_id
+from whenwhat_core.backbones.precision import at_precision
 from whenwhat_core.backbones.pretrained import PretrainedFiles
 from whenwhat_core.devices.compilation import compiled
 
@@ -82,7 +83,8 @@ class TextEncoder:
     @functools.cached_property
     def _run(self) -> Callable[..., Any]:
         params = load_text_weights(self.name, self._tower, self._weights)
-        return functools.partial(compiled(self._tower.module.apply), jax.device_put(params))
+        apply, params = at_precision(self.name, self._tower.module, params)
+        return functools.partial(compiled(apply), jax.device_put(params))
 
 
 @functools.lru_cache(maxsize=2)

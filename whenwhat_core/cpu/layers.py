@@ -5,6 +5,7 @@ method interceptors replace the layers' calls inside `fast_layers()`, and nowher
 """
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -24,10 +25,14 @@ def _weights(layer: nn.Module, *names: str) -> list[Array]:
     return [layer.get_variable("params", n) for n in names if layer.has_variable("params", n)]
 
 
+# XLA uses a CPU's bfloat16 instructions only for a product whose result is float32.
+_einsum = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
+
+
 @jax.jit
 def _affine(x: Array, kernel: Array, bias: Array | None = None) -> Array:
-    product = x @ kernel.astype(x.dtype)
-    return product if bias is None else product + bias.astype(x.dtype)
+    product = jnp.matmul(x, kernel.astype(x.dtype), preferred_element_type=jnp.float32)
+    return (product if bias is None else product + bias).astype(x.dtype)
 
 
 def _dense(layer: nn.Dense, _: Original, x: Array) -> Array:
@@ -83,11 +88,11 @@ def _layer_norm(layer: nn.LayerNorm, original: Original, x: Array) -> Array:
 
 def _attention(_: nn.Module, __: Original, queries: Array, memory: KeyValues, mask: Array) -> Array:
     """Divides the weighted sum and not the weights, which saves passes over the [Q, K] table."""
-    logits = jnp.einsum("...qd,...kd->...qk", queries * queries.shape[-1] ** -0.5, memory.keys)
-    logits = logits.astype(jnp.float32) + jnp.where(mask, 0, MASKED)
+    logits = _einsum("...qd,...kd->...qk", queries * queries.shape[-1] ** -0.5, memory.keys)
+    logits = logits + jnp.where(mask, 0, MASKED)
     weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
-    mixed = weights.astype(queries.dtype) @ memory.values / weights.sum(-1, keepdims=True)
-    return mixed.astype(queries.dtype)
+    mixed = _einsum("...qk,...kd->...qd", weights.astype(queries.dtype), memory.values)
+    return (mixed / weights.sum(-1, keepdims=True)).astype(queries.dtype)
 
 
 def _materialized(_: nn.Module, original: Original, *inputs: Array) -> Array:

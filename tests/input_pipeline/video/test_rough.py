@@ -1,0 +1,78 @@
+"""Decoding only what a fast backbone needs."""
+
+import av
+import numpy as np
+import pytest
+
+from input_pipeline.video import extraction, frames
+from input_pipeline.video.decoding import frames_of_rows, write_video
+from tests.support.tiny_backbones import write_backbone
+
+FPS, SECONDS = 24, 9
+
+
+def write_counter(path, codec, options, times=None):
+    """Each frame's brightness is its number."""
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream(codec, FPS, options=options, width=64, height=48)
+        stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        for number in range(FPS * SECONDS) if times is None else times:
+            frame = av.VideoFrame.from_ndarray(np.full((48, 64, 3), number + 20, np.uint8))
+            frame.pts = number
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def x264(params):
+    return "libx264", {"crf": "4", "x264-params": f"scenecut=0:b-adapt=0:{params}"}
+
+
+def rough_times(path):
+    rows = frames_of_rows(path, 1.0, [0.5], rough=8)
+    return np.array([(picture.mean() - 20) / FPS for (picture,) in rows])
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options", "most_decoded"),
+    [
+        ("phone.mp4", *x264("keyint=24:bframes=0"), 0.4),
+        ("stream.ts", *x264("keyint=48"), 0.7),
+        ("open.mkv", *x264("keyint=20:open-gop=1"), 0.4),
+        ("hevc.mp4", "libx265", {"crf": "4", "x265-params": "keyint=20:log-level=none"}, 0.5),
+        ("tape.mpg", "mpeg2video", {"qmax": "2", "g": "12", "bf": "2"}, 0.4),
+        ("long.mp4", *x264("keyint=250"), 0.7),
+        ("refresh.mp4", *x264("keyint=20:intra-refresh=1:bframes=0"), 1),
+        ("intra.mov", "mjpeg", {"qmax": "2"}, 0.2),
+        ("old.avi", "mpeg4", {"qmax": "2", "bf": "2"}, 1),
+    ],
+)
+def test_a_rough_frame_is_near_its_row_and_few_are_decoded(
+    tmp_path, monkeypatch, caplog, name, codec, options, most_decoded
+):
+    path, decoded, time_of = write_counter(tmp_path / name, codec, options), [], frames._time_of
+    monkeypatch.setattr(frames, "_time_of", lambda *a: decoded.append(1) or time_of(*a))
+    lag = np.arange(SECONDS) + 0.5 - rough_times(path)
+    assert lag.min() > -0.15 and lag.max() < 1.15
+    assert len(decoded) <= most_decoded * FPS * SECONDS and not caplog.records
+
+
+def test_a_frame_that_stays_for_long_is_not_left_out(tmp_path):
+    path = write_counter(tmp_path / "screen.mp4", *x264("keyint=2:bframes=0"), [0, 10, 120, 130])
+    np.testing.assert_allclose(rough_times(path)[:5], 10 / FPS, atol=0.1)
+
+
+def test_a_fast_backbone_skips_unchanged_frames_and_stays_close(tmp_path, monkeypatch):
+    write_backbone(tmp_path, "siglip")
+    pictures = np.full((40, 64, 64, 3), 60, np.uint8)
+    pictures[30:, :16, :16] = 250  # a small thing appears
+    write_video(tmp_path / "still.mp4", pictures, 1)
+    fast, batches = extraction.extractor(f"{tmp_path}:fast"), []
+    start = fast._start
+    monkeypatch.setattr(fast, "_start", lambda rows: batches.append(len(rows)) or start(rows))
+    rows = fast.features(tmp_path / "still.mp4", 1.0)
+    assert sum(batches) == 2
+    assert np.flatnonzero(np.diff(rows, axis=0).any(1)).tolist() == [29]
+    exact = extraction.extractor(str(tmp_path)).features(tmp_path / "still.mp4", 1.0)
+    assert rows.shape == exact.shape and not np.array_equal(rows, exact)
+    assert np.corrcoef(rows[0], exact[0])[0, 1] > 0.9
