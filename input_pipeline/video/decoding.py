@@ -26,7 +26,7 @@ def duration_of(path: Path) -> float:
         return Timeline(path, stream).duration()
 
 
-class _Display:
+class Display:
     """Turns one stream's frames into pictures."""
 
     def __init__(self, stream: Any) -> None:
@@ -69,7 +69,7 @@ def frames_of_rows(
     be up to a step older, and is only good enough for shrinking to `rough` pixels a side.
     """
     with video_stream(path) as stream:
-        timeline, display = Timeline(path, stream), _Display(stream)
+        timeline, display = Timeline(path, stream), Display(stream)
         if rough:
             stream.codec_context.options = {"skip_loop_filter": "all"}
         frames = shown_frames(timeline, step if rough else 0.0)

@@ -85,6 +85,11 @@ def unify(videos: Iterable[str]) -> dict[str, str]:
     return unified
 
 
+def with_ending(name: str, file: PurePath) -> str:
+    """A video's whole path within its folder, which stays clear when other files are added."""
+    return name if _normalized(name).endswith(_normalized(file.name)) else name + file.suffix
+
+
 class VideoIds:
     """Finds the name that an id stands for, and never picks one of several that fit."""
 
@@ -97,8 +102,7 @@ class VideoIds:
         """For the result of `find_videos`, whose names mostly leave out the files' endings."""
         ids = cls(videos)
         for name, file in videos.items():
-            stated = _normalized(name).endswith(_normalized(file.name))
-            ids._files[name] = name if stated else name + file.suffix
+            ids._files[name] = with_ending(name, file)
             ids._exact.setdefault(ids._files[name], name)
         return ids
 

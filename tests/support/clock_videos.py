@@ -9,6 +9,7 @@ HEIGHT, WIDTH, CELL = 32, 64, 16
 SOUND_CODECS = {"wmv": "wmav2", "mpg": "mp2", "webm": "libopus", "avi": "mp2"}
 QUALITY = {
     "libx264": {"crf": "20", "preset": "veryfast", "x264-params": "b-adapt=0:scenecut=0"},
+    "libx265": {"crf": "20", "preset": "ultrafast", "x265-params": "log-level=none"},
     "libvpx": {"deadline": "realtime", "crf": "10", "b": "1M"},
 }
 
@@ -39,6 +40,7 @@ def write_clock(
     first=0,
     start=0,
     sound=None,
+    beeps=(),
     turns=0,
     mirrored=False,
     b_frames=2,
@@ -47,8 +49,9 @@ def write_clock(
 ):
     """Frame n shows the number `first` + n, from `start` + n frame times on the container's clock.
 
-    `sound` is the frame times from and to which there is sound. The picture is stored so that
-    `turns` quarter turns to the left, and then a mirror, make it upright.
+    `sound` is the frame times from and to which there is sound, which is silent but for
+    the `beeps`. The picture is stored so that `turns` quarter turns to the left, and then a mirror,
+    make it upright.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     fps, ending = Fraction(fps), path.suffix[1:]
@@ -68,6 +71,9 @@ def write_clock(
             audio = container.add_stream(name, 16_000, layout="mono")
             audio.codec_context.bit_rate = 24_000
             samples = np.zeros((1, int((sound[1] - sound[0]) / fps * 16_000)), np.int16)
+            for beep in beeps:
+                at = int((beep - sound[0]) / fps * 16_000)
+                samples[0, at : at + 1600] = 20_000 * np.sin(np.arange(1600) / 2)
             frame = av.AudioFrame.from_ndarray(samples, layout="mono")
             frame.sample_rate, frame.time_base = 16_000, Fraction(1, 16_000)
             frame.pts = int(sound[0] / fps * 16_000)

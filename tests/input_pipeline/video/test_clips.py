@@ -1,0 +1,115 @@
+"""Clips hold exactly the frames that a player shows, and the sound that goes with them."""
+
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+
+from input_pipeline.video import clips
+from input_pipeline.video.decoding import duration_of, write_video
+from tests.support.clock_videos import dial, number_on, numbers_shown, write_clock
+from whenwhat_core.errors import InputError
+
+
+def cut(path, start, end):
+    with (clip := path.with_name("clip.mp4")).open("wb") as file:
+        clips.write_clip(path, start, end, file)
+    return clip
+
+
+def stored_numbers(path):
+    """By PyAV alone, which applies no rotation."""
+    with av.open(str(path)) as container:
+        return [number_on(frame.to_ndarray(format="rgb24")) for frame in container.decode(video=0)]
+
+
+def beeps(path):
+    """The seconds at which the sound turns loud, and at which it ends."""
+    with av.open(str(path)) as container:
+        frames = [*container.decode(audio=0)]
+    loud = np.flatnonzero(abs(np.concatenate([f.to_ndarray()[0] for f in frames])) > 0.2) / 48_000
+    onsets = frames[0].time + loud[np.diff(loud, prepend=-1) > 0.1]
+    return onsets.tolist(), frames[-1].time + frames[-1].samples / 48_000
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.mp4", {"turns": 1, "mirrored": True}),
+        ("late.mp4", {"start": 50, "sound": (0, 250)}),
+        ("offset.mkv", {"start": 140, "fps": Fraction(30_000, 1001)}),
+        ("live.webm", {"codec": "libvpx", "live": "1"}),
+        ("hevc.mov", {"codec": "libx265"}),
+        ("a.avi", {}),
+        ("open_gop.avi", {"codec": "mpeg4"}),
+        ("a.ts", {"start": 500}),
+        ("a.mpg", {"codec": "mpeg2video"}),
+        ("a.wmv", {"codec": "wmv2"}),
+        ("raw.h264", {}),
+    ],
+)
+def test_a_clip_has_the_frames_on_show(tmp_path, name, options):
+    path = write_clock(tmp_path / name, 200, **{"fps": 25} | options)
+    shown = numbers_shown(path, 0.01)
+    for start, end in [(0, 30), (213, 290), (399, 440), (441, 447), (len(shown) - 50, 2000)]:
+        expected = [*dict.fromkeys(shown[start:end])]
+        assert stored_numbers(cut(path, start / 100, (end - 0.5) / 100)) == expected
+        assert number_on(clips.picture_at(path, start / 100)) == expected[0]
+    assert number_on(clips.picture_at(path, 99)) == 199
+    with pytest.raises(InputError, match=r"before 99\.00 s"):
+        cut(path, 99, 100)
+
+
+def test_a_clip_runs_on_where_timestamps_restart(tmp_path):
+    parts = [
+        write_clock(tmp_path / f"{n}.ts", fps=25, first=100 * n, start=500).read_bytes()
+        for n in range(2)
+    ]
+    (path := tmp_path / "joined.ts").write_bytes(b"".join(parts))
+    assert stored_numbers(cut(path, 3, 5)) == [*range(75, 125)]
+    assert stored_numbers(cut(path, 6, 7)) == [*range(150, 175)]
+
+
+@pytest.mark.parametrize("ending", ["mp4", "mkv", "ts", "avi"])
+def test_the_sound_stays_with_its_frames(tmp_path, ending):
+    """It beeps at frames 100 and 125, and ends at frame 150."""
+    codec = "mpeg4" if ending == "avi" else "libx264"
+    path = write_clock(
+        tmp_path / f"a.{ending}", 200, fps=25, codec=codec, sound=(0, 150), beeps=(100, 125)
+    )
+    # Only MP4 and Matroska say how long the sound's encoder waited.
+    slack = 0.003 if ending in ("mp4", "mkv") else 0.07
+    onsets, end = beeps(clip := cut(path, 3.61, 7))
+    assert onsets == pytest.approx([0.4, 1.4], abs=slack)  # the first frame began at 3.6 s
+    assert duration_of(clip) == pytest.approx(3.4) and end == pytest.approx(3.4, abs=0.03)
+
+
+def test_a_frame_that_stays_long_is_cut_where_asked(tmp_path):
+    """As in a screen recording. The index points to the keyframe at 60 s from 1 s on."""
+    with av.open(str(path := tmp_path / "a.mp4"), "w") as container:
+        stream = container.add_stream(
+            "libx264", 10, options={"x264-params": "keyint=10:scenecut=0"}
+        )
+        stream.codec_context.height, stream.codec_context.width = dial(0).shape[:2]
+        for number in range(20):
+            frame = av.VideoFrame.from_ndarray(dial(number), format="rgb24")
+            frame.pts = number if number < 10 else 590 + number
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    clip = cut(path, 55, 60.2)
+    assert numbers_shown(clip, 0.1) == [9] * 50 + [10, 11]
+
+
+def test_colours_are_kept(tmp_path):
+    write_video(path := tmp_path / "a.mp4", np.full((2, 32, 32, 3), (200, 40, 90), np.uint8), 1)
+    assert clips.picture_at(cut(path, 0, 1), 0)[9, 9] == pytest.approx([200, 40, 90], abs=4)
+
+
+def test_a_preview_starts_where_asked_and_comes_in_pieces(tmp_path):
+    path = write_clock(tmp_path / "a.avi", codec="mpeg4", sound=(0, 100))
+    media_type, pieces = clips.preview(path, 4)
+    pieces = [*pieces]
+    assert "mp4a" in media_type and len(pieces) > 10
+    (tmp_path / "preview.mp4").write_bytes(b"".join(pieces))
+    assert stored_numbers(tmp_path / "preview.mp4") == [*range(40, 100)]
