@@ -7,11 +7,18 @@ from collections.abc import Iterator
 from matplotlib import font_manager
 from matplotlib.ft2font import FT2Font
 
+_STYLES = ("bold", "black", "medium", "light", "thin", "italic", "oblique")
+
+
+def _preference(path: str) -> tuple[bool, bool, str]:
+    name = path.lower()
+    return any(style in name for style in _STYLES), "sans" not in name, path
+
 
 def _fonts() -> Iterator[FT2Font]:
     """The default font, and then the system's as they are now: Matplotlib's own list may be old."""
     yield font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
-    for path in sorted(font_manager.findSystemFonts(), key=lambda p: ("sans" not in p.lower(), p)):
+    for path in sorted(font_manager.findSystemFonts(), key=_preference):
         with contextlib.suppress(OSError, RuntimeError):
             font = FT2Font(path)
             # Emoji fonts hold coloured pictures, and a "last resort" has a box for everything.

@@ -3,6 +3,7 @@
 import io
 import json
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -79,11 +80,11 @@ def _title(axis: Any, sentence: str, number: int) -> None:
     families, missing = families_for(title)
     if missing:
         logger.warning(
-            "The plot calls %r sentence %d, since no installed font has %s. Install one that "
-            "does, such as Noto Sans.",
-            *(title, number, first_few(sorted(missing))),
+            "The plot leaves %s out of sentence %d. Install a font that has them, such as Noto.",
+            *(first_few(sorted(missing)), number),
         )
-        title = f"sentence {number}"
+        gap = f"[{re.escape(''.join(missing))}]"
+        title = f"sentence {number}: " + re.sub(f"{gap}( ?{gap})*", "...", title)
     axis.set_title(title, loc="left", parse_math=False, family=families)
 
 

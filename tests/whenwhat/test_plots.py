@@ -36,5 +36,6 @@ def test_no_script_is_drawn_as_boxes(tmp_path, monkeypatch, caplog, has_hindi):
     figure = plots.timeline(4, [(sentence, ANSWER) for sentence in SENTENCES])
     plots.save(figure, tmp_path / "a.png")
     titles = [axis.get_title("left") for axis in figure.axes]
-    assert titles == ["犬が走る" * 30 + "...", SENTENCES[1] if has_hindi else "sentence 2"]
-    assert ("no installed font has क" in caplog.text) != has_hindi
+    assert titles[0] == "犬が走る" * 30 + "..."
+    assert titles[1] == (SENTENCES[1] if has_hindi else "sentence 2: a ... runs")
+    assert ("leaves क, त" in caplog.text) != has_hindi
