@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import heapq
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self, overload
@@ -14,15 +14,22 @@ from hlgt_jax.calibration import EVENTS
 from hlgt_jax.dataset import moments_in_seconds
 from hlgt_jax.events import find_events
 from hlgt_jax.experiment import GroundingExperiment
+from hlgt_jax.heads import head_for
 from hlgt_jax.heads.base import Belief, Ranking
 from hlgt_jax.inputs import Sentences, Videos
 from hlgt_jax.model import HLGT, EncodedVideos
+from hlgt_jax.search import Found, distinct, smoothed
 from hlgt_jax.untrained import names_backbone, untrained
 from hlgt_jax.words import Words
 from input_pipeline.batching.padding import ladder, round_up
-from input_pipeline.features.prediction_input import Features, read_video, read_videos
+from input_pipeline.config import as_paths
+from input_pipeline.features.collection import Collection, Prepared, open_collection
+from input_pipeline.features.prediction_input import Features, for_videos, read_video
+from input_pipeline.features.recipe import unit_rows
 from whenwhat_core.devices.compilation import compiled
 from whenwhat_core.errors import InputError
+from whenwhat_core.io.files import digest
+from whenwhat_core.io.paths import absolute
 from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.runs.weights import load_weights
 from whenwhat_core.training.task import Params
@@ -45,11 +52,12 @@ class Answer(NamedTuple):
     relevance: np.ndarray  # from 0 to 1, how well each row fits the sentence
 
 
-class Found(NamedTuple):
-    video: str
-    start: float
-    end: float
-    score: float
+class Query(NamedTuple):
+    """A sentence, ready for any number of videos."""
+
+    text: str
+    sentence: Sentences  # a batch of one
+    vector: np.ndarray  # to multiply with the videos' keys
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +71,11 @@ class EncodedVideo:
     _grounder: "Grounder" = dataclasses.field(repr=False)
 
 
+def _one(results: tuple[Ranking, Belief], sentence: int) -> tuple[Ranking, Belief]:
+    ranking, belief = results
+    return Ranking(*(x[sentence] for x in ranking)), Belief(*(x[sentence] for x in belief))
+
+
 class Grounder:
     """Finds sentences in videos.
 
@@ -71,10 +84,14 @@ class Grounder:
     >>> start, end, score = grounder.ground(video, "the red circle grows")[0]
     """
 
-    def __init__(self, experiment: GroundingExperiment, params: Params) -> None:
+    def __init__(self, experiment: GroundingExperiment, params: Params, name: str = "") -> None:
         self._experiment, self._params = experiment, jax.device_put(params)
         self._event_line = params.get(EVENTS, {}).get("line")
-        task, self._recipe = experiment.task, experiment.recipes["features"]
+        task, self.recipe = experiment.task, experiment.recipes["features"]
+        self._name, self._max_rows = name, experiment.config.model.max_rows
+        self.patience = head_for(task.config.model).patience
+        # The match means the same in any stretch of a video, so a long one is searched in parts.
+        self.searches_passages = experiment.works_untrained and not self._max_rows
 
         def rank(
             params: Params, videos: EncodedVideos, sentences: Sentences
@@ -84,13 +101,16 @@ class Grounder:
 
         self._encode = compiled(functools.partial(task.model.apply, method=HLGT.encode))
         self._rank = compiled(rank)
+        self._keys = compiled(functools.partial(task.model.apply, method=HLGT.search_keys))
+        self._query = compiled(functools.partial(task.model.apply, method=HLGT.search_query))
 
     @classmethod
     def load(cls, run: str | Path) -> Self:
         """A run's folder or, with no training, the name of a backbone that has a text tower."""
         if names_backbone(run):
             return cls(*untrained(run))
-        return cls(GroundingExperiment.load(RunFolder(run)), load_weights(RunFolder(run)))
+        folder = RunFolder(run)
+        return cls(GroundingExperiment.load(folder), load_weights(folder), absolute(folder.folder))
 
     def encode(
         self, features: Features, *, duration: float | None = None, video_id: str | None = None
@@ -100,10 +120,11 @@ class Grounder:
         `duration` is in seconds, and needed if the run has no step. `video_id` picks the video
         from an HDF5 file or a folder.
         """
-        max_rows = self._experiment.config.model.max_rows
-        return self._encoded(
-            *read_video(features, self._recipe, max_rows, duration, video_id), duration
-        )
+        rows, extent = read_video(features, self.recipe, self._max_rows, duration, video_id)
+        return self.encode_rows(Prepared(rows, extent, duration))
+
+    def collection(self, paths: Sequence[Path], durations: Mapping[str, float]) -> Collection:
+        return open_collection(paths, self.recipe, self._max_rows, durations)
 
     def encode_all(
         self, folder: str | Path, *, durations: Mapping[str, float] | None = None
@@ -112,12 +133,17 @@ class Grounder:
 
         One that cannot be read is named in a warning. Keep `dict(...)` of this to search it again.
         """
-        max_rows = self._experiment.config.model.max_rows
-        videos = read_videos(str(folder), self._recipe, max_rows, durations or {})
-        for name, rows, extent, duration in videos:
-            yield name, self._encoded(rows, extent, duration)
+        collection, errors = self.collection(as_paths(str(folder)), durations or {}), []
+        for item, video in collection.read(collection.items):
+            if isinstance(video, InputError):
+                errors.append(video)
+            else:
+                yield item.name, self.encode_rows(video)
+        if len(errors) == len(collection.items):
+            raise [*errors, *collection.errors][0]
 
-    def _encoded(self, rows: np.ndarray, extent: float, duration: float | None) -> EncodedVideo:
+    def encode_rows(self, video: Prepared) -> EncodedVideo:
+        rows, extent, duration = video
         videos = Videos.pad(
             [rows], [extent], ladder(len(rows), self._experiment.config.model.chapter)
         )
@@ -149,13 +175,60 @@ class Grounder:
         *,
         top: int = 10,
     ) -> list[list[Found]]:
-        """For each sentence, the best moments across the videos, which are gone through once."""
-        words, best = self._words(sentences), [list[Found]() for _ in sentences]
+        """For each sentence, the best moments across videos that are encoded already.
+
+        A `Library` finds the same through an index, which is faster for many.
+        """
+        queries, best = self.queries(sentences), [list[Found]() for _ in sentences]
         for name, video in videos.items() if isinstance(videos, Mapping) else videos:
-            for found, answer in zip(best, self._answers(video, words), strict=True):
-                found += [Found(name, *moment) for moment in answer.moments]
-                found[:] = heapq.nlargest(top, found, key=lambda each: each.score)
+            for found, query in zip(best, queries, strict=True):
+                moments = [Found(name, *moment) for moment in self.among_many(video, query)]
+                found[:] = distinct(found + moments, top)
         return best
+
+    def queries(self, sentences: Sequence[str]) -> list[Query]:
+        words, queries = self._words(sentences), []
+        for index, length in enumerate(words.lengths):
+            sentence = words.take(np.array([index]), round_up(length, CHUNK), np.zeros(1))
+            vector = sentence.embeddings
+            vector = self._query(self._params, sentence) if vector is None else vector
+            queries.append(
+                Query(sentences[index], jax.device_put(sentence), np.asarray(vector, np.float32)[0])
+            )
+        return queries
+
+    def keys(self, video: Prepared) -> np.ndarray:
+        """[T, K], for an index. Rows that share a space with sentences are their own keys."""
+        if self._experiment.works_untrained:
+            return smoothed(unit_rows(video.rows.astype(np.float32)))
+        keys = self._keys(self._params, self.encode_rows(video)._arrays)
+        return smoothed(np.asarray(keys)[0, : len(video.rows)])
+
+    @property
+    def index_name(self) -> str:
+        """A backbone and the runs that start from it have the same keys, and share an index."""
+        backbones = [stream.backbone for stream in self.recipe.streams]
+        shared = backbones, for_videos(self.recipe).step
+        return digest(shared if self._experiment.works_untrained else self._name)
+
+    @functools.cached_property
+    def index_contents(self) -> str:
+        """Changes with whatever the rows and keys depend on."""
+        recipe = for_videos(self.recipe)
+        streams = [(s.weights or s.backbone, s.width) for s in recipe.streams]
+        learned = [] if self._experiment.works_untrained else jax.tree.leaves(self._params)
+        weights = [zlib.crc32(np.asarray(each).tobytes()) for each in learned]
+        return digest(streams, recipe.step, recipe.normalize, self._max_rows, weights)
+
+    def among_many(self, video: EncodedVideo, query: Query) -> list[Moment]:
+        """The video's moments, scored for a library, where most videos do not hold the sentence."""
+        self._check_own(video)
+        results = jax.device_get(self._rank(self._params, video._arrays, query.sentence))
+        return self._answer(video, *_one(results, 0)).moments
+
+    def _check_own(self, video: EncodedVideo) -> None:
+        if not isinstance(video, EncodedVideo) or video._grounder is not self:
+            raise InputError("The video must be one that this Grounder's `encode` returned.")
 
     def _words(self, sentences: Sequence[str]) -> Words:
         if isinstance(sentences, str) or not sentences:
@@ -163,8 +236,7 @@ class Grounder:
         return self._experiment.typed_words(sentences)
 
     def _answers(self, video: EncodedVideo, words: Words) -> list[Answer]:
-        if not isinstance(video, EncodedVideo) or video._grounder is not self:
-            raise InputError("The video must be one that this Grounder's `encode` returned.")
+        self._check_own(video)
         count, padded = len(words.lengths), video._arrays.chapters.mask.size
         size = CHUNK if count > FEW and padded * CHUNK <= self._experiment.config.pack.rows else 1
         places, length = np.arange(round_up(count, size)), round_up(words.lengths.max(), CHUNK)
@@ -172,10 +244,7 @@ class Grounder:
         for chunk in np.where(places < count, places, -1).reshape(-1, size):
             sentences = words.take(chunk, length, np.zeros(size))
             results = jax.device_get(self._rank(self._params, video._arrays, sentences))
-            for index in np.flatnonzero(chunk >= 0):
-                answers.append(
-                    self._answer(video, *(type(r)(*(x[index] for x in r)) for r in results))
-                )
+            answers += [self._answer(video, *_one(results, n)) for n in range((chunk >= 0).sum())]
         return answers
 
     def _answer(self, video: EncodedVideo, ranking: Ranking, belief: Belief) -> Answer:

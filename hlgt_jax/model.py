@@ -78,13 +78,23 @@ class HLGT(nn.Module):
         summaries = self.head.summarize(features, _join_chapters(chapters.mask))
         return EncodedVideos(chapters, memories, videos.seconds, summaries)
 
+    def _encode_sentences(self, sentences: Sentences) -> tuple[Array, Encoding]:
+        mask = jnp.arange(sentences.words.shape[1]) < sentences.lengths[:, None]
+        words = self.embed_words(sentences.words)
+        return words, self.sentence_encoder(self.phrases(words, mask), mask)
+
+    def search_keys(self, videos: EncodedVideos) -> Array:
+        return self.head.search_keys(_join_chapters(videos.chapters.tokens), videos.summaries)
+
+    def search_query(self, sentences: Sentences) -> Array:
+        pooled = self._encode_sentences(sentences)[1].pooled
+        return self.head.search_query(pooled.reshape(len(pooled), -1))
+
     def ground(self, videos: EncodedVideos, sentences: Sentences) -> Output:
         chex.assert_equal_shape_prefix(jax.tree.leaves(sentences), 1)
         own = sentences.video
         video, memories = jax.tree.map(lambda x: x[own], (videos.chapters, videos.memories))
-        mask = jnp.arange(sentences.words.shape[1]) < sentences.lengths[:, None]
-        words = self.embed_words(sentences.words)
-        sentence = self.sentence_encoder(self.phrases(words, mask), mask)
+        words, sentence = self._encode_sentences(sentences)
 
         everything = _join_chapters(videos.chapters)
         context = Context(

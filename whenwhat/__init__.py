@@ -8,7 +8,9 @@ from whenwhat_core.errors import InputError
 if TYPE_CHECKING:
     from gebc_jax.captioner import Captioner
     from gebc_jax.results import Caption, Change
-    from hlgt_jax.grounder import Answer, Found, Grounder, Moment
+    from hlgt_jax.grounder import Answer, Grounder, Moment
+    from hlgt_jax.search import Found
+    from whenwhat.library import Library, Result
     from whenwhat.settings import load_config
     from whenwhat.training import train
 
@@ -20,7 +22,9 @@ __all__ = [
     "Found",
     "Grounder",
     "InputError",
+    "Library",
     "Moment",
+    "Result",
     "load_config",
     "train",
 ]
@@ -31,7 +35,9 @@ _MODULES = {
     "Change": "gebc_jax.results",
     "Captioner": "gebc_jax.captioner",
     "Answer": "hlgt_jax.grounder",
-    "Found": "hlgt_jax.grounder",
+    "Found": "hlgt_jax.search",
+    "Library": "whenwhat.library",
+    "Result": "whenwhat.library",
     "Grounder": "hlgt_jax.grounder",
     "Moment": "hlgt_jax.grounder",
     "load_config": "whenwhat.settings",

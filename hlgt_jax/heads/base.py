@@ -1,5 +1,6 @@
 """What a head is: it makes the segment queries, and turns the decoder's output into spans."""
 
+import math
 from collections.abc import Sequence
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
@@ -63,6 +64,17 @@ class Head(nn.Module, Generic[Proposals]):
 
     # Whether it works on videos of several chapters. If not, `model.max_rows` must shorten them.
     any_length: ClassVar[bool] = False
+
+    # A search stops after grounding so many videos in vain. With no keys, it must ground all.
+    patience: ClassVar[float] = math.inf
+
+    def search_keys(self, tokens: Array, summaries: chex.ArrayTree) -> Array:
+        """[V, T, K]. A search first grounds the videos in which a key fits the query best."""
+        return jnp.zeros((*tokens.shape[:2], 1))
+
+    def search_query(self, sentence_vector: Array) -> Array:
+        """[S, K]"""
+        return jnp.zeros((len(sentence_vector), 1))
 
     def summarize(self, features: Array, mask: Array) -> chex.ArrayTree:
         """Anything that the head needs from the raw features [V, T, F]. It runs once a video."""

@@ -117,15 +117,18 @@ class Presence(nn.Module):
     block: BlockConfig
 
     @nn.compact
+    def query(self, sentence: Array) -> Array:
+        return self.block.dense()(sentence) * self.block.width**-0.5
+
     def __call__(self, sentence: Array, rows: Array, mask: Array) -> Array:
-        query = self.block.dense()(sentence) * self.block.width**-0.5
-        matches = jnp.einsum("sd,vtd->svt", query, rows).astype(jnp.float32)
+        matches = jnp.einsum("sd,vtd->svt", self.query(sentence), rows).astype(jnp.float32)
         # A soft maximum over the rows. With the offset, a video of 30 rows starts at even odds.
         return jax.nn.logsumexp(jnp.where(mask, matches, MASKED), -1) - math.log(30)
 
 
 class DenseHead(Head[DenseProposals]):
     any_length: ClassVar[bool] = True
+    patience: ClassVar[float] = 30
 
     def setup(self) -> None:
         self.gate = self.block.dense()
@@ -137,6 +140,12 @@ class DenseHead(Head[DenseProposals]):
         """The scene, which centring takes out of the rows."""
         return self.embed_scene(features, mask)
 
+    def search_keys(self, tokens: Array, summaries: Array) -> Array:
+        return tokens + summaries[:, None]
+
+    def search_query(self, sentence_vector: Array) -> Array:
+        return self.presence.query(sentence_vector)
+
     def queries(self, context: Context) -> SegmentQueries:
         video = context.video
         gate = self.gate(context.sentence_vector)[:, None, None]
@@ -146,7 +155,7 @@ class DenseHead(Head[DenseProposals]):
         mean_word = masked_mean(context.words, context.sentence.mask)
         seconds = context.seconds[context.own]
         scored = self.scorer(decoded, mask, mean_word, seconds)
-        rows = context.videos.tokens + context.summaries[:, None]
+        rows = self.search_keys(context.videos.tokens, context.summaries)
         presence = self.presence(context.sentence_vector, rows, context.videos.mask)
         return DenseProposals(scored, presence, context.own)
 

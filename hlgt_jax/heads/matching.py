@@ -50,6 +50,7 @@ class MatchProposals(NamedTuple):
 
 class MatchHead(Head[MatchProposals]):
     any_length: ClassVar[bool] = True
+    patience: ClassVar[float] = 3  # its keys are the rows themselves, and foretell its scores
 
     def setup(self) -> None:
         block, zeros = self.block, nn.initializers.zeros

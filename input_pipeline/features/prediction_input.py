@@ -4,21 +4,20 @@ import dataclasses
 import logging
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from input_pipeline.config import as_paths
 from input_pipeline.features.origin import Extraction
 from input_pipeline.features.readers import ARRAY_SUFFIXES, FeatureSource, read_array_file
 from input_pipeline.features.recipe import Recipe
 from input_pipeline.features.sources import DEFAULT_STEP, holds_videos
-from input_pipeline.video.finding import find_videos, is_video, list_videos, locate_videos
+from input_pipeline.video.finding import is_video, locate_videos
 from input_pipeline.video.ids import SUBTITLE_SUFFIXES
-from whenwhat_core.errors import InputError, first_few
+from whenwhat_core.errors import InputError
 from whenwhat_core.io.paths import as_path, in_bucket
 
 logger = logging.getLogger(__name__)
@@ -56,7 +55,7 @@ def read_video(
     recipe = recipe.for_source(origins[0])
     if all(origins):
         recipe.check_sources(origins)
-    return _prepared(arrays, places, recipe, max_rows, duration)
+    return prepared(arrays, places, recipe, max_rows, duration)
 
 
 def holds_many(features: str) -> bool:
@@ -69,59 +68,7 @@ def holds_many(features: str) -> bool:
     )
 
 
-def read_videos(
-    folders: str, recipe: Recipe, max_rows: int | None, durations: Mapping[str, float]
-) -> Iterator[tuple[str, np.ndarray, float, float | None]]:
-    """Each video's name, prepared rows, the seconds that those cover, and its duration if known."""
-    paths = as_paths(folders)
-    for path in paths:
-        if not path.exists():
-            raise InputError(f"{path} does not exist.")
-    sources = _open_all(paths, recipe)
-    recipe = recipe.for_source(sources[0])
-    recipe.check_sources(sources)
-    errors = []
-    by_name = {name: durations[key] for key, name in sources[0].ids.resolve(durations).items()}
-    for name in tqdm(sources[0].names, unit="video", leave=False, disable=None, delay=2):
-        duration = by_name.get(name)
-        try:
-            for source in sources:
-                source.require([name])
-            arrays, places = [s.read(name) for s in sources], [s.place(name) for s in sources]
-            yield name, *_prepared(arrays, places, recipe, max_rows, duration), duration
-        except InputError as error:
-            errors.append(error)
-    if len(errors) == len(sources[0].names):
-        raise errors[0]
-    for each in errors:
-        logger.warning("Not searched: %s", each)
-
-
-def _open_all(paths: Sequence[Path], recipe: Recipe) -> list[FeatureSource]:
-    """The streams' features, extracted if the first path is a folder of videos."""
-    folder = paths[0]
-    if not holds_videos(folder):
-        sources = [*map(FeatureSource, paths)]
-        videos = list_videos(folder)[0] if folder.is_dir() and not in_bucket(folder) else {}
-        if left_out := [name for name in videos if name not in sources[0]]:
-            logger.warning("Not searched, as they have no features there: %s.", first_few(left_out))
-        return sources
-    from input_pipeline.video.feature_cache import cached_features
-
-    extractions, videos, sources = (
-        extractions_of(_for_videos(recipe), folder),
-        find_videos(folder),
-        [],
-    )
-    for extraction in extractions:
-        features, errors = cached_features(folder, videos, extraction)
-        if not features:
-            raise errors[0]
-        sources.append(FeatureSource(folder, features, extraction))
-    return sources
-
-
-def _prepared(
+def prepared(
     arrays: Sequence[np.ndarray],
     places: Sequence[str],
     recipe: Recipe,
@@ -158,7 +105,7 @@ def _track_file(features: Features) -> Path | None:
     return as_path(str(features)) if is_track else None
 
 
-def _for_videos(recipe: Recipe) -> Recipe:
+def for_videos(recipe: Recipe) -> Recipe:
     return dataclasses.replace(recipe, step=DEFAULT_STEP) if recipe.any_step else recipe
 
 
@@ -175,7 +122,7 @@ def _from_video_file(path: Path, recipe: Recipe, max_rows: int | None) -> tuple[
     from input_pipeline.video.extraction import extractor
     from input_pipeline.video.pixels import PixelRows
 
-    recipe = _for_videos(recipe)
+    recipe = for_videos(recipe)
     if recipe.network:
         pixels = PixelRows(path, recipe.backbone(), recipe.step)
         return pixels, recipe.extent(len(pixels), None, path)

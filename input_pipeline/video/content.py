@@ -2,14 +2,19 @@
 
 import contextlib
 import hashlib
+import logging
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+
+from tqdm import tqdm
 
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.cache import EXTRACTED
+
+logger = logging.getLogger(__name__)
 
 # A file can change again within one tick of its file system's clock, which on FAT is 2 s, and
 # keep its times. So the times of a file that was hashed sooner than this are not relied on.
@@ -111,3 +116,18 @@ def content_ids() -> Iterator[ContentIds]:
         raise InputError(
             f"{path} cannot be used: {error}. If it is damaged, delete it: it is only a cache."
         ) from None
+
+
+def identify(
+    videos: Mapping[str, Path], ids: ContentIds
+) -> tuple[dict[str, str], list[InputError]]:
+    """The content of each video by its name, and the errors of those that cannot be read."""
+    contents, errors = {}, []
+    bar = tqdm(videos.items(), "Identifying", unit="video", leave=False, disable=None, delay=2)
+    for name, video in bar:
+        try:
+            contents[name] = ids.of(video)
+        except InputError as error:
+            logger.warning("%s", error)
+            errors.append(error)
+    return contents, errors

@@ -1,6 +1,7 @@
 """From video files to features: decoding on the host while the devices run the backbone."""
 
 import abc
+import contextlib
 import functools
 import itertools
 import logging
@@ -15,8 +16,9 @@ from tqdm import tqdm
 
 from input_pipeline.demo.backbone import DemoBackbone
 from input_pipeline.features.origin import Extraction
-from input_pipeline.video.content import ContentIds
+from input_pipeline.video.content import ContentIds, identify
 from input_pipeline.video.decoding import frames_of_rows
+from input_pipeline.video.progress import Meter, Report, progress_bar
 from whenwhat_core.backbones.base import Backbone
 from whenwhat_core.backbones.catalogue import has_image_tower, load_backbone
 from whenwhat_core.backbones.hub import DEMO_BACKBONE, FAST, weights_id
@@ -173,23 +175,12 @@ def _extractor(name: str, weights: str) -> Extractor:
     return TrackExtractor(name)
 
 
-def identify(
-    videos: Mapping[str, Path], ids: ContentIds
-) -> tuple[dict[str, str], list[InputError]]:
-    """The content of each video by its name, and the errors of those that cannot be read."""
-    contents, errors = {}, []
-    bar = tqdm(videos.items(), "Identifying", unit="video", leave=False, disable=None, delay=2)
-    for name, video in bar:
-        try:
-            contents[name] = ids.of(video)
-        except InputError as error:
-            logger.warning("%s", error)
-            errors.append(error)
-    return contents, errors
-
-
 def extract_each(
-    videos: Mapping[str, Path], extraction: Extraction, ids: ContentIds, scratch: Path
+    videos: Mapping[str, Path],
+    extraction: Extraction,
+    ids: ContentIds,
+    scratch: Path,
+    report: Report | None = None,
 ) -> Iterator[tuple[str, InputError | None]]:
     """Extracts the videos, given by their contents, one after another into the file `scratch`.
 
@@ -197,20 +188,21 @@ def extract_each(
     """
     pieces = extractor(extraction.backbone).pieces([*videos.values()], extraction.step)
     try:
-        with tqdm(total=len(videos), unit="video", leave=False, disable=None, miniters=0) as bar:
+        with contextlib.nullcontext(report) if report else progress_bar() as shown:
+            meter = Meter([*videos.values()], extraction.step, shown)
             for content, video in videos.items():
-                error = _write(pieces, scratch, bar)
+                error = _write(pieces, scratch, meter)
                 if not error and identify({content: video}, ids)[0].get(content) != content:
                     error = InputError(f"{video} changed while it was being read. Try again.")
                 if error:
                     logger.warning("%s", error)
                 yield content, error
-                bar.update()
+                meter.finish(video)
     finally:
         scratch.unlink(missing_ok=True)
 
 
-def _write(pieces: Iterator[Piece], path: Path, bar: tqdm) -> InputError | None:
+def _write(pieces: Iterator[Piece], path: Path, meter: Meter) -> InputError | None:
     """Streams the next video's rows into a .npy file."""
     count, piece = 0, next(pieces)
     shape = () if piece.row is None else piece.row.shape
@@ -218,9 +210,8 @@ def _write(pieces: Iterator[Piece], path: Path, bar: tqdm) -> InputError | None:
         _write_header(file, (0, *shape))
         while piece.row is not None:
             file.write(piece.row.astype("<f4").tobytes())
+            meter.add_row(piece.video)
             count, piece = count + 1, next(pieces)
-            bar.set_postfix_str(f"{printable(piece.video.stem)}: {count} rows", refresh=False)
-            bar.update(0)
         _write_header(file, (count, *shape))
     return piece.error
 

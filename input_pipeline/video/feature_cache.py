@@ -4,18 +4,21 @@ RECIPE stands for the backbone's weights and the step, and CONTENT for the video
 video is extracted once, whatever it is called and whichever run or search asks for it.
 """
 
+import contextlib
 import logging
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import filelock
 
 from input_pipeline.features.origin import RECIPE_FILE, Extraction
-from input_pipeline.video.content import ContentIds, content_ids
-from input_pipeline.video.extraction import extract_each, identify
+from input_pipeline.video.content import ContentIds, content_ids, identify
+from input_pipeline.video.extraction import extract_each
 from input_pipeline.video.listing import as_text
+from input_pipeline.video.progress import Report
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.cache import EXTRACTED, remove_if_unused
+from whenwhat_core.io.cache import EXTRACTED, Lease, remove_if_unused
 from whenwhat_core.io.files import digest, write_json
 
 logger = logging.getLogger(__name__)
@@ -28,32 +31,52 @@ def _folder_of(extraction: Extraction) -> Path:
     return EXTRACTED.folder / f"{CACHE_VERSION}-{digest(extraction.weights, extraction.step)}"
 
 
-def cached_features(
-    folder: Path, videos: Mapping[str, Path], extraction: Extraction
-) -> tuple[dict[str, Path], list[InputError]]:
-    """The .npy file of each of the folder's videos, by name, and the errors of the broken ones.
+def cached_each(
+    folder: Path, videos: Mapping[str, Path], extraction: Extraction, report: Report | None = None
+) -> Iterator[tuple[str, Path | InputError]]:
+    """The .npy file or the error of each of the folder's videos, by name, as soon as it is there.
 
     Extracts those that the cache lacks, and removes the features that this supersedes.
     """
     extraction = extraction.with_weights()
     out = _folder_of(extraction)
-    out.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(out / "lock"), content_ids() as ids:
+    with contextlib.ExitStack() as stack:
+        stack.callback(Lease(out).release)
+        ids = stack.enter_context(content_ids())
         if Extraction.beside(out) != extraction:
             write_json(out / RECIPE_FILE, extraction)
         contents, errors = identify(videos, ids)
-        files = {name: out / f"{content}.npy" for name, content in contents.items()}
-        if todo := {contents[n]: videos[n] for n, file in files.items() if not file.exists()}:
+        yield from zip([name for name in videos if name not in contents], errors, strict=True)
+        names = defaultdict[str, list[str]](list)
+        for name, content in contents.items():
+            names[content].append(name)
+
+        # Hosts that start on the same videos wait for each other. Other work goes on beside them.
+        job = out / digest(sorted(names))
+        stack.enter_context(filelock.FileLock(job.with_suffix(".lock")))
+        todo = {c: videos[own[0]] for c, own in names.items() if not (out / f"{c}.npy").exists()}
+        yield from ((n, out / f"{c}.npy") for n, c in contents.items() if c not in todo)
+        if todo:
             logger.info(
                 "Extracting %d of %d videos with %s.", len(todo), len(videos), extraction.backbone
             )
-            for content, error in extract_each(todo, extraction, ids, out / "partial"):
-                if error:
-                    errors.append(error)
-                else:
-                    (out / "partial").replace(out / f"{content}.npy")
+            scratch = job.with_suffix(".partial")
+            for content, error in extract_each(todo, extraction, ids, scratch, report):
+                result = error or scratch.replace(out / f"{content}.npy")
+                yield from ((name, result) for name in names[content])
         _remove_superseded(folder, extraction, ids)
-    return {name: file for name, file in files.items() if file.exists()}, errors
+    for lock in out.glob("*.lock"):  # what this job left, and killed ones
+        if remove_if_unused(lock):
+            lock.with_suffix(".partial").unlink(missing_ok=True)
+
+
+def cached_features(
+    folder: Path, videos: Mapping[str, Path], extraction: Extraction
+) -> tuple[dict[str, Path], list[InputError]]:
+    """All of `cached_each`: the files by name, in the videos' order, and the errors."""
+    results = dict(cached_each(folder, videos, extraction))
+    files = {name: file for name in videos if isinstance(file := results[name], Path)}
+    return files, [each for each in results.values() if isinstance(each, InputError)]
 
 
 def _remove_superseded(videos: Path, current: Extraction, ids: ContentIds) -> None:

@@ -12,8 +12,8 @@ from pathlib import Path
 import filelock
 
 from input_pipeline.features.origin import RECIPE_FILE, Extraction
-from input_pipeline.video.content import ContentIds, content_ids
-from input_pipeline.video.extraction import extract_each, identify
+from input_pipeline.video.content import ContentIds, content_ids, identify
+from input_pipeline.video.extraction import extract_each
 from input_pipeline.video.ledger import Ledger
 from input_pipeline.video.listing import as_text
 from input_pipeline.video.unrecorded import take_over

@@ -1,5 +1,9 @@
 """Subtitle tracks in place of videos, for a backbone that encodes only text."""
 
+import os
+import posixpath
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,6 +16,9 @@ from input_pipeline.video.listing import as_text, walk
 from input_pipeline.video.subtitles import read_track, track_rows
 from whenwhat_core.backbones.text_encoder import text_encoder
 from whenwhat_core.errors import InputError
+
+# Such as .en, .pt-BR, .English or .en.forced
+_LANGUAGE = re.compile(r"(\.[A-Za-z][A-Za-z_-]+){1,2}$")
 
 
 def find_tracks(path: Path) -> dict[str, Path]:
@@ -29,6 +36,22 @@ def find_tracks(path: Path) -> dict[str, Path]:
     if not files:
         raise InputError(f"{path} holds no .srt or .vtt tracks, which a sentence encoder reads.")
     return name_files(files)
+
+
+def tracks_beside(videos: Sequence[tuple[str, Path]]) -> list[tuple[str, Path]]:
+    """The named videos' tracks, as players find them: clip.srt or clip.en.vtt for clip.mp4."""
+    folders = defaultdict[str, dict[str, str]](dict)
+    for name, video in videos:
+        folder, file = os.path.split(video)
+        folders[folder] |= dict.fromkeys([posixpath.splitext(file)[0], file], name)
+    tracks = []
+    for folder, names in folders.items():
+        for file in sorted(os.listdir(folder or ".")):  # noqa: PTH208 (paths are slow to make)
+            if file.lower().endswith(SUBTITLE_SUFFIXES):
+                stem = file[:-4]
+                if owner := names.get(stem) or names.get(_LANGUAGE.sub("", stem)):
+                    tracks.append((owner, Path(folder, file)))
+    return tracks
 
 
 class TrackExtractor(Extractor):

@@ -1,22 +1,29 @@
-"""What `ground` prints, for one video and for a folder."""
+"""What `ground` and `search` print."""
 
 import json
+import textwrap
 from argparse import Namespace
+from collections.abc import Sequence
 
 import msgspec
 
 from hlgt_jax.grounder import Grounder
 from hlgt_jax.predictions import Prediction
+from hlgt_jax.search import Found
 from input_pipeline.annotations.sentences import read_durations
 from input_pipeline.config import as_paths
 from input_pipeline.features.prediction_input import video_file
 from input_pipeline.video.ids import VideoIds
+from whenwhat.cli.searching import open_library
+from whenwhat.library import Result
+from whenwhat.timed_files import clock_time
 from whenwhat_core.errors import InputError
 
 NOTHING = "  nothing found"
 
 
-def in_one_video(grounder: Grounder, args: Namespace) -> None:
+def in_one_video(args: Namespace) -> None:
+    grounder = Grounder.load(args.run)
     name = args.id or "".join(path.stem for path in as_paths(args.video)[:1])
     durations = read_durations(as_paths(args.durations))
     known = durations.get(VideoIds(durations).find(name) or "")
@@ -46,12 +53,15 @@ def in_one_video(grounder: Grounder, args: Namespace) -> None:
         plots.save(plots.timeline(video.duration, panels, video_file(args.video)), args.plot)
 
 
-def search(grounder: Grounder, args: Namespace) -> None:
+def in_many_videos(args: Namespace) -> None:
     if args.plot or args.duration:
         raise InputError("--plot and --duration are for one video. Name it with --id.")
-    videos = grounder.encode_all(args.video, durations=read_durations(as_paths(args.durations)))
-    results = grounder.search(videos, args.sentences, top=args.top or 10)
-    for qid, (sentence, found) in enumerate(zip(args.sentences, results, strict=True)):
+    library = open_library(args.video, args.run, args.durations, None)
+    queries = library.grounder.queries(args.sentences)
+    library.update(thorough=False)
+    results = library.search(queries, args.top or 10)
+    for qid, (sentence, own) in enumerate(zip(args.sentences, results, strict=True)):
+        found = [Found(each.video, each.start, each.end, each.score) for each in own]
         if args.json:
             # The prediction form holds the best video's moments, and `moments` those of all.
             best = found[0].video if found else None
@@ -67,6 +77,21 @@ def search(grounder: Grounder, args: Namespace) -> None:
                 print(NOTHING)
             for video, start, end, score in found:
                 print(f"  {start:7.1f} to {end:7.1f} s   score {score:.2f}   {video}")
+
+
+def print_results(
+    sentences: Sequence[str], results: Sequence[Sequence[Result]], *, as_json: bool
+) -> None:
+    for sentence, found in zip(sentences, results, strict=True):
+        if as_json:
+            moments = [each._asdict() | {"path": str(each.path)} for each in found]
+            _print_json({"query": sentence, "moments": moments})
+            continue
+        print(sentence if found else f"{sentence}\n{NOTHING}")
+        for each in found:
+            said = f'   "{textwrap.shorten(each.subtitle, 60)}"' if each.subtitle else ""
+            times = f"{clock_time(each.start)} to {clock_time(each.end)}"
+            print(f"  {each.score:.2f}   {times}   {each.path}{said}")
 
 
 def _print_json(value: object) -> None:

@@ -26,12 +26,11 @@ def ground(args: Namespace) -> None:
     if args.plot:
         _check_plot(args)
 
-    from hlgt_jax.grounder import Grounder
     from input_pipeline.features.prediction_input import holds_many
     from whenwhat.cli import answers
 
     many = holds_many(args.video) and args.id is None
-    (answers.search if many else answers.in_one_video)(Grounder.load(args.run), args)
+    (answers.in_many_videos if many else answers.in_one_video)(args)
 
 
 def _check_plot(args: Namespace) -> None:

@@ -13,6 +13,7 @@ logger = logging.getLogger(__name__)
 def register(command: NewCommand) -> None:
     add = command(cache, "Show what the cache holds, or clear it.")
     add("--clear", action="store_true", help="remove all that no running command is using")
+    add("--indexes", action="store_true", help="with --clear: remove the search indexes too")
 
     add = command(convert, "Turn a backbone's PyTorch weights into safetensors.")
     add("weights", metavar="WEIGHTS", help="a .pth or .bin file, a folder or a hub name")
@@ -22,7 +23,7 @@ def register(command: NewCommand) -> None:
 def cache(args: Namespace) -> None:
     from humanize import naturalsize
 
-    from whenwhat_core.io.cache import KINDS, remove_if_unused, size_of
+    from whenwhat_core.io.cache import INDEXES, KINDS, remove_if_unused, size_of
     from whenwhat_core.io.paths import cache_folder
 
     def sizes() -> dict[str, int]:
@@ -30,7 +31,8 @@ def cache(args: Namespace) -> None:
 
     held = sizes()
     if args.clear:
-        kept = [entry for kind in KINDS for entry in kind.entries() if not remove_if_unused(entry)]
+        kinds = [kind for kind in KINDS if args.indexes or kind != INDEXES]
+        kept = [entry for kind in kinds for entry in kind.entries() if not remove_if_unused(entry)]
         before, held = sum(held.values()), sizes()
         logger.info("Removed %s.", naturalsize(max(before - sum(held.values()), 0)))
         if kept:

@@ -44,7 +44,8 @@ COMPILED = Kind(
 )
 DIGESTS = Kind("digests of weights", "digests", rf"{_DIGEST}\.json")
 SENTENCES = Kind("sentence embeddings", "sentences", _DIGEST)
-KINDS = (EXTRACTED, SENTENCES, STORES, TFDS, COMPILED, DIGESTS)
+INDEXES = Kind("search indexes", "indexes", _DIGEST)
+KINDS = (EXTRACTED, SENTENCES, STORES, TFDS, COMPILED, DIGESTS, INDEXES)
 
 
 def size_of(entry: Path) -> int:

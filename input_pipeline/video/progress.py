@@ -1,0 +1,78 @@
+"""How far an extraction has come, in seconds of video."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+import humanize
+from tqdm import tqdm
+
+from input_pipeline.video.containers import video_stream
+from whenwhat_core.errors import InputError
+from whenwhat_core.io.printable import printable
+
+logger = logging.getLogger(__name__)
+
+
+class Progress(NamedTuple):
+    done_seconds: float  # of video
+    total_seconds: float
+    seconds_left: float | None  # of waiting; None until the speed is known
+    video_name: str
+
+    def __str__(self) -> str:
+        left = f", {humanize.naturaldelta(self.seconds_left)} left" if self.seconds_left else ""
+        return f"{self.done_seconds / 3600:.2f} of {self.total_seconds / 3600:.2f} h of video{left}"
+
+
+Report = Callable[[Progress], None]
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Report]:
+    """On a terminal a bar, and in a log a line every minute."""
+    form = "{percentage:3.0f}%|{bar:20}| {desc}"
+    with tqdm(total=1, leave=False, disable=None, delay=1, miniters=0, bar_format=form) as bar:
+        logged = time.monotonic()
+
+        def report(progress: Progress) -> None:
+            nonlocal logged
+            bar.set_description_str(f"{progress}: {printable(progress.video_name)}", refresh=False)
+            bar.update(progress.done_seconds / progress.total_seconds - bar.n)
+            if bar.disable and time.monotonic() > logged + 60:
+                logger.info("%s.", progress)
+                logged = time.monotonic()
+
+        yield report
+
+
+def _stated_seconds(video: Path) -> float:
+    with contextlib.suppress(InputError), video_stream(video) as stream:
+        return float((stream.container.duration or 0) / av.time_base)
+    return 0.0
+
+
+class Meter:
+    """Counts the rows of videos that are extracted in turn. Their headers estimate the total."""
+
+    def __init__(self, videos: Sequence[Path], step: float, report: Report) -> None:
+        self._step, self._report = step, report
+        self._expected = {video: max(_stated_seconds(video), step) for video in videos}
+        self._total, self._done = sum(self._expected.values()), 0.0
+        self._start = 0.0  # the time of the first row, before which the backbone was loading
+
+    def add_row(self, video: Path) -> None:
+        self._start = self._start or time.monotonic()
+        self._total += max(self._step - self._expected[video], 0)
+        self._expected[video] = max(self._expected[video] - self._step, 0)
+        self._done += self._step
+        spent = time.monotonic() - self._start
+        left = spent * (self._total / self._done - 1) if spent > 2 else None
+        self._report(Progress(self._done, self._total, left, video.name))
+
+    def finish(self, video: Path) -> None:
+        self._total -= self._expected.pop(video)
