@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# PyTorch, transformers and Gradio get an environment of their own, so that they cannot change the
-# versions on which everything else is tested.
+# PyTorch and transformers get an environment of their own, so that they cannot change the versions
+# on which everything else is tested.
 EXTRAS := .venv/extras
 
 .PHONY: demo test test-hub test-extras lint install

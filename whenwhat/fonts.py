@@ -1,6 +1,7 @@
 """Choosing installed fonts for text in any script, which Matplotlib would draw as boxes."""
 
 import contextlib
+import os
 import unicodedata
 from collections.abc import Iterator
 
@@ -34,7 +35,7 @@ def families_for(text: str) -> tuple[list[str], set[str]]:
     for font in _fonts():
         drawn = {character for character in missing if font.get_char_index(ord(character))}
         if drawn or not families:
-            font_manager.fontManager.addfont(font.fname)
+            font_manager.fontManager.addfont(os.fsdecode(font.fname))
             families.append(font.family_name)
         if not (missing := missing - drawn):
             break

@@ -23,7 +23,7 @@ from input_pipeline.video.tracks import tracks_beside
 from whenwhat_core.backbones.catalogue import has_image_tower
 from whenwhat_core.backbones.hub import FAST, fast
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.cache import INDEXES
+from whenwhat_core.io.cache import INDEXES, remove_if_unused
 from whenwhat_core.io.files import digest
 from whenwhat_core.io.paths import as_path, in_bucket
 
@@ -88,6 +88,7 @@ class Library:
         self.folder, self._subtitles, self._durations = self._paths[0], subtitles, durations or {}
         self.grounder = run if isinstance(run, Grounder) else _load(run, self.folder)
         self._pictures = IndexedGrounder(self.grounder, self._place(self.grounder.index_name))
+        self._videos_of = functools.lru_cache(1)(self._list)
 
     def _place(self, name: str) -> Path:
         paths = [path if in_bucket(path) else path.resolve() for path in self._paths]
@@ -137,10 +138,17 @@ class Library:
         return Video(self.folder / file, stored.duration or stored.extent)
 
     @property
-    def videos(self) -> dict[str, Video]:
+    def videos(self) -> Mapping[str, Video]:
         """Those that have been indexed so far, by name."""
-        state = self._pictures.current()
+        return self._videos_of(self._pictures.current())
+
+    def _list(self, state: Searchable) -> dict[str, Video]:
         return {name: self._video(state, number) for name, number in state.numbers.items()}
+
+    def remove_index(self) -> None:
+        """For a folder that is going away. An index that is being updated stays."""
+        for name in (self.grounder.index_name, "subtitles"):
+            remove_if_unused(self._place(name))
 
     def answer(self, video: str, sentence: str) -> Answer:
         """What `Grounder.answer` gives for one whole video of the library."""

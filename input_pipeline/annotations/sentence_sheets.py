@@ -12,7 +12,7 @@ from input_pipeline.annotations.units import check_duration, check_not_span_leng
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.csv_text import unescape_formula
 
-_SENTENCES = Layout(
+SENTENCES = Layout(
     {
         "video": headings.VIDEO,
         "sentence": headings.SENTENCE,
@@ -36,7 +36,7 @@ _DURATIONS = Layout(
 
 
 def sheet_sentences(source: Source) -> list[tuple[str, Sentence]]:
-    table = Table(source, _SENTENCES)
+    table = Table(source, SENTENCES)
     if table.columns.keys() & {"start", "end"}:
         table.require("start", "end")
     else:

@@ -42,7 +42,7 @@ class Row(NamedTuple):
     raw: Sequence[Cell]  # every cell, in the header's order
 
 
-class _Header(NamedTuple):
+class Header(NamedTuple):
     """A line that may be the header."""
 
     sheet: str  # empty in a text file
@@ -56,9 +56,9 @@ class Table:
 
     def __init__(self, source: Source, layout: Layout) -> None:
         self.path, self._times = source.path, layout.times
-        self._header, self.columns = _find_header(source, layout)
+        self.header, self.columns = _find_header(source, layout)
         self._check_header()
-        sheet, line = self._header.sheet, self._header.line
+        sheet, line = self.header.sheet, self.header.line
         below: Iterable[tuple[int, Sequence[Cell]]]
         if source.sheets:
             below = enumerate(source.sheets[sheet][line:], start=line + 1)
@@ -69,7 +69,7 @@ class Table:
             self.rows.pop()
 
     def _check_header(self) -> None:
-        headings = [parse_heading(cell) for cell in self._header.cells]
+        headings = [parse_heading(cell) for cell in self.header.cells]
         for column, index in self.columns.items():
             heading = headings[index]
             is_time = column in self._times
@@ -81,20 +81,20 @@ class Table:
                 raise InputError(f"{self.place()}: two columns are named {heading.name}.")
             if is_time and not heading.in_seconds:
                 raise InputError(
-                    f"{self.place()}: `{self._header.cells[index]}` must be in seconds, not "
+                    f"{self.place()}: `{self.header.cells[index]}` must be in seconds, not "
                     f"{heading.unit}."
                 )
 
     def _split_lines(self, text: str) -> Iterator[tuple[int, list[str]]]:
         """The cells below the header, with the line on which each row starts."""
-        above, delimiter = self._header.line, self._header.delimiter
+        above, delimiter = self.header.line, self.header.delimiter
         # The csv module would refuse spaces after a row's last quote.
         lines = itertools.islice(io.StringIO(text), above, None)
         lines_without_padding = (re.sub(r'(?<=") +$', "", line) for line in lines)
         reader = csv.reader(
             lines_without_padding, strict=True, delimiter=delimiter, skipinitialspace=True
         )
-        width, line = len(self._header.cells), above + 1
+        width, line = len(self.header.cells), above + 1
         try:
             for cells in reader:
                 if any(map(cell_text, cells[width:])):
@@ -112,29 +112,29 @@ class Table:
 
     def _read(self, below: Iterable[tuple[int, Sequence[Cell]]]) -> Iterator[Row]:
         """Leaves out empty rows and repeats of the header."""
-        width = len(self._header.cells)
+        width = len(self.header.cells)
         for line, cells in below:
             raw = [*cells, *[""] * width][:width]
             texts = [cell_text(cell) for cell in raw]
-            if any(texts) and texts != self._header.cells:
+            if any(texts) and texts != self.header.cells:
                 yield Row(line, {name: texts[index] for name, index in self.columns.items()}, raw)
 
     def place(self, row: Row | None = None) -> str:
         """Where a row is, or else the header."""
-        return _place(self.path, self._header.sheet, (row or self._header).line)
+        return _place(self.path, self.header.sheet, (row or self.header).line)
 
     def unread_columns(self) -> list[tuple[str, list[str]]]:
         """The heading and the cells of each column that the layout has no name for."""
         return [
             (heading, [cell_text(row.raw[index]) for row in self.rows])
-            for index, heading in enumerate(self._header.cells)
+            for index, heading in enumerate(self.header.cells)
             if index not in self.columns.values()
         ]
 
     def require(self, *columns: str) -> None:
         """Refuses a header that lacks any of those columns."""
         if missing := [column for column in columns if column not in self.columns]:
-            raise _missing_columns(self.path, self._header, self.columns, missing)
+            raise _missing_columns(self.path, self.header, self.columns, missing)
 
     def text(self, row: Row, column: str) -> str:
         """A cell that must be filled."""
@@ -162,7 +162,7 @@ class Table:
 
     def _decimal_marks(self, mark: str) -> list[str]:
         """If no other cell tells, semicolons go with decimal commas, and the rest with points."""
-        is_usual = (mark == ",") == (self._header.delimiter == ";")
+        is_usual = (mark == ",") == (self.header.delimiter == ";")
         return sorted(self._evident_marks) or ([mark] if is_usual else [".", ","])
 
     @functools.cached_property
@@ -185,21 +185,21 @@ class Table:
             raise InputError(f"{self.path}: every time ends in :00. {EXCEL_CLOCK}")
 
 
-def _possible_headers(source: Source) -> Iterator[_Header]:
+def _possible_headers(source: Source) -> Iterator[Header]:
     def trimmed(cells: Sequence[Cell]) -> list[str]:
         texts = [cell_text(cell) for cell in cells]
         return texts[: max((index + 1 for index, text in enumerate(texts) if text), default=0)]
 
     for sheet, rows in source.sheets.items():
         for number, row in enumerate(rows[:HEADER_LINES], start=1):
-            yield _Header(sheet, number, trimmed(row))
+            yield Header(sheet, number, trimmed(row))
     for number, line in enumerate(source.text.split("\n", HEADER_LINES)[:HEADER_LINES], start=1):
         for delimiter in DELIMITERS:
             reader = csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True)
-            yield _Header("", number, trimmed(next(reader, [])), delimiter)
+            yield Header("", number, trimmed(next(reader, [])), delimiter)
 
 
-def _matched_headers(source: Source, layout: Layout) -> list[tuple[_Header, dict[str, int]]]:
+def _matched_headers(source: Source, layout: Layout) -> list[tuple[Header, dict[str, int]]]:
     return [
         (header, find_columns(header.cells, layout.columns, layout.times))
         for header in _possible_headers(source)
@@ -211,7 +211,7 @@ def has_column(source: Source, layout: Layout, column: str) -> bool:
     return any(column in found for _, found in _matched_headers(source, layout))
 
 
-def _find_header(source: Source, layout: Layout) -> tuple[_Header, dict[str, int]]:
+def _find_header(source: Source, layout: Layout) -> tuple[Header, dict[str, int]]:
     """The header, and the index of each of the layout's columns in it."""
     candidates = _matched_headers(source, layout)
     complete = [each for each in candidates if each[1].keys() >= set(layout.required)]
@@ -230,7 +230,7 @@ def _find_header(source: Source, layout: Layout) -> tuple[_Header, dict[str, int
 
 
 def _missing_columns(
-    path: Path, header: _Header, found: Mapping[str, int], missing: Sequence[str]
+    path: Path, header: Header, found: Mapping[str, int], missing: Sequence[str]
 ) -> InputError:
     message = f"the header has no column named {' or '.join(missing)}."
     others = [f"`{cell[:40]}`" for i, cell in enumerate(header.cells) if i not in found.values()]

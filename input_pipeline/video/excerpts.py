@@ -16,7 +16,7 @@ _LEAD_SECONDS, _LEAD_FRAMES = 0.5, 4
 _INTERLEAVING = 5.0
 
 
-def sound_stream(container: Any) -> Any:
+def _sound_stream(container: Any) -> Any:
     """The one that a player would choose, or None if there is none that can be decoded."""
     stream = container.streams.best("audio")
     return stream if stream is not None and stream.codec_context is not None else None
@@ -27,7 +27,7 @@ class Excerpt(Timeline):
 
     def __init__(self, path: Path, stream: Any, start: float, *, with_sound: bool = False) -> None:
         super().__init__(path, stream)
-        self.sound = sound_stream(stream.container) if with_sound else None
+        self.sound: Any = _sound_stream(stream.container) if with_sound else None
         self._from = start - max(_LEAD_SECONDS, _LEAD_FRAMES * self.interval)
         self._reader = super().packets()
         self._picture_packets, self._sound_packets = deque[Any](), deque[Any]()

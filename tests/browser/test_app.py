@@ -1,85 +1,359 @@
-"""The app in headless Chromium, on loopback."""
+"""The page, in headless Chromium."""
 
-import os
+import contextlib
 import re
 import shutil
-import socket
-import subprocess
-import sys
-import urllib.parse
+import time
 
-import psutil
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect
 
 import whenwhat
-from tests.support.small_runs import command
-from tests.whenwhat.test_captioning import SMALL
-from whenwhat.cli import main
+from input_pipeline.annotations.sentences import read_sentences
+from tests.support.clock_videos import numbers_shown, write_clock
+from whenwhat.timed_files import clock_time
 
-FLAGS = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+# The number that a clock video's frame shows on the screen.
+SHOWN = """() => {
+  const canvas = new OffscreenCanvas(64, 32).getContext("2d");
+  canvas.drawImage(document.querySelector("video"), 0, 0, 64, 32);
+  const bit = (n) => canvas.getImageData(8 + 16 * (n % 4), 8 + 16 * (n >> 2), 1, 1).data[0] > 128;
+  return [0, 1, 2, 3, 4, 5, 6, 7].reduce((sum, n) => sum + (bit(n) << n), 0);
+}"""
+# Each text on show that is small, or faint against what lies behind it.
+HARD_TO_READ = """() => {
+  const channels = (colour) => colour.match(/[\\d.]+/g).map(Number);
+  const light = (colour) => channels(colour).slice(0, 3)
+    .map((c) => (c <= 10 ? c / 3294 : ((c / 255 + 0.055) / 1.055) ** 2.4))
+    .reduce((sum, c, n) => sum + c * [0.2126, 0.7152, 0.0722][n], 0.05);
+  const behind = (node) => {
+    const colour = getComputedStyle(node).backgroundColor;
+    return channels(colour)[3] === 0 ? behind(node.parentElement) : colour;
+  };
+  const hasText = (node) => [...node.childNodes].some((n) => n.nodeType === 3 && n.data.trim());
+  return [...document.querySelectorAll("body *")].filter((node) => {
+    if (!hasText(node) || !node.checkVisibility()) return false;
+    const { color, fontSize } = getComputedStyle(node);
+    const ratio = light(color) / light(behind(node));
+    return parseFloat(fontSize) < 12 || Math.max(ratio, 1 / ratio) < 4.5;
+  }).map((node) => node.textContent);
+}"""
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("runs")
-    assert main(command(folder / "when")) == 0
-    config = whenwhat.load_config("demo_gebc")
-    config.update_from_flattened_dict(SMALL)
-    whenwhat.train(config, folder / "what")
-    return folder / "when", folder / "what"
+def library(app, runs):
+    return whenwhat.Library(app.folder / "videos", runs[0])
 
 
-@pytest.fixture
-def server(runs):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    arguments = [sys.executable, "-u", "-m", "whenwhat", "app", *runs, f"--port={port}"]
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert any("127.0.0.1" in line for line in process.stdout)
-            yield process, f"http://127.0.0.1:{port}"
-        finally:
-            process.terminate()
+@pytest.fixture(scope="module")
+def sentences(library, runs):
+    """Two whose best moments are in different videos, the first of them not in `a`."""
+    texts = [each.text for each in read_sentences(runs[0] / "data/test.jsonl")[:12]]
+    best = {f[0].video: t for t, f in zip(texts, library.search(texts), strict=True) if f}
+    return sorted(best.values(), key=lambda text: text == best.get("a"))[:2]
 
 
-def test_a_click_moves_the_player_and_a_moment_gets_its_captions(runs, server, tmp_path):
-    process, address = server
-    listening = [
-        c.laddr.ip for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"
-    ]
-    assert listening == ["127.0.0.1"]
-    video, sentence = runs[0] / "data/videos/test-0.mp4", "the purple cross moves left"
-    grounder, captioner = whenwhat.Grounder.load(runs[0]), whenwhat.Captioner.load(runs[1])
-    start = round(grounder.ground(grounder.encode(video), sentence)[1].start, 1)
-    caption = captioner.caption(captioner.encode(video), start).in_words()
+def search(page, sentence):
+    page.get_by_label("Describe a moment").fill(sentence)
+    page.keyboard.press("Enter")
 
-    outside = []
 
-    def only_loopback(route):
-        if urllib.parse.urlsplit(route.request.url).hostname == "127.0.0.1":
-            return route.continue_()
-        outside.append(route.request.url)
-        return route.abort()
+def open_video(page, name):
+    page.locator("#videos").get_by_title(name, exact=True).click()
+    wait_for_video(page, name)
 
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
-        page = browser.new_page(viewport={"width": 1280, "height": 1100})
-        page.route("**/*", only_loopback)
-        page.goto(address)
-        box = page.get_by_label("When does this happen?")
-        box.fill("<>")
-        box.press("Enter")
-        expect(page.get_by_text("The sentence '<>' has no words.")).to_be_visible()
-        box.fill(sentence)
-        box.press("Enter")
-        page.locator("#spans label").nth(1).click(timeout=60_000)
-        page.wait_for_function(
-            f"Math.abs(document.querySelector('#player video').currentTime - {start}) < 0.01"
-        )
-        page.get_by_role("button", name=re.compile("What changed")).click()
-        for label, text in zip(("Subject", "Before", "After"), caption, strict=True):
-            expect(page.get_by_label(label, exact=True)).to_have_value(text)
-        page.screenshot(path=os.environ.get("WHENWHAT_SCREENSHOT", tmp_path / "app.png"))
-    assert outside == []
+
+def wait_for_video(page, name):
+    expect(page.locator("#video-name")).to_have_text(name)
+    wait_for_player(page, "player.videoWidth > 0 && player.readyState > 1")
+
+
+def wait_for_player(page, condition):
+    """Polls, since the page's policy forbids the `eval` that Playwright's own waiting needs."""
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        if page.locator("video").evaluate(f"(player) => {condition}"):
+            return
+        page.wait_for_timeout(50)
+    raise AssertionError(f"{condition} at {page.locator('video').evaluate('p => p.currentTime')}")
+
+
+def stops_at(page, seconds):
+    wait_for_player(page, f"player.paused && Math.abs(player.currentTime - {seconds}) < 0.006")
+    wait_for_player(page, "!player.seeking && player.readyState > 1")
+
+
+def play(page, button, start, end):
+    """Presses the button, and waits until the player has run from start to end."""
+    page.locator("video").evaluate("""(player) => {
+      Object.assign(player, { seeks: [], hasPlayed: false });
+      player.onseeking = () => player.seeks.push(player.currentTime);
+      player.onplay = () => { player.hasPlayed = true; };
+    }""")
+    button.click()
+    began = f"player.seeks.some((time) => Math.abs(time - {start}) < 0.01)"
+    wait_for_player(page, f"player.hasPlayed && {began}")
+    stops_at(page, end)
+
+
+def expect_frame(page, number):
+    wait_for_player(page, f"({SHOWN})() === {number}")
+
+
+def set_edges(page, start, end):
+    page.get_by_label("Start", exact=True).fill(start)
+    page.get_by_label("End", exact=True).fill(end)
+    page.keyboard.press("Tab")
+
+
+def span(moment):
+    return f"{clock_time(moment.start + 1e-3)}\N{EN DASH}{clock_time(moment.end + 1e-3)}"
+
+
+def expect_results(page, library, sentence):
+    found = [each for each in library.search([sentence], top=12)[0] if each.score >= 0.005]
+    expect(page.locator("#results-sentence")).to_have_text(sentence)
+    expect(page.locator("#moments .card")).to_have_text(
+        [f"{span(each)}{each.video}score {each.score:.2f}" for each in found]
+    )
+    return found
+
+
+@contextlib.contextmanager
+def held_back(page, pattern):
+    """Requests that match are answered only after the block."""
+    routes = []
+    page.route(re.compile(pattern), lambda route: routes.append(route))
+    yield routes
+    assert routes
+    for route in routes:
+        with contextlib.suppress(Error):  # the page may have withdrawn it
+            route.continue_()
+    page.unroute_all()
+    page.wait_for_timeout(1000)
+
+
+def test_a_click_plays_a_moment_to_its_end_as_often_as_one_likes(page, library, sentences):
+    expect(page.locator("#index-state")).to_contain_text("5 of 6 videos indexed")
+    expect(page.locator("#problems")).to_contain_text("zero.mp4 cannot be read")
+    search(page, sentences[0])
+    best = expect_results(page, library, sentences[0])[0]
+    expect(page.locator("#moments img.loaded").first).to_be_visible()
+    for _ in range(2):
+        play(page, page.locator("#moments .card").first, best.start, best.end)
+    expect(page.locator("#video-name")).to_have_text(best.video)
+    answer = library.answer(best.video, sentences[0])
+    expect(page.locator("#own-moments button").first).to_have_text(span(answer.moments[0]))
+    assert len(page.locator("#curve polygon").get_attribute("points").split()) > len(answer.times)
+
+
+def test_examples_warnings_and_errors_are_on_the_page(page, library):
+    (example := page.locator("#examples button").first).click()
+    expect_results(page, library, example.inner_text())
+    search(page, "the <b>xyzzy</b> grows")
+    expect(page.locator("#results-warnings")).to_contain_text("does not know these words: b, xyzzy")
+    expect(page.locator("#results-sentence")).to_have_text("the <b>xyzzy</b> grows")
+    search(page, "red " * 200)
+    expect(page.locator("#results-warnings")).to_have_text(re.compile(r"^A sentence is cut to"))
+    search(page, "<>")
+    expect(page.locator("#results-message")).to_have_text("The sentence '<>' has no words.")
+    expect(page.locator("#results-warnings, #moments")).to_have_text(["", ""])
+
+
+def test_a_second_sentence_overtakes_the_first(page, library, sentences):
+    with held_back(page, rf"/api/(search|timeline).*{re.escape(sentences[0].replace(' ', '+'))}"):
+        search(page, sentences[0])
+        expect(page.locator("#results-message")).to_have_text("Searching…")
+        search(page, sentences[1])
+        expect_results(page, library, sentences[1])
+        expect(page.locator("#chance")).to_contain_text("Chance")
+        timeline = page.locator("#curve").inner_html()
+    expect_results(page, library, sentences[1])
+    assert page.locator("#curve").inner_html() == timeline
+
+
+def test_nothing_of_one_video_appears_under_the_next(page, library, sentences):
+    search(page, sentences[0])
+    best = expect_results(page, library, sentences[0])[0]
+    open_video(page, best.video)
+    page.get_by_role("button", name="What changed?").click()
+    expect(page.locator("#caption")).to_contain_text("before")
+    expect(page.locator("#own-moments button").first).to_be_visible()
+    parts = page.locator("#chance, #own-moments, #log, #caption")
+
+    with held_back(page, r"/api/(timeline|changes|caption)\?video=folder%2Fa&") as routes:
+        open_video(page, "a")
+        expect(parts).to_have_text(["Looking in this video…", "", "", ""])
+        page.get_by_role("button", name="What changed?").click()
+        open_video(page, "clock")
+        expect(page.locator("#chance")).to_contain_text("Chance")
+        expect(page.locator("#log-message")).not_to_contain_text("Looking")
+        shown = parts.all_inner_texts()
+        assert len(routes) == 3
+    assert parts.all_inner_texts() == shown and shown[-1] == ""
+
+    with held_back(page, r"/api/video\?video=folder%2Fa$"):
+        page.locator("#videos").get_by_title("a", exact=True).click()
+        open_video(page, "clock")
+    expect(page.get_by_label("End", exact=True)).to_have_value("0:00:10.00")
+
+
+def test_edges_are_adjusted_and_the_clip_and_the_label_have_them(page, app, tmp_path):
+    open_video(page, "clock")
+    set_edges(page, "2", "0:03,5")
+    page.get_by_label("Start", exact=True).press("ArrowUp")
+    stops_at(page, 2.1)
+    expect_frame(page, 21)
+    track, handle = page.locator("#track").bounding_box(), page.get_by_label("End of the moment")
+    handle.hover()
+    page.mouse.down()
+    page.mouse.move(track["x"] + 0.395 * track["width"], track["y"])
+    page.mouse.up()
+    handle.press("ArrowRight")
+    expect(page.get_by_label("End", exact=True)).to_have_value(re.compile(r"0:00:04\.0[3-7]"))
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Save clip").click()
+    download.value.save_as(clip := tmp_path / download.value.suggested_filename)
+    assert clip.name == "clock_0h00m02s.mp4" and numbers_shown(clip, 0.1) == [*range(21, 41)]
+
+    set_edges(page, "2.1", "11")
+    page.get_by_label("What happens").fill("=it <i>counts</i>")
+    page.get_by_role("button", name="Keep as label").click()
+    expect(page.locator("#editor-message")).to_have_text("The video ends at 0:00:10.00.")
+    set_edges(page, "2.1", "4")
+    page.get_by_role("button", name="Keep as label").click()
+    expect(page.locator("#editor-message")).to_contain_text("Kept")
+    page.reload()
+    page.locator("#label-list").get_by_text("=it <i>counts</i>").click()
+    stops_at(page, 4)
+    expect_frame(page, 39)
+    page.get_by_role("button", name="Remove").click()
+    expect(page.locator("#label-list li")).to_have_count(0)
+    page.get_by_role("button", name="Undo").click()
+    expect(page.locator("#label-list li")).to_have_count(1)
+    (label,) = read_sentences(app.folder / "videos-labels.csv")
+    assert (label.video, label.spans, label.text) == ("clock.mp4", ((2.1, 4),), "=it <i>counts</i>")
+
+
+def test_a_converted_video_plays_from_anywhere(page):
+    """It has two frames a second, and is far longer than what is converted ahead."""
+    open_video(page, "old")
+    for start, end, last in [(100.5, 101.4, 202), (3, 3.8, 7), (124.2, 125, 249), (60, 60.3, 120)]:
+        set_edges(page, str(start), str(end))
+        play(page, page.get_by_role("button", name="Play moment"), start, end)
+        expect_frame(page, last)
+    page.locator("video").evaluate("p => { p.currentTime = 0; p.playbackRate = 16; p.play(); }")
+    wait_for_player(page, "player.ended")
+    expect_frame(page, 249)
+    assert page.locator("video").evaluate("p => p.webkitAudioDecodedByteCount") > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("phone.mov", {"codec": "libx265", "turns": 1, "sound": (0, 100)}),
+        ("tape.avi", {"codec": "mpeg4"}),
+        ("late.mp4", {"start": 50}),
+    ],
+)
+def test_an_upload_shows_its_picture_and_can_be_left(page, app, tmp_path, name, options):
+    before = sorted((app.folder / "videos").rglob("*"))
+    page.locator("#upload-file").set_input_files(path := write_clock(tmp_path / name, **options))
+    wait_for_video(page, path.stem)
+    set_edges(page, "6.1", "6.5")
+    play(page, page.get_by_role("button", name="Play moment"), 6.1, 6.5)
+    expect_frame(page, 64)
+    expect(page.locator("#videos [aria-current=true]")).to_contain_text(path.stem)
+    expect(page.locator("#not-kept")).to_be_visible()
+    open_video(page, "a")
+    expect(page.locator("#videos [aria-current=true] .name")).to_have_text("a")
+    assert sorted((app.folder / "videos").rglob("*")) == before
+
+
+def test_bad_uploads_are_named(page, write):
+    files = [write("notes.mp4", "words"), write("big.mp4", bytes(2**20 + 1))]
+    page.locator("#upload-file").set_input_files(files)
+    expect(page.locator("#page-message")).to_have_text(
+        re.compile(r"^notes\.mp4 cannot be read as a video.*\sbig\.mp4 is over the limit of 1 MB")
+    )
+
+
+def test_the_log_jumps_and_any_time_gets_its_caption(page, app, runs):
+    captioner = whenwhat.Captioner.load(runs[1])
+    video = captioner.encode(app.folder / "videos/a.mp4")
+    changes = [change.in_words() for change in captioner.changes(video)]
+    open_video(page, "a")
+    expect(page.locator("#log strong")).to_have_text([change.subject for change in changes])
+    log, player = (page.locator(part).bounding_box() for part in ("#log", "video"))
+    assert log["x"] > player["x"] + player["width"] - 1
+    page.locator("#log button").last.click()
+    stops_at(page, changes[-1].timestamp)
+    expect(page.locator("#log button").last).to_have_attribute("aria-current", "true")
+
+    field = page.get_by_label("Time", exact=True)
+    for typed, seconds in [("", changes[-1].timestamp), ("0:01.5", 1.5), ("24", 24)]:
+        field.fill(typed)
+        page.get_by_role("button", name="What changed?").click()
+        subject, before, after = captioner.caption(video, seconds).in_words()
+        expect(page.locator("#caption time")).to_have_text(clock_time(seconds + 2e-3, 1))
+        expect(page.locator("#caption")).to_contain_text(f"{subject}before{before}after{after}")
+        expect(field).to_have_value(typed)
+    field.fill("25")
+    field.press("Enter")
+    expect(page.locator("#caption-message")).to_have_text("The video ends at 0:00:24.00.")
+    field.click()  # which fails if the error covers it
+
+    open_video(page, "clock")  # whose sound outlasts its picture
+    page.locator("video").evaluate("p => { p.currentTime = p.duration; }")
+    page.get_by_role("button", name="What changed?").click()
+    expect(page.locator("#caption time")).to_have_text("0:00:10.0")
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(1360, "light"), (1360, "dark"), (340, "light")])
+def test_all_text_can_be_read(page, sentences, width, scheme):
+    page.set_viewport_size({"width": width, "height": 740})
+    page.emulate_media(color_scheme=scheme)
+    search(page, sentences[0] + " xyzzy")
+    page.locator("#moments .card").first.click()
+    expect(page.locator("video")).to_be_in_viewport()
+    expect(page.locator("#chance")).to_contain_text("Chance")
+    page.get_by_label("End", exact=True).fill("soon")
+    page.keyboard.press("Enter")
+    expect(page.locator("#editor-message")).to_contain_text("“soon” is not a time")
+    assert page.evaluate(HARD_TO_READ) == []
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator("#ticks span").count() >= 2
+
+
+def test_progress_shows_and_new_videos_are_found(page, app, library, sentences, runs):
+    """The folder is looked through again whenever the window is returned to."""
+    search(page, sentences[0])
+    expect(page.locator("#moments .card").first).to_be_visible()
+    for number in range(2):
+        write_clock(app.folder / f"videos/new/{number}.mp4", 200, fps=0.5, first=number)
+    page.evaluate("dispatchEvent(new Event('focus'))")
+    expect(page.locator("#index-state")).to_have_text(re.compile(r"Indexing: .* of \d+ min"))
+    expect(page.get_by_label("Indexing")).to_be_hidden()
+    expect(page.locator("#results-stale")).to_be_visible()
+    expect(page.locator("#videos li", has_text="new/1")).to_contain_text("0:06:40")
+    shutil.rmtree(app.folder / "videos/new")
+    page.evaluate("dispatchEvent(new Event('focus'))")
+    expect(page.locator("#videos li", has_text="new/")).to_have_count(0)
+
+
+def test_with_no_folder_an_upload_is_searched_and_then_removed(
+    browser, start_app, app, runs, sentences, library, tmp_path
+):
+    best = library.search([sentences[0]])[0][0]
+    shutil.copytree(runs[0], tmp_path / "run", ignore=shutil.ignore_patterns("data"))
+    with start_app(tmp_path, "run") as bare, browser.new_page() as page:
+        page.goto(bare.address)
+        expect(page.locator("#videos-message")).to_contain_text("There are no videos yet")
+        search(page, sentences[0])
+        expect(page.locator("#results-message")).to_have_text("Nothing found.")
+        page.locator("#upload-file").set_input_files(best.path)
+        expect(page.locator("#moments .card").first).to_contain_text(span(best))
+        expect(page.locator("#own-moments button").first).to_be_visible()
+        expect(page.locator("#changes")).to_be_hidden()
+        assert [*(tmp_path / "temporary").rglob("*.mp4")]
+    assert not [*(tmp_path / "temporary").rglob("*.mp4")]

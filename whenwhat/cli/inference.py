@@ -1,4 +1,4 @@
-"""The commands that ask a run about a video: `ground` and `app`."""
+"""The command that asks a run when a sentence happens: `ground`."""
 
 from argparse import Namespace
 from pathlib import Path
@@ -15,11 +15,6 @@ def register(command: NewCommand) -> None:
     add("--top", type=positive, metavar="N", help="moments to give for each sentence")
     add("--durations", default="", metavar="FILES", help="for a folder, if the run has no step")
     add_one_video(add)
-
-    add = command(app, "Try runs on videos in a browser, on this machine only.")
-    add("runs", nargs="+", metavar="RUN", help="for grounding, for captioning, or both")
-    add("--videos", type=Path, metavar="FOLDER", help="to pick from; default: the run's own")
-    add("--port", type=int)
 
 
 def ground(args: Namespace) -> None:
@@ -40,10 +35,3 @@ def _check_plot(args: Namespace) -> None:
 
     check_picture_name(args.plot)
     check_output(args.plot, [*as_paths(args.video), *as_paths(args.durations)], runs=[args.run])
-
-
-def app(args: Namespace) -> None:
-    from whenwhat.app.page import serve
-    from whenwhat_core.runs.folder import RunFolder
-
-    serve([*map(RunFolder, args.runs)], args.videos, args.port)

@@ -13,7 +13,16 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from whenwhat.cli import captioning, evaluation, extraction, inference, searching, storage, training
+from whenwhat.cli import (
+    app,
+    captioning,
+    evaluation,
+    extraction,
+    inference,
+    searching,
+    storage,
+    training,
+)
 from whenwhat.cli.parsing import parse
 from whenwhat_core.cpu.allocator import keep_freed_memory
 from whenwhat_core.errors import InputError, Interrupted
@@ -23,7 +32,7 @@ PACKAGES = ("whenwhat", "hlgt_jax", "gebc_jax", "input_pipeline", "whenwhat_core
 # Commands import what they need when they run, so that `--help` and `score` start without JAX.
 COMMANDS = [
     each.register
-    for each in (searching, training, evaluation, inference, captioning, extraction, storage)
+    for each in (searching, app, training, evaluation, inference, captioning, extraction, storage)
 ]
 
 

@@ -11,10 +11,10 @@ BYTE_ORDER_MARK = "\ufeff"  # without it, Excel assumes a code page
 _FORMULA = re.compile(r"'*\s*([=+\-@]|#(N/A|[A-Z/0]+[?!])\s*$)")
 
 
-def csv_line(row: Sequence[object]) -> str:
+def csv_line(row: Sequence[object], delimiter: str = ",") -> str:
     """Text that starts like a formula gets an apostrophe before it. None is an empty cell."""
     text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerow(
+    csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC).writerow(
         f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row
     )
     return text.getvalue()

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 from input_pipeline.video import clips
+from input_pipeline.video.containers import video_stream
 from input_pipeline.video.decoding import duration_of, write_video
+from input_pipeline.video.excerpts import Excerpt
 from tests.support.clock_videos import dial, number_on, numbers_shown, write_clock
 from whenwhat_core.errors import InputError
 
@@ -57,6 +59,8 @@ def test_a_clip_has_the_frames_on_show(tmp_path, name, options):
         assert stored_numbers(cut(path, start / 100, (end - 0.5) / 100)) == expected
         assert number_on(clips.picture_at(path, start / 100)) == expected[0]
     assert number_on(clips.picture_at(path, 99)) == 199
+    with video_stream(path) as stream:
+        assert Excerpt(path, stream, 99).duration() == pytest.approx(duration_of(path))
     with pytest.raises(InputError, match=r"before 99\.00 s"):
         cut(path, 99, 100)
 

@@ -1,0 +1,45 @@
+"""The captioner, shared by the requests about the video that is open."""
+
+import functools
+import threading
+from pathlib import Path
+
+from gebc_jax.captioner import Captioner
+from gebc_jax.results import Change
+from whenwhat_core.errors import InputError
+from whenwhat_core.io.paths import version_of
+
+
+class Captions:
+    def __init__(self, captioner: Captioner) -> None:
+        self._captioner, self.labels = captioner, captioner.labels
+        self._lock = threading.Lock()
+        self._wanted: Path | None = None
+        self._encoded = functools.lru_cache(4)(lambda path, version: captioner.encode(path))
+        self._logged = functools.lru_cache(64)(self._log)
+
+    def at(self, path: Path, seconds: float, label: str) -> Change:
+        self._wanted = path
+        with self._lock:
+            video = self._encoded(path, version_of(path))
+            # Features may end up to a row before the picture does.
+            caption = self._captioner.caption(video, min(seconds, video.duration), label=label)
+        return Change(seconds, *caption, caption.confidence).in_words()
+
+    def changes(self, path: Path, label: str) -> list[Change]:
+        self._wanted = path
+        with self._lock:
+            return self._logged(path, version_of(path), label)
+
+    def _log(self, path: Path, version: str, label: str) -> list[Change]:
+        self._check_wanted(path)
+        changes = []
+        for change in self._captioner.changes(self._encoded(path, version), label=label):
+            self._check_wanted(path)
+            changes.append(change.in_words())
+        return changes
+
+    def _check_wanted(self, path: Path) -> None:
+        """So that browsing through videos piles up no work."""
+        if self._wanted != path:
+            raise InputError("Another video was opened meanwhile.")

@@ -1,0 +1,77 @@
+// The log of a video's changes, and the caption of any one time.
+
+import { Newest } from "./api.js";
+import { byId, element, markCurrent, onSubmit, say } from "./dom.js";
+import * as player from "./player.js";
+import { clock, parseTime } from "./time.js";
+
+const LOGGED_UNASKED = 600; // seconds; a longer video may take minutes
+
+const logs = new Newest("log-message");
+const captions = new Newest("caption-message");
+let video = null;
+let log = []; // each change's time and button
+let current;
+
+export function enable({ labels }) {
+  byId("changes").hidden = false;
+  byId("caption-type").hidden = !labels.length;
+  byId("caption-label").append(...labels.map((label) => new Option(label)));
+}
+
+export function load(next) {
+  [video, log] = [next, []];
+  logs.cancel();
+  captions.cancel();
+  byId("log").replaceChildren();
+  byId("caption").replaceChildren();
+  byId("caption-time").value = "";
+  if (!video || byId("changes").hidden) return;
+  byId("log-changes").hidden = false;
+  if (video.duration <= LOGGED_UNASKED) makeLog();
+}
+
+function entry(change) {
+  const side = (name, text) => [element("span", { className: "quiet" }, name), element("span", { dir: "auto" }, text)];
+  const confidence = ` · confidence ${change.confidence.toFixed(2)}`;
+  return element(
+    "button",
+    { className: "entry", onclick: () => player.jump(change.timestamp) },
+    element("span", { className: "quiet" }, element("time", {}, clock(change.timestamp, 1)), confidence),
+    element("strong", { dir: "auto" }, change.subject),
+    element("span", { className: "sides" }, ...side("before", change.status_before), ...side("after", change.status_after)),
+  );
+}
+
+async function makeLog() {
+  byId("log-changes").hidden = true;
+  await logs.get("changes", { video: video.video, label: byId("caption-label").value }, "Looking for changes…", ({ changes }) => {
+    log = changes.map((change) => ({ time: change.timestamp, button: entry(change) }));
+    byId("log").replaceChildren(...log.map(({ button }) => element("li", {}, button)));
+    if (!log.length) say("log-message", "Nothing changes in this video.");
+  });
+  if (byId("log-message").classList.contains("error")) byId("log-changes").hidden = false;
+}
+
+player.follow((now) => {
+  const latest = log.findLast(({ time }) => time <= now + 0.01)?.button;
+  if (latest === current) return;
+  if (current) markCurrent(current, false);
+  if (!(current = latest)) return;
+  markCurrent(current, true);
+  const list = byId("log");
+  if (!list.matches(":hover, :focus-within")) list.scrollTop = current.offsetTop - list.clientHeight / 3;
+});
+
+byId("log-changes").addEventListener("click", makeLog);
+byId("caption-label").addEventListener("change", () => (byId("log-changes").hidden = false));
+onSubmit("caption-form", () => {
+  const typed = byId("caption-time").value.trim();
+  byId("caption").replaceChildren();
+  try {
+    const query = { video: video.video, at: typed ? parseTime(typed) : player.now(), label: byId("caption-label").value };
+    captions.get("caption", query, "Describing…", (change) => byId("caption").append(entry(change)));
+  } catch (error) {
+    captions.cancel(error);
+  }
+});

@@ -1,0 +1,33 @@
+"""The command that serves the app."""
+
+import importlib.util
+from argparse import ArgumentTypeError, Namespace
+from pathlib import Path
+
+from whenwhat.cli.parsing import NewCommand, positive
+from whenwhat_core.errors import InputError
+
+
+def register(command: NewCommand) -> None:
+    add = command(app, "Search, watch, cut and label videos in a browser, on this machine only.")
+    add("runs", nargs="*", metavar="RUN", help="to search with (default: SigLIP), and to caption")
+    add("--videos", type=Path, metavar="FOLDER", help="the library; default: a run's own videos")
+    add("--labels", type=Path, metavar="FILE", help="a sheet to add to; default: FOLDER-labels.csv")
+    add("--port", type=_port, metavar="N", help="default: 7860, or any other if that is taken")
+    add(
+        "--max-upload", type=positive, default=2048, metavar="MB", help="of one file; default: 2048"
+    )
+
+
+def _port(argument: str) -> int:
+    if not argument.isdecimal() or int(argument) >= 2**16:
+        raise ArgumentTypeError(f"{argument!r} is not a number from 0 to 65535")
+    return int(argument)
+
+
+def app(args: Namespace) -> None:
+    if not importlib.util.find_spec("flask"):
+        raise InputError("The app needs an extra: pip install '.[app]' in the checkout.")
+    from whenwhat.app.server import serve
+
+    serve(args.runs, args.videos, args.labels, args.port, args.max_upload * 2**20)
