@@ -329,16 +329,28 @@ def test_progress_shows_and_new_videos_are_found(page, app, library, sentences, 
     """The folder is looked through again whenever the window is returned to."""
     search(page, sentences[0])
     expect(page.locator("#moments .card").first).to_be_visible()
-    for number in range(2):
-        write_clock(app.folder / f"videos/new/{number}.mp4", 200, fps=0.5, first=number)
+    for number in range(24):  # enough to take several of the page's polls
+        write_clock(app.folder / f"videos/shelf/{number:02}.mp4", 50, fps=0.5, first=number)
     page.evaluate("dispatchEvent(new Event('focus'))")
     expect(page.locator("#index-state")).to_have_text(re.compile(r"Indexing: .* of \d+ min"))
     expect(page.get_by_label("Indexing")).to_be_hidden()
     expect(page.locator("#results-stale")).to_be_visible()
-    expect(page.locator("#videos li", has_text="new/1")).to_contain_text("0:06:40")
-    shutil.rmtree(app.folder / "videos/new")
+    page.get_by_label("Filter by name").fill("F/23")
+    expect(page.locator("#videos li")).to_have_text(["0:01:40shelf/23"])
+    shutil.rmtree(app.folder / "videos/shelf")
     page.evaluate("dispatchEvent(new Event('focus'))")
-    expect(page.locator("#videos li", has_text="new/")).to_have_count(0)
+    expect(page.locator("#videos-message")).to_have_text("No video has that in its name.")
+
+
+def test_another_sites_page_gets_nothing(browser, app):
+    """`localhost` is another site than 127.0.0.1, and its page here is not the app's."""
+    with browser.new_page() as page:
+        page.route("**/other", lambda route: route.fulfill(content_type="text/html", body="<p>"))
+        page.goto(app.address.replace("127.0.0.1", "localhost") + "/other")
+        loads = """(src) => new Promise((done) => Object.assign(new Image(),
+          { src, onload: () => done(true), onerror: () => done(false) }))"""
+        path = "/api/thumbnail?video=folder/a&at=1"
+        assert page.evaluate(loads, path) and not page.evaluate(loads, app.address + path)
 
 
 def test_with_no_folder_an_upload_is_searched_and_then_removed(

@@ -23,6 +23,7 @@ export async function send(method, path, value) {
 export class Newest {
   #controller;
   #messageId;
+  isBusy = false;
 
   constructor(messageId) {
     this.#messageId = messageId;
@@ -31,12 +32,14 @@ export class Newest {
   // Drops the request that is under way, and shows `message` in place of its outcome.
   cancel(message = "") {
     this.#controller?.abort();
+    this.isBusy = false;
     say(this.#messageId, message);
   }
 
   async get(path, query, waiting, show) {
     this.cancel(waiting);
     const { signal } = (this.#controller = new AbortController());
+    this.isBusy = true;
     try {
       const answer = await get(path, query, signal);
       if (signal.aborted) return;
@@ -45,5 +48,6 @@ export class Newest {
     } catch (error) {
       if (!signal.aborted) say(this.#messageId, error);
     }
+    if (!signal.aborted) this.isBusy = false;
   }
 }

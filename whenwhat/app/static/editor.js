@@ -72,15 +72,15 @@ function typedMoment() {
 
 // Runs an action, and says how it went unless another video has been opened meanwhile.
 async function attempt(action) {
-  const { name } = video;
   const before = video;
   try {
     const outcome = await action();
     if (video === before) say("editor-message", outcome);
   } catch (error) {
     if (video === before) say("editor-message", error);
-    else say("page-message", new Error(`${name}: ${error.message}`));
+    else say("page-message", new Error(`${before.name}: ${error.message}`));
   }
+  if (byId("editor-message").textContent) byId("editor-message").scrollIntoView({ block: "nearest" });
 }
 
 async function saveClip() {

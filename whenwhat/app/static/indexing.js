@@ -4,8 +4,8 @@ import { get, send } from "./api.js";
 import { byId, element, plural, say } from "./dom.js";
 import * as search from "./search.js";
 import { roughly } from "./time.js";
+import * as timeline from "./timeline.js";
 import * as videos from "./videos.js";
-import * as viewer from "./viewer.js";
 
 const POLL_MILLISECONDS = 500;
 
@@ -21,7 +21,7 @@ export async function follow({ rescan = false } = {}) {
     show(state);
     const hasGrown = "indexed" in last && (state.indexed !== last.indexed || state.seconds !== last.seconds);
     if (hasGrown || state.videos !== last.videos || state.indexing !== last.indexing) videos.refresh();
-    if (hasGrown) viewer.followIndex();
+    if (hasGrown) timeline.followIndex();
     search.followIndex(state, hasGrown);
     last = state;
   } catch (error) {

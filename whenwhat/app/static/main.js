@@ -12,4 +12,6 @@ uploads.accept(session.maxUpload);
 if (session.captions) changes.enable(session.captions);
 if (session.sheet) labels.start(session.sheet, (label) => viewer.open(label.video, label));
 indexing.follow({ rescan: true });
+// The first search loads and compiles the model. This one does so while the user is still typing.
+get("search", { sentence: session.examples[0] ?? "a person walks", count: 1 }).catch(() => {});
 addEventListener("focus", () => indexing.follow({ rescan: true }));

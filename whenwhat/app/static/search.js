@@ -12,6 +12,7 @@ const searches = new Newest("results-message");
 let sentence = "";
 let count = PAGE;
 let isIndexing = false;
+let isBehind = false; // the index has changed since the last search was sent
 
 export function offer(examples) {
   const use = (text) => search((byId("sentence").value = text));
@@ -31,14 +32,16 @@ function search(text) {
   viewer.setSentence(sentence);
 }
 
-function ask() {
+async function ask() {
+  isBehind = false;
   byId("results-stale").hidden = byId("more-moments").hidden = true;
-  searches.get("search", { sentence, count }, "Searching…", ({ moments, more, warnings }) => {
+  await searches.get("search", { sentence, count }, "Searching…", ({ moments, more, warnings }) => {
     byId("moments").replaceChildren(...moments.map((moment) => element("li", {}, result(moment))));
     byId("more-moments").hidden = !more;
     say("results-warnings", warnings.join("\n"));
     if (!moments.length) say("results-message", isIndexing ? "Nothing found so far." : "Nothing found.");
   });
+  catchUp();
 }
 
 function result(moment) {
@@ -55,13 +58,18 @@ function result(moment) {
   return button;
 }
 
-// Results that are on show are not shuffled under the pointer.
+// A search that is under way is waited for, and results on show are not shuffled under the pointer.
+function catchUp() {
+  if (!isBehind || !sentence || searches.isBusy) return;
+  if (byId("moments").childElementCount) byId("results-stale").hidden = false;
+  else ask();
+}
+
 export function followIndex(state, hasGrown) {
   const hasEnded = isIndexing && !state.indexing;
   isIndexing = state.indexing;
-  if (!sentence) return;
-  if (byId("moments").childElementCount) byId("results-stale").hidden &&= !hasGrown;
-  else if (hasGrown || hasEnded) ask();
+  isBehind ||= hasGrown || (hasEnded && !searches.isBusy && !byId("moments").childElementCount);
+  catchUp();
 }
 
 onSubmit("search", () => search(byId("sentence").value));

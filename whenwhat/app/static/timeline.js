@@ -13,7 +13,8 @@ const MOMENTS_LISTED = 6;
 
 const answers = new Newest("chance");
 let video = null;
-let isWaitingForIndex = false;
+let askAgain = null; // if the video was not indexed when it was asked about
+let hasIndexGrown = false; // since then
 
 const percent = (seconds) => `${(100 * seconds) / video.duration}%`;
 
@@ -27,7 +28,10 @@ export function timeAt(event) {
   return Math.min(Math.max((event.clientX - left) / width, 0), 1) * video.duration;
 }
 
-export const needsIndex = () => isWaitingForIndex;
+export function followIndex() {
+  hasIndexGrown = true;
+  askAgain?.();
+}
 
 export function load(next) {
   video = next;
@@ -40,13 +44,14 @@ export function load(next) {
 // Shows where the sentence happens. A click on one of its moments calls `choose` with it.
 export function ask(sentence, choose) {
   answers.cancel();
-  isWaitingForIndex = false;
+  [askAgain, hasIndexGrown] = [null, false];
   draw({ curve: [], moments: [] });
   if (!video || !sentence) return;
-  isWaitingForIndex = true; // until it is known not to be
   answers.get("timeline", { video: video.video, sentence }, "Looking in this video…", (answer) => {
-    isWaitingForIndex = !answer.indexed;
-    if (!answer.indexed) return say("chance", "This video is not indexed yet.");
+    if (!answer.indexed) {
+      askAgain = () => ask(sentence, choose);
+      return hasIndexGrown ? askAgain() : say("chance", "This video is not indexed yet.");
+    }
     draw(answer, choose);
     const chance = Math.min(Math.max(Math.round(100 * answer.presence), 1), 99);
     const verdict = answer.moments.length ? "" : "Nothing found here. ";

@@ -51,7 +51,3 @@ export function setSentence(next) {
   editor.suggest(sentence);
   timeline.ask(sentence, play);
 }
-
-export function followIndex() {
-  if (timeline.needsIndex()) timeline.ask(sentence, play);
-}
