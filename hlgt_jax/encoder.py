@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import chex
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from hlgt_jax.model_config import ModelConfig
-from whenwhat_core.nn.layers import BlockConfig, TransformerBlock, gelu, sinusoids
+from whenwhat_core.nn.layers import BlockConfig, Projections, TransformerBlock, gelu, sinusoids
 from whenwhat_core.nn.masking import masked_mean, masked_softmax
 
 
@@ -51,9 +52,13 @@ class TemporalTransformer(nn.Module):
         self.blocks = [TransformerBlock(self.block) for _ in range(self.layers)]
         self.norm = self.block.norm()
 
-    def __call__(self, x: Array, mask: Array) -> Array:
+    def project(self, x: Array) -> Projections | None:
+        """The first layer's queries, keys and values, which are the same in any clip."""
+        return self.blocks[0].project(x) if self.blocks else None
+
+    def __call__(self, x: Array, mask: Array, projected: Projections | None = None) -> Array:
         for block in self.blocks:
-            x = block(x, mask[..., None, :])
+            x, projected = block(x, mask[..., None, :], projected), None
         return self.norm(x)
 
 
@@ -124,11 +129,15 @@ class Encoder(nn.Module):
         temporal = TemporalTransformer(self.block, config.temporal_layers, name="temporal")
         fusion = Fusion(self.block, name="fusion")
         tokens, pooled = [], []
-        parts, part_mask = x, mask
+        parts, part_mask, projected = x, mask, None
 
         if config.local_level:
             inside_mask, part_mask = chunk_masks(mask, self.part_length, self.part_stride)
-            inside = temporal(sliding_chunks(x, self.part_length, self.part_stride), inside_mask)
+            projected = temporal.project(x)
+            chunks, projected_chunks = jax.tree.map(
+                lambda y: sliding_chunks(y, self.part_length, self.part_stride), (x, projected)
+            )
+            inside = temporal(chunks, inside_mask, projected_chunks)
             parts = fusion(inside, inside_mask)
             tokens.append(merge_chunks(inside, inside_mask, self.part_stride, length))
             local = TemporalTransformer(self.block, config.global_local_layers, name="local")
@@ -138,9 +147,10 @@ class Encoder(nn.Module):
         if config.global_level:
             if not config.share_temporal:
                 temporal = TemporalTransformer(self.block, config.temporal_layers, name="unshared")
+                projected = None
             if not config.share_fusion:
                 fusion = Fusion(self.block, name="unshared_fusion")
-            tokens.append(temporal(x, mask))
+            tokens.append(temporal(x, mask, projected))
             whole = fusion(tokens[-1], mask)[:, None]
             if not config.local_level:
                 parts = context = tokens[-1]

@@ -111,6 +111,14 @@ class KeyValues(NamedTuple):
     values: Array  # [..., H, K, D / H]
 
 
+class Projections(NamedTuple):
+    """Self-attention's work on each position alone. Each is [..., L, D]."""
+
+    queries: Array
+    keys: Array
+    values: Array
+
+
 class DotProductAttention(nn.Module):
     """softmax(Q K^T / sqrt(d)) V for each head. It has no weights."""
 
@@ -148,10 +156,21 @@ class Attention(nn.Module):
 
     def __call__(self, x: Array, memory: KeyValues, mask: Array) -> Array:
         """x [..., Q, D] -> [..., Q, D]. mask is [..., Q or 1, K], or [..., H, Q, K] by head."""
-        chex.assert_rank(mask, {x.ndim, x.ndim + 1})
+        return self._attend(self.query(x), memory, mask)
+
+    def project(self, x: Array) -> Projections:
+        return Projections(self.query(x), self.key(x), self.value(x))
+
+    def attend_projected(self, projected: Projections, mask: Array) -> Array:
+        """Self-attention, from the result of `project`."""
+        queries, *memory = projected
+        return self._attend(queries, KeyValues(*map(self._split_heads, memory)), mask)
+
+    def _attend(self, queries: Array, memory: KeyValues, mask: Array) -> Array:
+        chex.assert_rank(mask, {queries.ndim, queries.ndim + 1})
         chex.assert_axis_dimension(mask, -1, memory.keys.shape[-2])
-        mask = mask[..., None, :, :] if mask.ndim == x.ndim else mask
-        mixed = self.dot_product(self._split_heads(self.query(x)), memory, mask).swapaxes(-2, -3)
+        mask = mask[..., None, :, :] if mask.ndim == queries.ndim else mask
+        mixed = self.dot_product(self._split_heads(queries), memory, mask).swapaxes(-2, -3)
         return self.out(mixed.reshape(*mixed.shape[:-2], -1))
 
 
@@ -173,7 +192,10 @@ class Residual(nn.Module):
 
 
 class AttentionLayer(nn.Module):
-    """Attention with its residual: over `memory` if there is one, and otherwise over x."""
+    """Attention with its residual: over `KeyValues` if it is given those, and otherwise over x.
+
+    Self-attention takes x's `Projections` if the caller has them already.
+    """
 
     config: BlockConfig
 
@@ -184,11 +206,15 @@ class AttentionLayer(nn.Module):
     def remember(self, x: Array) -> KeyValues:
         return self.attention.remember(self.residual.branch_input(x))
 
-    def __call__(self, x: Array, mask: Array, memory: KeyValues | None = None) -> Array:
-        normed = self.residual.branch_input(x)
-        if memory is None:
-            memory = self.attention.remember(normed)
-        return self.residual(x, self.attention(normed, memory, mask))
+    def project(self, x: Array) -> Projections:
+        return self.attention.project(self.residual.branch_input(x))
+
+    def __call__(
+        self, x: Array, mask: Array, memory: KeyValues | Projections | None = None
+    ) -> Array:
+        if isinstance(memory, KeyValues):
+            return self.residual(x, self.attention(self.residual.branch_input(x), memory, mask))
+        return self.residual(x, self.attention.attend_projected(memory or self.project(x), mask))
 
 
 class FeedForwardLayer(nn.Module):
@@ -216,5 +242,10 @@ class TransformerBlock(nn.Module):
     def remember(self, x: Array) -> KeyValues:
         return self.attend.remember(x)
 
-    def __call__(self, x: Array, mask: Array, memory: KeyValues | None = None) -> Array:
+    def project(self, x: Array) -> Projections:
+        return self.attend.project(x)
+
+    def __call__(
+        self, x: Array, mask: Array, memory: KeyValues | Projections | None = None
+    ) -> Array:
         return self.feed_forward(self.attend(x, mask, memory))
