@@ -95,6 +95,7 @@ PAPER = Config(
     train=TrainConfig(
         epochs=10,
         batch_size=100,
+        batch_scale=1,
         learning_rate=1e-4,
         warmup=0.0,
         weight_decay=0.0,

@@ -24,6 +24,7 @@ from input_pipeline.features.video_set import VideoSet
 from input_pipeline.text.vocabulary import Vocabulary
 from whenwhat_core.errors import InputError
 from whenwhat_core.training.scores import Marks
+from whenwhat_core.training.task import Usage
 
 
 class CaptionDataset:
@@ -80,7 +81,7 @@ class CaptionDataset:
             self._word_shapes = Shapes.for_random_batches(
                 self._word_counts(np.arange(len(self._sizes))),
                 math.ceil(config.train.batch_size / self.capacity),
-                limits,
+                limits.after(len(self._shapes.lengths)),
                 tokens=2 / len(self._shapes.lengths),  # a word is in both streams
                 besides=per_frame * self._sizes.mean() / len(self._shapes.lengths),
             )
@@ -108,6 +109,14 @@ class CaptionDataset:
             return None
         length = self._word_shapes.holding(self._word_counts(indices).max())
         return Captions.pack(self._captions_of(indices[share]), length)
+
+    def usage(self, indices: np.ndarray) -> dict[str, Usage]:
+        sizes, words = self._sizes[indices[indices >= 0]], self._word_counts(indices)
+        usage = {"windows": Usage(len(sizes), 1)}
+        usage["frames"] = Usage(sizes.sum(), self._shapes.holding(sizes.max()))
+        if self._word_shapes:
+            usage["words"] = Usage(words.sum(), self._word_shapes.holding(words.max()))
+        return usage
 
     def load(self, indices: np.ndarray, share: slice) -> Example:
         length = self._shapes.holding(self._sizes[indices[indices >= 0]].max())

@@ -80,6 +80,7 @@ PAPER = Config(
     train=TrainConfig(
         epochs=80,
         batch_size=16,
+        batch_scale=1,
         learning_rate=3e-4,
         warmup=0.0,
         weight_decay=0.0,

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import jax
 import numpy as np
@@ -24,6 +24,7 @@ from input_pipeline.batching.padding import ShapeLimits, Shapes
 from input_pipeline.features.video_set import VideoSet
 from whenwhat_core.errors import InputError
 from whenwhat_core.training.scores import Marks
+from whenwhat_core.training.task import RowNumbers, Usage
 
 
 def moments_in_seconds(
@@ -85,7 +86,7 @@ class GroundingDataset:
         self._truth = truth.clip(0, 1).astype(np.float32)
 
         self._training, self._highlights = training, config.data.highlights
-        self._supports = False
+        self._supports = self._numbered = False
         self._rated = training and any(sentence.ratings for sentence in self.sentences)
         self.labelled = any(sentence.spans for sentence in self.sentences)
         # A pack of videos that are too long for `pack.rows` counts as a whole batch.
@@ -99,12 +100,13 @@ class GroundingDataset:
         # Each of these shapes is compiled for each group of videos.
         lengths, groups = self._words.lengths, len(self._groups)
         unit = config.model.phrase_stride
+        limits = self._limits.after(sum(len(group.slots.lengths) for group in self._groups))
         if not self._training:
             longest = np.concatenate([self._longest(packs) for packs in self.arrange(None)])
             tokens, besides = len(lengths) / groups, self._crops.rows.sum() / groups
             return Shapes(
                 longest,
-                self._limits,
+                limits,
                 unit=unit,
                 tokens=tokens / len(longest),
                 besides=besides / len(longest),
@@ -112,7 +114,7 @@ class GroundingDataset:
         return Shapes.for_random_batches(
             lengths,
             config.train.batch_size,
-            self._limits,
+            limits,
             unit=unit,
             tokens=1 / groups,
             besides=self._crops.rows.sum() / len(lengths) / groups,
@@ -121,6 +123,7 @@ class GroundingDataset:
     def _by_length(self, config: Config) -> tuple[np.ndarray, list[_LengthGroup]]:
         lengths, pack = self._crops.rows[self._crop], config.pack
         shapes = Shapes(lengths, self._limits, unit=config.model.clip_stride)
+        limits = self._limits.after(len(shapes.lengths))
         group_of, groups = np.empty(len(lengths), int), list[_LengthGroup]()
         for length, members in shapes.groups(lengths).items():
             group_of[members] = len(groups)
@@ -128,7 +131,7 @@ class GroundingDataset:
             # In training a pack has room for a second video, to tell the right one from.
             per_video = min(pack.per_video, max(capacity // 2, 1)) if self._training else capacity
             packing = Packing(self._crop[members], capacity=capacity, per_video=per_video)
-            slots = Shapes(_videos_in(packing.arrange(None)), self._limits, tokens=length)
+            slots = Shapes(_videos_in(packing.arrange(None)), limits, tokens=length)
             groups.append(_LengthGroup(length, members, packing, slots))
         return group_of, groups
 
@@ -155,15 +158,30 @@ class GroundingDataset:
         sentences = [self.sentences[index] for index in indices[..., 0].flat if index >= 0]
         return [f"qid {sentence.qid} of {sentence.video}" for sentence in sentences]
 
-    def load(self, indices: np.ndarray, share: slice) -> Pack:
+    def _layout(self, indices: np.ndarray) -> tuple[np.ndarray, int, int]:
+        """The crop in each video slot [B, V], and the rows and the words to pad to."""
         length, _, _, slots = self._groups[self._group_of[indices[..., 0].max()]]
-        words = self._word_shapes.holding(self._longest(indices).max())
-        sentence, slot = indices[share, :, 0], indices[share, :, 1]
+        sentence, slot = indices[..., 0], indices[..., 1]
         present = sentence >= 0
         crops = np.full((len(sentence), slots.holding(_videos_in(indices).max())), -1)
         crops[np.nonzero(present)[0], slot[present]] = self._crop[sentence[present]]
-        seconds = np.where(crops >= 0, self._crops.seconds[crops], 0)
-        flat = Videos.pad([self._rows(crop) for crop in crops.flat], seconds.ravel(), length)
+        return crops, length, int(self._word_shapes.holding(self._longest(indices).max()))
+
+    def usage(self, indices: np.ndarray) -> dict[str, Usage]:
+        (crops, length, words), sentences = self._layout(indices), indices[indices[..., 0] >= 0, 0]
+        capacity, slots, crops = indices.shape[1], crops.shape[1], crops[crops >= 0]
+        return {
+            "sentences": Usage(len(sentences), capacity),
+            "words": Usage(self._words.lengths[sentences].sum(), capacity * words),
+            "videos": Usage(len(crops), slots),
+            "rows": Usage(self._crops.rows[crops].sum(), slots * length),
+        }
+
+    def load(self, indices: np.ndarray, share: slice) -> Pack:
+        crops, length, words = self._layout(indices)
+        crops, sentence, slot = crops[share], indices[share, :, 0], indices[share, :, 1]
+        present = sentence >= 0
+        flat = self._videos(crops.ravel(), length)
         videos = self._crops.video[crops]
         others = (videos[:, None] != self._video[sentence, None]) & (crops[:, None] >= 0)
         return Pack(
@@ -173,6 +191,23 @@ class GroundingDataset:
             others & present[..., None] if self._training else None,
             self._ratings(sentence, length) if self._rated else None,
         )
+
+    def _videos(self, crops: np.ndarray, length: int) -> Videos:
+        rows = [self._rows(crop) for crop in crops]
+        seconds = np.where(crops >= 0, self._crops.seconds[crops], 0)
+        if not self._numbered:
+            return Videos.pad(rows, seconds, length)
+        lengths = np.array([len(each) for each in rows], np.int32)
+        numbers = np.full((len(rows), length), -1, np.int32)
+        numbers[np.arange(length) < lengths[:, None]] = np.concatenate(rows)
+        return Videos(cast(np.ndarray, RowNumbers(numbers)), lengths, seconds.astype(np.float32))
+
+    def by_row_number(self) -> tuple[Self, np.ndarray] | None:
+        if not (found := self._set.by_row_number()):
+            return None
+        numbered = copy.copy(self)
+        numbered._set, numbered._numbered = found[0], True
+        return numbered, found[1]
 
     def _ratings(self, sentences: np.ndarray, length: int) -> np.ndarray:
         ratings = np.zeros((*sentences.shape, length), np.float32)

@@ -16,6 +16,7 @@ from hlgt_jax.heads import head_for
 from hlgt_jax.heads.base import Context
 from hlgt_jax.inputs import Sentences, Videos
 from hlgt_jax.model_config import ModelConfig
+from whenwhat_core.nn.indexing import take
 from whenwhat_core.nn.layers import BlockConfig, KeyValues
 
 T = TypeVar("T")
@@ -93,7 +94,7 @@ class HLGT(nn.Module):
     def ground(self, videos: EncodedVideos, sentences: Sentences) -> Output:
         chex.assert_equal_shape_prefix(jax.tree.leaves(sentences), 1)
         own = sentences.video
-        video, memories = jax.tree.map(lambda x: x[own], (videos.chapters, videos.memories))
+        video, memories = jax.tree.map(lambda x: take(x, own), (videos.chapters, videos.memories))
         words, sentence = self._encode_sentences(sentences)
 
         everything = _join_chapters(videos.chapters)

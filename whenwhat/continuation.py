@@ -20,6 +20,8 @@ SCHEDULE = frozenset(["train.epochs", "train.max_steps", "train.patience"])
 # These may change when a run is resumed.
 HARMLESS = SCHEDULE | {
     *("train.checkpoint_every", "train.parallelism", "train.accumulation", "train.shard_optimizer"),
+    *("train.steps_per_dispatch", "train.resident_share"),
+    *("train.deterministic", "train.fused_attention"),
     *("data.source", "data.tfds_dir", "data.published"),
 }
 # Settings whose defaults were others in format 1, as (then, now). A run with the first pair of a
@@ -62,6 +64,8 @@ def with_own_defaults(
 def _changed_settings(kind: type[Experiment], run: RunFolder, config: ExperimentConfig) -> set[str]:
     """The names of the settings that differ from the run's. Refuses any that is harmful."""
     old, new = _own_settings(kind, run), flatten(as_plain_values(config))
+    if new["train.batch_scale"] in (0, old["train.batch_scale"] or 1):
+        del new["train.batch_scale"]  # the run keeps its own
     changed = {name for name in new if old[name] != new[name]}
     if harmful := sorted(changed - HARMLESS):
         lines = "".join(f"\n  {name}: {old[name]!r} -> {new[name]!r}" for name in harmful)

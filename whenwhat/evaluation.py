@@ -1,12 +1,16 @@
 """Predicting and scoring whole splits, during training and afterwards."""
 
+import concurrent.futures
 import dataclasses
 import functools
+import itertools
+import math
 import statistics
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import jax
 
 from hlgt_jax.untrained import names_backbone, untrained
 from input_pipeline.annotations.splits import Record, note_shared_videos, videos_of
@@ -16,7 +20,7 @@ from input_pipeline.experiment import Dataset, Experiment, Prediction
 from whenwhat.experiments import experiment_for
 from whenwhat.run_data import own_splits
 from whenwhat_core.devices import hosts
-from whenwhat_core.devices.compilation import explaining_memory
+from whenwhat_core.devices.compilation import compile_in_background, explaining_memory, on_cpu
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.errors import InputError
 from whenwhat_core.runs.folder import RunFolder
@@ -25,14 +29,16 @@ from whenwhat_core.training.scores import Marks, averaged, calibration_error
 from whenwhat_core.training.task import Params
 
 WRONG_VIDEO = "_wrong_video"
+# Prediction keeps nothing for a gradient, so an accelerator takes this many times a training batch.
+LARGER_BATCH = 4
 
 
 class Predictor:
     """The compiled prediction of a model or of an ensemble, over all devices."""
 
     def __init__(self, experiments: Sequence[Experiment]) -> None:
-        train = experiments[0].config.train
-        self._replicas = Replicas(train.parallelism)
+        train = experiments[0].config.train.scaled()
+        self._replicas = Replicas.for_config(train)
         self._batch_size = max(train.batch_size // train.accumulation, 1)
         tasks = [experiment.task for experiment in experiments]
         self._memory_settings = tasks[0].memory_settings
@@ -42,15 +48,30 @@ class Predictor:
     def place(self, weights: Params) -> Params:
         return self._replicas.place(weights)
 
-    def compile_ahead(self, weights: list[Params], split: Dataset) -> None:
-        """Compiles for the split's first batch in a thread, so that it overlaps the step's."""
-        batch = Loader(split, self._replicas, self._batch_size).batch(0)
-        threading.Thread(target=self._predict.lower(weights, batch).compile).start()
+    def loader(self, split: Dataset) -> Loader:
+        size = self._batch_size
+        if not on_cpu():
+            examples = self._replicas.padded_size(math.ceil(size / split.capacity))
+            size = LARGER_BATCH * examples * split.capacity
+        return Loader(split, self._replicas, size)
+
+    def traced(self, weights: list[Params], split: Dataset) -> Iterator[jax.stages.Traced]:
+        """The program for each shape of the split's batches."""
+        described = self._replicas.describe(weights)
+        for sample in self.loader(split).samples().values():
+            yield self._predict.trace(described, self._replicas.describe_share(sample))
+
+    def compile_ahead(
+        self, weights: list[Params], split: Dataset
+    ) -> list[concurrent.futures.Future]:
+        """Starts to compile the split's shapes side by side; on a CPU, only the first."""
+        programs = itertools.islice(self.traced(weights, split), 1 if on_cpu() else None)
+        return [compile_in_background(program.lower()) for program in programs]
 
     def predict(
         self, weights: list[Params], split: Dataset[Any, Any, Prediction]
     ) -> list[Prediction]:
-        loader = Loader(split, self._replicas, self._batch_size)
+        loader = self.loader(split)
         with explaining_memory(self._memory_settings):
             return split.predictions(loader.outputs(functools.partial(self._predict, weights)))
 
@@ -62,6 +83,8 @@ class Predictor:
         **scoring: bool,
     ) -> tuple[list[Prediction], dict[str, Marks]]:
         """A split's predictions; and if it has labels, its scores and those of the control."""
+        if not on_cpu():
+            concurrent.futures.wait(self.compile_ahead(weights, split))
         predictions = self.predict(weights, split)
         scores = {}
         if split.labelled:

@@ -7,6 +7,7 @@ import jax
 
 from whenwhat.experiments import experiment_for
 from whenwhat.outputs import check_output
+from whenwhat_core.devices.compilation import in_true_float32
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import has_json_keys, indented_json, write_output
 from whenwhat_core.runs.folder import RunFolder
@@ -22,9 +23,9 @@ def export(run: RunFolder, out: Path, rows: int | None = None) -> Path:
     function, example = experiment.serving(load_weights(run), rows)
     (batch,) = jax.export.symbolic_shape("batch")
     inputs = {name: jax.ShapeDtypeStruct((batch, *x.shape), x.dtype) for name, x in example.items()}
-    exported = jax.export.export(jax.jit(jax.vmap(function)), platforms=("cpu", "cuda", "tpu"))(
-        inputs
-    )
+    exported = jax.export.export(
+        jax.jit(jax.vmap(in_true_float32(function))), platforms=("cpu", "cuda", "tpu")
+    )(inputs)
     facts = {
         "task": experiment.task_name,
         "inputs": {

@@ -12,6 +12,7 @@ from input_pipeline import audit
 from input_pipeline.annotations.splits import require_files
 from input_pipeline.batching.loader import Loader
 from input_pipeline.experiment import Dataset, Experiment
+from whenwhat.batch_scale import with_batch_scale
 from whenwhat.checking import check_data, resolve
 from whenwhat.continuation import is_finished, with_own_defaults
 from whenwhat.evaluation import Predictor
@@ -44,6 +45,10 @@ def train(settings: ConfigDict, workdir: str | Path) -> dict[str, Scores]:
                 config = with_own_defaults(kind, run, config)
             finished = begun and is_finished(kind, run, config)
             checked = None if finished else check_data(kind, config, run, begun=begun)
+            if checked:
+                training, own = checked.splits["train"], run if begun else None
+                scaled = with_batch_scale(checked.experiment, training, own)
+                checked = checked._replace(experiment=scaled)
             # Nothing is replaced before all the data has passed.
             if checked and leader:
                 run.metrics_file.unlink(missing_ok=True)
@@ -69,8 +74,8 @@ def first_params(experiment: Experiment, training: Dataset) -> Params:
 
 
 def _train(experiment: Experiment, splits: dict[str, Dataset], run: RunFolder) -> dict[str, Scores]:
-    config, seed = experiment.config.train, experiment.config.seed
-    replicas = Replicas(config.parallelism)
+    config, seed = experiment.config.train.scaled(), experiment.config.seed
+    replicas = Replicas.for_config(config)
     training = splits["train"]
     loader = Loader(training, replicas, config.batch_size, seed=seed, parts=config.accumulation)
     loader.report_waste()
@@ -91,7 +96,7 @@ def _train(experiment: Experiment, splits: dict[str, Dataset], run: RunFolder) -
         params = extend_vocabulary(
             params, load_weights(earlier), known, len(experiment.vocabulary) - known
         )
-    predictor.compile_ahead([predictor.place(params)], splits["val"])
+    predictor.compile_ahead([params], splits["val"])
     trainer = Trainer(
         experiment.task,
         config.sized_to(loader.steps_per_epoch),

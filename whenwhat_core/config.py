@@ -34,6 +34,9 @@ class TrainConfig:
     max_steps: Count = 0
     # Sentences in a step, over all devices.
     batch_size: Size = 32
+    # Multiplies `batch_size`, and adapts the learning rates, weight decay and average to that.
+    # 0 is 1, but on accelerators that the batch would leave idle it is enough to fill them.
+    batch_scale: Count = 0
     # Computes a step in this many parts, one after another: less memory, the same result.
     accumulation: Size = 1
     # The name of an optimiser in Optax; or, in a config file, any Optax optimiser or a function
@@ -55,7 +58,19 @@ class TrainConfig:
     # Gives each device only a shard of the optimiser's state: less memory, the same result.
     shard_optimizer: bool = False
     # An axis is padded to at most this many lengths. Each wastes less, and compiles on its own.
+    # On an accelerator, all axes together have at most three shapes.
     most_shapes: Size = 6
+    # The most steps in one call to the devices. 0 chooses: several for a small model on an
+    # accelerator, and otherwise one.
+    steps_per_dispatch: Count = 0
+    # On an accelerator, the grounder's training features stay on each device if they fit in this
+    # share of its memory.
+    resident_share: Fraction = 0.25
+    # On a GPU, gives the same bits in every run, which exact resuming needs. Off, XLA chooses
+    # kernels by timing them, and may add up in any order.
+    deterministic: bool = True
+    # On a GPU with bfloat16, computes attention with cuDNN's fused kernels.
+    fused_attention: bool = False
     # Another run, whose weights training starts from.
     init_from: str = ""
     # "auto" computes in bfloat16 on an accelerator and in float32 on a CPU.
@@ -65,6 +80,24 @@ class TrainConfig:
         """With the number of epochs settled."""
         epochs = self.epochs or min(max(round(200 / steps_per_epoch), 12), 40)
         return dataclasses.replace(self, epochs=epochs)
+
+    def scaled(self) -> "TrainConfig":
+        """With `batch_scale` applied.
+
+        Adam's rate goes with the root of the batch size. So does the weight decay, which keeps the
+        decay over an epoch. The average keeps its horizon in epochs.
+        """
+        if (scale := self.batch_scale) <= 1:
+            return self
+        return dataclasses.replace(
+            self,
+            batch_size=self.batch_size * scale,
+            batch_scale=1,
+            learning_rate=self.learning_rate * scale**0.5,
+            backbone_learning_rate=self.backbone_learning_rate * scale**0.5,
+            weight_decay=self.weight_decay * scale**0.5,
+            ema=self.ema**scale,
+        )
 
     def __post_init__(self) -> None:
         if self.shard_optimizer and self.parallelism == "pmap":

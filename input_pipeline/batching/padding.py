@@ -4,9 +4,14 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from whenwhat_core.devices.compilation import on_cpu
+
 # A further shape must save this share of an epoch's tokens and, in a model up to 64 wide, this
 # many of them. A wider model's tokens cost more, so fewer will do.
 WORTH_A_SHARE, WORTH_TOKENS = 0.03, 200_000
+# An accelerator compiles no sooner and computes far faster, so a shape must save this many times
+# more. All the axes of a batch together have at most this many shapes there.
+ACCELERATOR_WORTH, ACCELERATOR_SHAPES = 25, 3
 
 Sizes = TypeVar("Sizes", int, np.ndarray)
 
@@ -24,6 +29,24 @@ def ladder(size: int, unit: int) -> int:
 class ShapeLimits(NamedTuple):
     model_width: int  # padding costs more in a wider model
     most_shapes: int
+    taken: int = 1  # the shapes of the axes that were settled earlier
+
+    def after(self, shapes: int) -> "ShapeLimits":
+        """For an axis whose lengths each combine with that many shapes."""
+        return self._replace(taken=shapes)
+
+    @property
+    def most(self) -> int:
+        return (
+            self.most_shapes
+            if on_cpu()
+            else min(self.most_shapes, ACCELERATOR_SHAPES) // self.taken
+        )
+
+    @property
+    def least_saving(self) -> float:
+        tokens = WORTH_TOKENS * (1 if on_cpu() else ACCELERATOR_WORTH)
+        return tokens * min(64 / self.model_width, 1) ** 1.5
 
 
 class Shapes:
@@ -48,8 +71,8 @@ class Shapes:
             return (tokens * lengths[lengths.searchsorted(options)] + besides) @ counts
 
         self.lengths = options[-1:]
-        least = WORTH_TOKENS * min(64 / limits.model_width, 1) ** 1.5
-        while len(self.lengths) < limits.most_shapes:
+        least = limits.least_saving
+        while len(self.lengths) < limits.most:
             more = min((np.union1d(self.lengths, option) for option in options), key=cost)
             if cost(self.lengths) - cost(more) < max(WORTH_A_SHARE * cost(self.lengths), least):
                 break

@@ -49,12 +49,12 @@ class ArrayStore:
         source_rows: Sequence[int],
         lease: Lease | None = None,
     ) -> None:
-        self._rows, self._lease = rows, lease
+        self.rows, self._lease = rows, lease
         self._starts = np.cumsum([0, *lengths])
         self.lengths, self.source_rows = np.asarray(lengths), np.asarray(source_rows)
 
     def __getitem__(self, video: int) -> np.ndarray:
-        return self._rows[self._starts[video] : self._starts[video + 1]]
+        return self.rows[self._starts[video] : self._starts[video + 1]]
 
 
 @dataclasses.dataclass(frozen=True)

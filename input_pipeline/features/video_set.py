@@ -8,7 +8,7 @@ import numpy as np
 
 from input_pipeline import audit
 from input_pipeline.features.recipe import Recipe
-from input_pipeline.features.store import Store
+from input_pipeline.features.store import ArrayStore, Store
 from whenwhat_core.errors import InputError
 
 
@@ -31,6 +31,14 @@ class VideoSet:
         if rows is None and isinstance(shown, np.ndarray) and len(shown) == length:
             return shown
         return shown[(np.arange(length) if rows is None else rows) * len(shown) // length]
+
+    def by_row_number(self) -> tuple[Self, np.ndarray] | None:
+        """The same videos with numbers in place of rows, and the rows, if one array has all."""
+        if not isinstance(store := self._store, ArrayStore):
+            return None
+        numbered, numbers = copy.copy(self), np.arange(len(store.rows), dtype=np.int32)
+        numbered._store = ArrayStore(numbers, store.lengths.tolist(), store.source_rows.tolist())
+        return numbered, store.rows
 
     def shuffled(self) -> Self:
         """A control in which each video has another's features, stretched to its own length."""

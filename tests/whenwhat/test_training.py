@@ -22,7 +22,10 @@ from hlgt_jax.task import GroundingTask
 from input_pipeline.batching.loader import Loader
 from tests.support.small_runs import SMALL, command, lines, snapshot, weights
 from whenwhat import settings
+from whenwhat.batch_scale import with_batch_scale
+from whenwhat.continuation import is_finished
 from whenwhat_core.devices.mesh import Replicas
+from whenwhat_core.errors import InputError
 from whenwhat_core.runs.checkpoints import Checkpoints, saved_steps
 from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.runs.weights import load_best
@@ -154,6 +157,30 @@ def test_an_interrupted_run_resumes_exactly(run, tmp_path, cli, monkeypatch):
     assert histories[0] == histories[1]
 
 
+def test_the_accelerators_path_trains_the_same_and_shares_checkpoints(run, tmp_path, cli):
+    """Several steps to a dispatch, features on the devices and joined weights, for 30 steps."""
+    cli(*command(tmp_path, train__steps_per_dispatch=4, train__max_steps=30))
+    assert "Steps to a dispatch: up to 4." in cli.err and "each device: none" not in cli.err
+    cli(*command(tmp_path))
+    assert "Resuming from step 30" in cli.err
+    chex.assert_trees_all_close(weights(tmp_path)["params"], weights(run)["params"], atol=1e-3)
+    ours, plain = (
+        {h["step"]: h["loss"] for h in lines(folder / "history.jsonl") if h["step"] <= 25}
+        for folder in (tmp_path, run)
+    )
+    assert len(plain) > 5 and ours == pytest.approx(plain, rel=1e-5)
+
+
+def test_a_run_keeps_its_batch_scale(run, tmp_path):
+    moved = RunFolder(shutil.copytree(run, tmp_path / "moved"))
+    given = GroundingExperiment.load(moved)
+    GroundingExperiment.load(moved, {"train.batch_scale": 4}).save(moved, "")
+    assert is_finished(GroundingExperiment, RunFolder(run), given.config)
+    assert with_batch_scale(given, None, moved).config.train.scaled().batch_size == 128
+    with pytest.raises(InputError, match="batch_scale: 0 -> 4"):
+        is_finished(GroundingExperiment, RunFolder(run), GroundingExperiment.load(moved).config)
+
+
 def test_a_finished_run_is_left_alone(run, cli):
     before = snapshot(run)
     assert "R1@0.5" in cli(*command(run))
@@ -261,6 +288,8 @@ def test_the_demos_sample_video_answers_like_its_features_and_draws(run, tmp_pat
 
 def test_an_export_runs_without_this_project(run, tmp_path, cli):
     cli("export", run, tmp_path / "model", "--rows=24")
+    text = jax.export.deserialize(bytearray((tmp_path / "model").read_bytes())).mlir_module()
+    assert "HIGHEST" in text and "DEFAULT" not in text  # true float32 on a GPU or TPU too
     ids = json.loads((tmp_path / "model.json").read_text())["vocabulary"]
     rows = lines(run / "predictions/test.jsonl")[:3]
     words = np.zeros((3, 64), np.int32)

@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 
 import chex
 import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
+from whenwhat_core.config import TrainConfig
 from whenwhat_core.cpu.step import two_program_step
 from whenwhat_core.devices.compilation import compiled, on_cpu
+from whenwhat_core.devices.gpu import GpuOptions
 from whenwhat_core.errors import InputError
 
 DATA_AXIS = "data"
 WHOLE = PartitionSpec()  # on every replica
 _SPLIT = PartitionSpec(DATA_AXIS)
+_CPU_MEMORY = 2**30  # what a CPU device is taken to have, since it reports nothing
 
 Layout: TypeAlias = (
     chex.ArrayTree
@@ -33,11 +36,12 @@ class Replicas:
         self,
         parallelism: Literal["shard_map", "pmap"] = "shard_map",
         devices: list[jax.Device] | None = None,
+        gpu: GpuOptions | None = None,
     ) -> None:
         # By host, so that each host's share of a batch is one block.
         devices = sorted(devices or jax.devices(), key=lambda device: device.process_index)
         self.count = len(devices)
-        self.parallelism = parallelism
+        self.parallelism, self._gpu = parallelism, gpu
         self._own = [n for n, d in enumerate(devices) if d.process_index == jax.process_index()]
         if parallelism == "pmap" and len(self._own) < self.count:
             raise InputError("Many hosts need train.parallelism=shard_map.")
@@ -45,6 +49,19 @@ class Replicas:
         self.mesh = jax.sharding.Mesh(devices, (DATA_AXIS,), axis_types=(AxisType.Auto,))
         self.replicated = NamedSharding(self.mesh, WHOLE)
         self.split = NamedSharding(self.mesh, _SPLIT)
+
+    @classmethod
+    def for_config(cls, config: TrainConfig) -> Self:
+        gpu = GpuOptions(
+            config.deterministic, config.fused_attention, config.precision != "float32"
+        )
+        return cls(config.parallelism, gpu=gpu)
+
+    @property
+    def memory(self) -> int:
+        """The bytes that a device has for arrays."""
+        statistics = self.mesh.local_devices[0].memory_stats()
+        return statistics["bytes_limit"] if statistics else _CPU_MEMORY
 
     def padded_size(self, examples: int, parts: int = 1) -> int:
         """The smallest batch with room for `examples` that gives each replica equal `parts`."""
@@ -70,21 +87,40 @@ class Replicas:
 
         return jax.tree.map(place, jax.tree.broadcast(layout, tree), tree)
 
+    def describe(self, tree: Shared, layout: Layout = WHOLE) -> Shared:
+        """The shapes, types and shardings of what `place` returns."""
+
+        def describe(spec: PartitionSpec, x: np.ndarray) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=NamedSharding(self.mesh, spec))
+
+        return jax.tree.map(describe, jax.tree.broadcast(layout, tree), tree)
+
+    def describe_share(self, share: Batch) -> Batch:
+        """The same for `put`."""
+
+        def describe(x: np.ndarray) -> jax.ShapeDtypeStruct:
+            shape = (self.count, len(x) // len(self._own), *x.shape[1:])
+            dtype = jax.dtypes.canonicalize_dtype(x.dtype)
+            return jax.ShapeDtypeStruct(shape, dtype, sharding=self.split)
+
+        return jax.tree.map(describe, share)
+
     def map(self, function: Callable[[Shared, Batch], Result]) -> jax.stages.Wrapped:
         """Compiles `function(shared, share_of_batch)`, to be called with what `put` returns.
 
         Every host gets each replica's result, along a new first axis.
         """
         if self.parallelism == "pmap":
-            return self._pmap(function, out_axes=0)
+            mapped = self._pmap(function, out_axes=0)
+            return mapped if on_cpu() else compiled(mapped, self._gpu)
 
         def with_replica_axis(shared: Shared, batch: Batch) -> Result:
             return jax.tree.map(lambda x: x[None], function(shared, batch))
 
         mapped = self._shard_map(_on_share(with_replica_axis), (WHOLE, _SPLIT), _SPLIT)
         if len(self._own) == self.count:
-            return compiled(mapped)
-        return compiled(mapped, out_shardings=self.replicated)
+            return compiled(mapped, self._gpu)
+        return compiled(mapped, self._gpu, out_shardings=self.replicated)
 
     def map_step(
         self,
@@ -108,11 +144,21 @@ class Replicas:
                 self._shard_map(update, (layout, WHOLE), (layout, WHOLE)),
             )
         mapped = self._shard_map(_on_share(step), (layout, _SPLIT), (layout, WHOLE))
-        return compiled(mapped, donate_argnums=0)
+        return compiled(mapped, self._gpu, donate_argnums=0)
 
-    def _pmap(self, function: Callable[..., Any], **options: Any) -> Any:
+    def map_dispatch(
+        self, run: Callable[[Shared, Batch, Any], tuple[Shared, Result]], layout: Layout = WHOLE
+    ) -> jax.stages.Wrapped:
+        """Like `map_step`, for `run(state, share_of_batches, constants)`."""
+        if self.parallelism == "pmap":
+            mapped = self._pmap(run, in_axes=(None, 0, None), out_axes=None)
+        else:
+            mapped = self._shard_map(_on_share(run), (layout, _SPLIT, WHOLE), (layout, WHOLE))
+        return compiled(mapped, self._gpu, donate_argnums=0)
+
+    def _pmap(self, function: Callable[..., Any], in_axes: Any = (None, 0), **options: Any) -> Any:
         devices = list(self.mesh.devices)
-        return jax.pmap(function, DATA_AXIS, in_axes=(None, 0), devices=devices, **options)
+        return jax.pmap(function, DATA_AXIS, in_axes=in_axes, devices=devices, **options)
 
     def _shard_map(
         self, function: Callable[..., Result], inputs: Layout, outputs: Layout
@@ -124,6 +170,6 @@ class Replicas:
         )
 
 
-def _on_share(function: Callable[[Shared, Batch], Result]) -> Callable[[Shared, Batch], Result]:
+def _on_share(function: Callable[..., Result]) -> Callable[..., Result]:
     """Drops the replica axis that `put` adds, which `shard_map` leaves at size 1."""
-    return lambda shared, batch: function(shared, jax.tree.map(lambda x: x[0], batch))
+    return lambda shared, batch, *rest: function(shared, jax.tree.map(lambda x: x[0], batch), *rest)

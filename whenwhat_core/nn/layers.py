@@ -6,7 +6,7 @@ given a "dropout" key.
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import chex
 import flax.linen as nn
@@ -122,7 +122,14 @@ class Projections(NamedTuple):
 class DotProductAttention(nn.Module):
     """softmax(Q K^T / sqrt(d)) V for each head. It has no weights."""
 
-    def __call__(self, queries: Array, memory: KeyValues, mask: Array) -> Array:
+    def __call__(
+        self,
+        queries: Array,
+        memory: KeyValues,
+        mask: Array,
+        *,
+        implementation: Literal["xla", "cudnn"] = "xla",
+    ) -> Array:
         """queries [..., H, Q, D / H] and mask [..., H or 1, Q or 1, K] -> [..., H, Q, D / H]."""
         batch = jnp.broadcast_shapes(*(x.shape[:-3] for x in (queries, memory.keys, mask)))
 
@@ -130,7 +137,9 @@ class DotProductAttention(nn.Module):
             return jnp.broadcast_to(x, (*batch, *x.shape[-3:])).reshape(-1, *x.shape[-3:])
 
         q, k, v = (one_batch_axis(x).swapaxes(1, 2) for x in (queries, *memory))
-        mixed = jax.nn.dot_product_attention(q, k, v, mask=one_batch_axis(mask))
+        mixed = jax.nn.dot_product_attention(
+            q, k, v, mask=one_batch_axis(mask), implementation=implementation
+        )
         return mixed.swapaxes(1, 2).reshape(*batch, *queries.shape[-3:])
 
 

@@ -17,6 +17,7 @@ from whenwhat_core.training.progress import MOST_SKIPPED, Progress
 from whenwhat_core.training.scores import Scores
 from whenwhat_core.training.signals import Interruption
 from whenwhat_core.training.step import Trainer
+from whenwhat_core.training.steppers import stepper
 from whenwhat_core.training.task import Batches, Params, Task
 
 logger = logging.getLogger(__name__)
@@ -52,9 +53,8 @@ def fit(
         if checkpoints.restored:
             state, checkpoints.restored = checkpoints.restored, None
             logger.info("Resuming from step %d.", state.step)
-        step, layout = int(state.step), trainer.layout(state, replicas)
-        state = replicas.place(state, layout)
-        train_step = trainer.compile(replicas, layout)
+        step, steps = int(state.step), stepper(trainer, replicas, batches, state)
+        del state
         history = stack.enter_context(contextlib.closing(History(run, step)))
         progress = stack.enter_context(contextlib.closing(Progress(trainer, step, last)))
 
@@ -65,23 +65,26 @@ def fit(
             )
 
         def score() -> Scores:
-            weights, scores = validate(trainer.weights(state))
+            weights, scores = validate(trainer.weights(steps.state))
             checkpoints.offer_best(step, weights, quality(scores, trainer.task))
             return scores
 
+        def pause(step: int) -> bool:
+            periods = (per_epoch, config.checkpoint_every, LOG_EVERY)
+            return step in (*FIRST_LOGS, last) or any(step % each == 0 for each in periods)
+
         if score_start and step == 0:
             logger.info("untrained  val  %s", progress.headline(score()))
-        for batch in [] if finished() else batches.batches(range(step, last)):
-            state, outcome = train_step(state, batch)
-            progress.add(outcome)
-            step += 1
+        for outcome, count in [] if finished() else steps.run(range(step, last), pause):
+            progress.add(outcome, count)
+            step += count
             interrupted = interruption.reached()
-            scoring = step % per_epoch == 0 or step == last
-            saving = step % config.checkpoint_every == 0 or interrupted
-            if not (scoring or saving or step in FIRST_LOGS or step % LOG_EVERY == 0):
+            if not (pause(step) or interrupted):
                 continue
 
-            line = progress.summary(step) | {"skipped_steps": int(state.skipped)}
+            scoring = step % per_epoch == 0 or step == last
+            saving = step % config.checkpoint_every == 0 or interrupted
+            line = progress.summary(step) | {"skipped_steps": steps.skipped}
             if len(progress.streak) >= min(MOST_SKIPPED, last):
                 raise InputError(_not_finite(progress, batches))
             if scoring:
@@ -91,7 +94,7 @@ def fit(
             history.write(step, line)
             # While steps fail, the weights may be to blame, and must not displace good ones.
             if finished() or interrupted or (saving and not progress.streak):
-                checkpoints.save_latest(step, state)
+                checkpoints.save_latest(step, steps.state)
             if finished():
                 break
             if interrupted:

@@ -26,21 +26,21 @@ class Progress:
     def __init__(self, trainer: Trainer, step: int, last: int) -> None:
         self._trainer, self._last = trainer, last
         self._bar = tqdm(initial=step, total=last, unit="step", leave=False, disable=None)
-        self._pending: list[Outcome] = []
+        self._pending: list[tuple[Outcome, int]] = []
         # The latest consecutive skipped steps, each with its examples that were not finite.
         self.streak: list[tuple[int, np.ndarray]] = []
         self._epoch: Any = Counter()
         self._since = time.perf_counter()
         self._compiled: tuple[int, float] | None = None  # the step and time of the first summary
 
-    def add(self, outcome: Outcome) -> None:
-        """Counts a step, without waiting for its result."""
-        self._pending.append(outcome)
-        self._bar.update()
+    def add(self, outcome: Outcome, count: int) -> None:
+        """Counts a call's steps, without waiting for their result."""
+        self._pending.append((outcome, count))
+        self._bar.update(count)
 
     def summary(self, step: int) -> dict[str, float]:
         """Waits for the steps since the last summary, and returns their means."""
-        outcomes = jax.device_get(self._pending)
+        outcomes = [o for each, count in jax.device_get(self._pending) for o in each.steps(count)]
         self._count_skipped(step - len(outcomes), outcomes)
         total = jax.tree.map(lambda *each: float(sum(each)), *(each.loss for each in outcomes))
         now = time.perf_counter()

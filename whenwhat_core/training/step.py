@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple
 
@@ -34,6 +35,12 @@ class Outcome(NamedTuple):
     skipped: Array
     not_finite: Array  # [B]
     learning_rate: Array
+
+    def steps(self, count: int) -> list["Outcome"]:
+        """Those of a dispatch of several steps are stacked."""
+        if not self.skipped.ndim:
+            return [self]
+        return [jax.tree.map(operator.itemgetter(n), self) for n in range(count)]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,9 +5,10 @@ first axis. A batch is padded with examples of zeros, which must add nothing to 
 """
 
 from collections.abc import Iterable, Sequence
-from typing import ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import chex
+import jax
 import numpy as np
 from jax import Array
 
@@ -41,6 +42,41 @@ class Loss(NamedTuple):
     items: Array
 
 
+class Usage(NamedTuple):
+    """Of one axis of a batch."""
+
+    used: int  # places that are not padding, in all its examples together
+    room: int  # places in each example
+
+
+class RowNumbers(NamedTuple):
+    """Stands in a batch for features [..., F] that are on the devices already."""
+
+    numbers: chex.Array  # [...] -1 is a row of zeros
+
+    def look_up(self, rows: Array) -> Array:
+        return rows.at[self.numbers].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+
+class Dispatch(NamedTuple, Generic[Example]):
+    """The batches of consecutive steps, which go to the devices in one call."""
+
+    batches: Example  # [B, steps, ...]
+    count: chex.Array  # [B] how many of the steps are not padding, for each example alike
+
+    @staticmethod
+    def of(batches: Sequence[Example], steps: int) -> "Dispatch[Example]":
+        def stack(*each: np.ndarray) -> np.ndarray:
+            if steps == 1:
+                return each[0][:, None]
+            stacked = np.zeros((len(each[0]), steps, *each[0].shape[1:]), each[0].dtype)
+            np.stack(each, 1, out=stacked[:, : len(each)])
+            return stacked
+
+        size = len(jax.tree.leaves(batches[0])[0])
+        return Dispatch(jax.tree.map(stack, *batches), np.full(size, len(batches), np.int32))
+
+
 class Examples(Protocol[Example_co]):
     """One split, ready to batch. An example is named by its *indices*, an array of integers."""
 
@@ -56,13 +92,28 @@ class Examples(Protocol[Example_co]):
     def load(self, indices: np.ndarray, share: slice) -> Example_co:
         """That share of the batch for those examples, which are of one group. -1 is padding."""
 
+    def usage(self, indices: np.ndarray) -> dict[str, Usage]:
+        """Of each padded axis of that batch, by what it holds. The rooms settle its shape."""
+
     def names(self, indices: np.ndarray) -> list[str]:
         """What those examples are called in the annotations."""
 
 
-class Batches(Protocol[Example_co]):
-    def batches(self, steps: Sequence[int]) -> Iterable[Example_co]:
+class Batches(Protocol[Example]):
+    def batches(self, steps: Sequence[int]) -> Iterable[Example]:
         """The batches of those steps, on the devices."""
+
+    def dispatches(self, runs: Sequence[Sequence[int]], steps: int) -> Iterable[Dispatch[Example]]:
+        """The same for each run of steps that share a shape, with room for `steps` of them."""
+
+    def shape(self, step: int) -> tuple[int, ...]:
+        """Is equal for two steps if their batches' arrays have the same shapes."""
+
+    def samples(self) -> dict[tuple[int, ...], Example]:
+        """For each shape in the first epoch, this host's share of a batch, in host memory."""
+
+    def by_row_number(self, most_bytes: float) -> tuple[Self, np.ndarray | None]:
+        """Batches with `RowNumbers`, and the rows; or if those do not fit, itself and None."""
 
     def names(self, step: int, chosen: np.ndarray) -> list[str]:
         """Of the examples that a mask [B] chooses from a step's batch."""

@@ -52,3 +52,14 @@ def test_every_example_fits_its_shape(sizes):
     groups = shapes.groups(sizes)
     assert sorted(np.concatenate([*groups.values()])) == [*range(len(sizes))] and len(groups) <= 6
     assert all(length % 4 == 0 and length >= sizes[own].max() for length, own in groups.items())
+
+
+def test_an_accelerator_has_three_shapes_over_all_axes(monkeypatch):
+    sizes, limits = np.arange(1, 999), ShapeLimits(1024, 6)
+
+    def counts():
+        return [len(Shapes(sizes, limits.after(n), tokens=1e3).lengths) for n in (1, 2, 3)]
+
+    assert counts() == [4, 4, 4]
+    monkeypatch.setattr("jax.default_backend", lambda: "gpu")
+    assert counts() == [3, 1, 1]
