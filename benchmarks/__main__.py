@@ -22,7 +22,12 @@ GROUPS = {
     "lengths": "interfaces",
     "growth": "growth",
 }
-ON_REQUEST = {"scale": "data", "accelerator": "accelerator"}  # run only with --only
+# These run only with --only.
+ON_REQUEST = {"scale": "data", "accelerator": "accelerator", "compile": "compilation"}
+
+
+def _shown(value: object) -> str:
+    return str(value) if isinstance(value, str | bool) else f"{value:,.4g}"
 
 
 def main() -> None:
@@ -31,15 +36,20 @@ def main() -> None:
     )
     parser.add_argument("--only", choices=[*GROUPS, *ON_REQUEST], action="append")
     parser.add_argument("--json", action="store_true", help="print one object a line")
+    parser.add_argument("--config", action="append", help="for compile: only this config")
+    parser.add_argument(
+        "--lower-only", action="store_true", help="for compile: only count shapes and products"
+    )
     args = parser.parse_args()
+    options = {"compile": {"configs": args.config, "lower_only": args.lower_only}}
     tune_process()
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory(prefix="whenwhat-benchmarks-") as scratch:
         os.environ["WHENWHAT_CACHE"] = str(Path(scratch, "cache"))
         for group in args.only or GROUPS:
             module = importlib.import_module(f"benchmarks.{(GROUPS | ON_REQUEST)[group]}")
-            for result in getattr(module, group)(Path(scratch)):
-                figures = "  ".join(f"{k} {v:,.4g}" for k, v in result.items() if k != "name")
+            for result in getattr(module, group)(Path(scratch), **options.get(group, {})):
+                figures = "  ".join(f"{k} {_shown(v)}" for k, v in result.items() if k != "name")
                 line = json.dumps(result) if args.json else f"{result['name']:30}{figures}"
                 print(line, flush=True)
 

@@ -24,6 +24,9 @@ class GroundingSet:
     width: int
     rows: int = 256
 
+    def rows_in(self, seconds: float) -> int:
+        return int(np.ceil(seconds / self.step)) if self.step else self.rows
+
 
 SETS = {
     "tacos": GroundingSet(
@@ -46,6 +49,13 @@ SETS = {
         (4, 6, 9, 12, 17, 21, 36, 74),
         step=0,
         width=2048,
+    ),
+    "qvhighlights": GroundingSet(
+        (120, 150, 150, 150, 150, 150, 150, 150),
+        (1, 1, 1, 1, 1, 1, 2, 2),
+        (4, 6, 8, 10, 13, 16, 22, 44),
+        step=2,
+        width=2816,
     ),
 }
 # Kinetics-GEBC's val file: seconds from one boundary to the next, and each field's words.
@@ -78,22 +88,22 @@ def _noise(folder: Path, rows: dict[str, int], *row_shape: int) -> str:
     return str(folder)
 
 
-def _word_vectors(folder: Path) -> str:
+def word_vectors(folder: Path) -> str:
     vectors = np.random.default_rng(0).normal(size=(WORDS, 300)).round(4).tolist()
     lines = (f"w{word} {' '.join(map(str, vector))}\n" for word, vector in enumerate(vectors))
     (folder / "vectors.txt").write_text("".join(lines))
     return str(folder / "vectors.txt")
 
 
-def grounding(folder: Path, kind: GroundingSet, **videos: int) -> dict[str, Any]:
-    """Writes that many videos for each named split. Returns the `data` settings."""
+def grounding_annotations(folder: Path, kind: GroundingSet, **videos: int) -> dict[str, int]:
+    """Writes sentences on that many videos for each named split. Returns each video's rows."""
     rng, rows = np.random.default_rng(0), {}
     for split, count in videos.items():
         counts = draw(kind.sentences, count, rng).round().astype(int)
         texts, lines = iter(_sentences(kind.words, counts.sum(), rng)), []
         for index, seconds in enumerate(draw(kind.seconds, count, rng)):
             video = f"{split}-{index}"
-            rows[video] = int(np.ceil(seconds / kind.step)) if kind.step else kind.rows
+            rows[video] = kind.rows_in(seconds)
             lines += [
                 {
                     "vid": video,
@@ -104,13 +114,19 @@ def grounding(folder: Path, kind: GroundingSet, **videos: int) -> dict[str, Any]
                 for span in np.sort(rng.uniform(0, seconds, (counts[index], 2))).tolist()
             ]
         write_json_lines(folder / f"{split}.jsonl", lines)
+    return rows
+
+
+def grounding(folder: Path, kind: GroundingSet, **videos: int) -> dict[str, Any]:
+    """The same with features. Returns the `data` settings."""
+    rows = grounding_annotations(folder, kind, **videos)
     return (
         {"test": ""}
         | {split: str(folder / f"{split}.jsonl") for split in videos}
         | {
             "features": _noise(folder / "features", rows, kind.width),
             "step": kind.step,
-            "word_vectors": _word_vectors(folder),
+            "word_vectors": word_vectors(folder),
         }
     )
 
@@ -142,6 +158,6 @@ def captioning(folder: Path, **boundaries: int) -> dict[str, Any]:
             "features": _noise(folder / "clip", videos, 512),
             "motion": _noise(folder / "swin", videos, 768),
             "regions": _noise(folder / "regions", videos, 10, 2048),
-            "word_vectors": _word_vectors(folder),
+            "word_vectors": word_vectors(folder),
         }
     )

@@ -41,7 +41,7 @@ def prepared(name: str, data: dict[str, Any], folder: Path, **settings: Any) -> 
     return check_data(*resolve(config), RunFolder(folder), begun=False)
 
 
-def _examples(batch: Any) -> list[Any]:
+def examples_in(batch: Any) -> list[Any]:
     merged = jax.tree.map(np.concatenate, jax.device_get(batch))
     count = len(jax.tree.leaves(merged)[0])
     return [jax.tree.map(lambda x, n=n: x[n], merged) for n in range(count)]
@@ -86,7 +86,7 @@ def training(name: str, checked: Checked, params: Params, steps: int, passes: in
     seconds, waiting = times[..., 0].min(0).sum(), times[1:, 1:, 1].sum() / times[1:, 1:, 0].sum()
 
     count = getattr(operations, experiment.task_name)
-    needed = sum(count(experiment, _examples(batch), True) for batch in loader.batches(chosen))
+    needed = sum(count(experiment, examples_in(batch), True) for batch in loader.batches(chosen))
     weights = sum(weight.size for weight in jax.tree.leaves(params))
     return _row(
         name,
@@ -99,10 +99,12 @@ def training(name: str, checked: Checked, params: Params, steps: int, passes: in
     )
 
 
-def prediction(name: str, checked: Checked, params: Params) -> Row:
+def prediction(
+    name: str, checked: Checked, params: Params, predictor: Predictor | None = None
+) -> Row:
     """Times the whole val split, with the choice of spans or the words' decoding."""
     experiment, val = checked.experiment, checked.splits["val"]
-    predictor = Predictor([experiment])
+    predictor = predictor or Predictor([experiment])
     weights = [predictor.place(params)]
     count = len(predictor.predict(weights, val))
     times, peaks = [], [peak()]
@@ -111,7 +113,7 @@ def prediction(name: str, checked: Checked, params: Params) -> Row:
         peaks.append(peak())
     loader = Loader(val, Replicas(), experiment.config.train.batch_size)
     examples = [
-        e for batch in loader.batches(range(loader.steps_per_epoch)) for e in _examples(batch)
+        e for batch in loader.batches(range(loader.steps_per_epoch)) for e in examples_in(batch)
     ]
     needed = getattr(operations, experiment.task_name)(experiment, examples, False)
     items = count * (3 if experiment.task_name == "captioning" else 1)

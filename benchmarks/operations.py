@@ -7,6 +7,7 @@ Training needs three times as many, less the gradients of inputs that nothing le
 import math
 from typing import Any
 
+import jax.extend
 import numpy as np
 
 from gebc_jax.inputs import Example
@@ -14,6 +15,22 @@ from hlgt_jax.heads.anchored import anchors
 from hlgt_jax.inputs import Pack
 from hlgt_jax.model_config import ModelConfig
 from input_pipeline.experiment import Experiment
+
+
+def traced(jaxpr: jax.extend.core.Jaxpr) -> int:
+    """The operations of a program's products, padding included. A loop's body counts once."""
+    total = sum(map(traced, jax.extend.core.subjaxprs(jaxpr)))
+    equation: Any
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "dot_general":
+            left, out = equation.invars[0].aval.shape, equation.outvars[0].aval.shape
+            inner = math.prod(left[axis] for axis in equation.params["dimension_numbers"][0][0])
+            total += 2 * math.prod(out) * inner
+        elif equation.primitive.name == "conv_general_dilated":
+            kernel, out = equation.invars[1].aval.shape, equation.outvars[0].aval.shape
+            outputs = kernel[equation.params["dimension_numbers"].rhs_spec[0]]
+            total += 2 * math.prod(out) * math.prod(kernel) // outputs
+    return total
 
 
 def _encoder(length: int, window: int, stride: int, model: ModelConfig) -> tuple[int, int]:

@@ -1,14 +1,10 @@
 """The count of operations, against the products that JAX really traces; and mixed precision."""
 
-import math
-import re
-
 import jax
-import jax.extend
 import numpy as np
 import pytest
 
-from benchmarks import generated, operations
+from benchmarks import generated, h100, operations
 from benchmarks.models import prepared
 from gebc_jax import Captions
 from whenwhat_core.devices.compilation import compiled
@@ -47,28 +43,13 @@ def model(request, tmp_path_factory):
     )
 
 
-def products(jaxpr):
-    """The operations of its matrix products."""
-    total = sum(map(products, jax.extend.core.subjaxprs(jaxpr)))
-    for equation in jaxpr.eqns:
-        if equation.primitive.name == "dot_general":
-            left, out = equation.invars[0].aval.shape, equation.outvars[0].aval.shape
-            inner = math.prod(left[axis] for axis in equation.params["dimension_numbers"][0][0])
-            total += 2 * math.prod(out) * inner
-        elif equation.primitive.name == "conv_general_dilated":
-            kernel, out = equation.invars[1].aval.shape, equation.outvars[0].aval.shape
-            outputs = kernel[equation.params["dimension_numbers"].rhs_spec[0]]
-            total += 2 * math.prod(out) * math.prod(kernel) // outputs
-    return total
-
-
 def test_the_needed_operations_are_most_of_those_computed_and_never_more(model):
     experiment, shapes, _, example = model
 
     def loss(params):
         return experiment.task.loss(params, example, random_key(0)).sums["loss"]
 
-    computed = products(jax.make_jaxpr(jax.grad(loss))(shapes).jaxpr)
+    computed = operations.traced(jax.make_jaxpr(jax.grad(loss))(shapes).jaxpr)
     assert (
         0.9 < getattr(operations, experiment.task_name)(experiment, [example], True) / computed <= 1
     )
@@ -78,8 +59,7 @@ def test_the_needed_operations_are_most_of_those_computed_and_never_more(model):
 def test_mixed_precision_lowers_for_accelerators_with_no_float32_product(
     model, platform, monkeypatch
 ):
-    for module in ("compilation", "mesh"):
-        monkeypatch.setattr(f"whenwhat_core.devices.{module}.on_cpu", lambda: False)
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")  # a CPU takes no GPU options
     experiment, shapes, batch, _ = model
     params = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
     config, replicas = experiment.config.train, Replicas(devices=jax.devices()[:1])
@@ -91,7 +71,4 @@ def test_mixed_precision_lowers_for_accelerators_with_no_float32_product(
     for program in programs:
         text = program.lower(lowering_platforms=(platform,)).as_text()
         assert "optimization_barrier" not in text  # one of the speed-ups for a CPU
-        products = re.findall(r"(?:dot_general|convolution)(.*): \((.*)\) ->", text)
-        # Attention's gradient has float32 operands, and asks for them to be multiplied in bfloat16.
-        in_float32 = [p for p in products if "f32" in p[1] and "precision_type = bf16" not in p[0]]
-        assert products and not in_float32
+        assert "dot_general" in text and not h100.float32_products(text)
