@@ -4,7 +4,7 @@ BIN := .venv/bin
 # on which everything else is tested.
 EXTRAS := .venv/extras
 
-.PHONY: demo test test-hub test-extras lint install
+.PHONY: demo test test-hub test-buckets test-extras lint install
 
 demo: .venv/base
 	$(BIN)/python train.py --config=configs/demo.py
@@ -15,6 +15,11 @@ test: .venv/dev
 # These download about 1 GB of models from the Hugging Face hub.
 test-hub: .venv/dev
 	$(BIN)/pytest tests/hub
+
+# These start a Cloud Storage emulator. They need Linux and iproute2, and refuse to run outside a
+# network namespace that has only loopback.
+test-buckets: .venv/dev
+	unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/buckets'
 
 # These need PyTorch, the Hugging Face hub and Chromium.
 test-extras: $(EXTRAS)/installed

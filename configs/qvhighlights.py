@@ -1,8 +1,8 @@
 """QVHighlights: 150-second clips, several true windows a sentence, and rated highlights.
 
 python train.py --config=configs/qvhighlights.py
-whenwhat predict runs/qvhighlights --annotations data/qvhighlights/highlight_test_release.jsonl \\
-    --submission --out submission.zip
+
+The test server has closed, and its authors have published the test labels, which this scores.
 """
 
 from ml_collections import ConfigDict
@@ -15,6 +15,7 @@ def get_config(variant: str = "") -> ConfigDict:
     folder = "data/qvhighlights"
     config.data.train = f"{folder}/highlight_train_release.jsonl"
     config.data.val = f"{folder}/highlight_val_release.jsonl"
+    config.data.test = f"{folder}/highlight_test_with_gt.jsonl"
     config.data.features = f"{folder}/slowfast_features,{folder}/clip_features"
     config.data.text_features = f"{folder}/clip_text_features"
     config.data.step = 2.0

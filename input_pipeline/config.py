@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from whenwhat_core.backbones.hub import canonical, is_hub_name
 from whenwhat_core.config import Count, Fraction, Size, Weight
-from whenwhat_core.io.paths import absolute, as_path, in_bucket
+from whenwhat_core.io.paths import absolute, as_path, in_bucket, local_or_gcs
 
 SPLITS = ("train", "val", "test")
 
@@ -49,8 +49,8 @@ class DataConfig:
     # A longer sentence is cut to this many words, with a warning.
     max_words: Size = 64
     # What batches are read from: a memory-mapped file on this machine, or TFDS records in
-    # `tfds_dir`, which may be in a bucket. Both are prepared when first needed, in the cache folder
-    # unless `tfds_dir` is set.
+    # `tfds_dir`, which may be a gs:// path. Both are prepared when first needed, in the cache
+    # folder unless `tfds_dir` is set.
     source: Literal["store", "tfds"] = "store"
     tfds_dir: str = ""
     # Generates this many training videos of the demo world in the run folder, and uses those.
@@ -83,7 +83,7 @@ class DataConfig:
             if name.endswith(("backbone", "text_features")):
                 changes[name] = canonical(value)
         if self.tfds_dir:
-            changes["tfds_dir"] = absolute(as_path(self.tfds_dir))
+            changes["tfds_dir"] = absolute(local_or_gcs(self.tfds_dir, "data.tfds_dir"))
         return dataclasses.replace(self, **changes)
 
 

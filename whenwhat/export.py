@@ -1,4 +1,4 @@
-"""A trained run as one `jax.export` artefact that needs only JAX to run."""
+"""A trained run as one `jax.export` artefact that JAX runs without this project."""
 
 import dataclasses
 from pathlib import Path
@@ -28,6 +28,7 @@ def export(run: RunFolder, out: Path, rows: int | None = None) -> Path:
     )(inputs)
     facts = {
         "task": experiment.task_name,
+        "jax": jax.__version__,  # which reads it, as do those of the next six months
         "inputs": {
             name: {"shape": ["batch", *x.shape], "dtype": str(x.dtype)}
             for name, x in example.items()

@@ -11,7 +11,7 @@ from input_pipeline.annotations.source import split_part
 from input_pipeline.config import as_paths
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import has_json_keys
-from whenwhat_core.io.paths import in_bucket
+from whenwhat_core.io.paths import in_bucket, real
 from whenwhat_core.runs.folder import RunFolder
 
 # What commands write. None of these is read from a folder of features, videos or weights.
@@ -27,7 +27,7 @@ def check_output(
     whatever link it is reached. Other files are the user's to replace, also in a run's folder.
     """
     _check_writable(out)
-    for path in dict.fromkeys([_located(out), _real(out)]):
+    for path in dict.fromkeys([_located(out), real(out)]):
         if run := _run_with_part(path):
             raise InputError(
                 f"Writing {out} would overwrite part of the run in {run.folder}. Choose another "
@@ -54,14 +54,9 @@ def _check_writable(out: Path) -> None:
     if out.exists() and not os.access(out, os.W_OK):
         raise InputError(f"{out} is read-only.")
     if not out.exists():
-        folder = next(parent for parent in _real(out).parents if parent.exists())
+        folder = next(parent for parent in real(out).parents if parent.exists())
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise InputError(f"{out} cannot be written, since {folder} is no writable folder.")
-
-
-def _real(path: Path) -> Path:
-    """With every link followed."""
-    return path if in_bucket(path) else Path(os.path.realpath(path))
 
 
 def _located(path: Path) -> Path:
@@ -126,6 +121,6 @@ def _files_in(path: Path) -> Iterator[Path]:
     while pending:
         if not (path := pending.pop()).is_dir():
             yield path
-        elif (real := _real(path)) not in seen:
-            seen.add(real)
+        elif (target := real(path)) not in seen:
+            seen.add(target)
             pending += path.iterdir() if in_bucket(path) or os.access(path, os.R_OK) else ()

@@ -20,6 +20,7 @@ from whenwhat_core.devices import hosts
 from whenwhat_core.devices.compilation import compiled, explaining_memory
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.io.files import read_json, replace_file, write_json, write_json_lines
+from whenwhat_core.io.paths import local_or_gcs
 from whenwhat_core.runs.checkpoints import has_checkpoints
 from whenwhat_core.runs.folder import FORMAT, RunFolder
 from whenwhat_core.runs.weights import extend_vocabulary, load_best, load_weights, save_weights
@@ -34,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 def train(settings: ConfigDict, workdir: str | Path) -> dict[str, Scores]:
     """Trains, or resumes, the run in `workdir`. Returns split -> score's name -> percent."""
-    (kind, config), run = resolve(settings), RunFolder(workdir)
+    (kind, config), run = resolve(settings), RunFolder(local_or_gcs(workdir, "workdir"))
     leader = hosts.is_leader()
     if not (config.data.demo_videos or run.metrics_file.exists()):
         require_files(config.data, kind.required_data)

@@ -5,7 +5,8 @@ A record is one video: its float16 rows and its annotations. Nothing here needs 
 
 import collections
 import contextlib
-import sys
+import io
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -21,10 +22,16 @@ from input_pipeline.annotations.sentences import Sentence
 from input_pipeline.features.retention import keeping
 from input_pipeline.features.store import Contents, Index
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.cache import TFDS
-from whenwhat_core.io.files import checked, digest
+from whenwhat_core.io import buckets
+from whenwhat_core.io.cache import TFDS, Lease, remove_if_unused
+from whenwhat_core.io.files import digest, read_json
+from whenwhat_core.io.paths import in_bucket
+
+logger = logging.getLogger(__name__)
 
 SPLIT = "videos"
+_METADATA_FILE = "metadata.json"
+_INFO_FILE = "dataset_info.json"  # uploaded last, so records that were cut short have none
 
 
 class _PreparedVideos(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -65,7 +72,7 @@ class _PreparedVideos(tfds.core.GeneratorBasedBuilder, skip_registration=True): 
         for record in self._records:
             annotations[record.video].append(self.annotation(record))
         videos, index = sorted(annotations), Index(self._contents.fingerprint)
-        for place, rows in enumerate(self._contents.arrays(index, self.data_dir)):
+        for place, rows in enumerate(self._contents.arrays(index, self.data_dir_root)):
             video = videos[place]
             yield place, {"video": video, "rows": rows, "annotations": annotations[video]}
         self.info.metadata.update(msgspec.to_builtins(index))
@@ -103,33 +110,57 @@ class WhenwhatBoundaries(_PreparedVideos):
         } | texts
 
 
+def _build(builder: _PreparedVideos, lock: Path) -> None:
+    """Unless the records are there already."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    # TFDS would print progress of its own, and speak of a download.
+    with filelock.FileLock(lock), contextlib.redirect_stdout(io.StringIO()):
+        tfds.disable_progress_bar()
+        try:
+            builder.download_and_prepare(
+                download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+            )
+        except RuntimeError as error:  # as ArrayRecord reports a full disk
+            raise InputError(f"The TFDS records could not be written: {error}") from None
+        finally:
+            tfds.enable_progress_bar()
+
+
+def _build_in_cache(builder: _PreparedVideos, contents: Contents) -> Lease:
+    own = Path(builder.data_dir_root)
+    with keeping(TFDS, own, contents.family, contents.members) as lease:
+        _build(builder, own / "lock")
+    return lease
+
+
+def _build_in_bucket(builder: _PreparedVideos, contents: Contents, target: Path) -> None:
+    """ArrayRecord reads from a bucket but cannot write to one, so the cache holds them first."""
+    lease = _build_in_cache(builder, contents)
+    try:
+        logger.info("Uploading the records to %s", target)
+        for file in sorted(Path(builder.data_dir).iterdir(), key=lambda f: f.name == _INFO_FILE):
+            buckets.upload(file, target / file.name)
+    finally:
+        lease.release()
+    remove_if_unused(Path(builder.data_dir_root))
+
+
 class TfdsStore:
     """Reads a video's record when a batch needs it, so a pod can read from a bucket."""
 
     def __init__(self, contents: Contents, records: Sequence[Any], folder: Path) -> None:
         kind = WhenwhatGrounding if isinstance(records[0], Sentence) else WhenwhatBoundaries
-        own = folder / digest(contents.name, contents.fingerprint, records)
-        TFDS.folder.mkdir(parents=True, exist_ok=True)
-        with contextlib.ExitStack() as stack:
-            if folder == TFDS.folder:  # nothing is ever removed from a user's `data.tfds_dir`
-                self._lease = stack.enter_context(
-                    keeping(TFDS, own, contents.family, contents.members)
-                )
-                lock = own / "lock"
-            else:  # which may be in a bucket, where there are no locks
-                lock = TFDS.folder / f"{contents.family}.lock"
-            stack.enter_context(filelock.FileLock(lock))
-            stack.enter_context(contextlib.redirect_stdout(sys.stderr))  # TFDS prints its progress
-            builder = kind(contents, records, own)
-            try:
-                builder.download_and_prepare(
-                    download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-                )
-            except RuntimeError as error:  # as ArrayRecord reports a full disk
-                raise InputError(f"The TFDS records could not be written: {error}") from None
-        self.folder = builder.data_dir
-        self._source = builder.as_data_source(SPLIT)
-        index = checked(dict(builder.info.metadata), Index, self.folder)
+        name = digest(contents.name, contents.fingerprint, records)
+        self.folder = folder / name / kind.name / str(kind.VERSION)
+        builder = kind(contents, records, (TFDS.folder if in_bucket(folder) else folder) / name)
+        if folder == TFDS.folder:
+            self._lease = _build_in_cache(builder, contents)
+        elif not in_bucket(folder):  # nothing is ever removed from a user's `data.tfds_dir`
+            _build(builder, TFDS.folder / f"{contents.family}.lock")
+        elif not (self.folder / _INFO_FILE).exists():
+            _build_in_bucket(builder, contents, self.folder)
+        self._source = tfds.builder_from_directory(str(self.folder)).as_data_source(SPLIT)
+        index = read_json(self.folder / _METADATA_FILE, Index)
         audit.note_all(index.findings)
         self.lengths, self.source_rows = np.array(index.lengths), np.array(index.source_rows)
 

@@ -17,7 +17,7 @@ from input_pipeline.video.ids import VideoIds
 from input_pipeline.video.listing import as_text, walk
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.limits import check_features
-from whenwhat_core.io.paths import in_bucket, version_of
+from whenwhat_core.io.paths import in_bucket, version_of, versions_under
 
 logger = logging.getLogger(__name__)
 
@@ -180,5 +180,6 @@ class FeatureSource:
         """Changes whenever a file behind those videos does."""
         if isinstance(self._entries, dict):
             files = [self._entries[self.ids.find(video)] for video in videos]
-            return [f"{as_text(file.name)} {version_of(file)}" for file in files]
+            versions = zip(files, versions_under(self.path, files), strict=True)
+            return [f"{as_text(file.name)} {version}" for file, version in versions]
         return [version_of(self.path)]

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import logging
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,7 +19,9 @@ from input_pipeline.features.retention import keeping
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.cache import STORES, Lease
 from whenwhat_core.io.files import digest, read_json, write_json, writing
+from whenwhat_core.io.paths import in_bucket, real
 from whenwhat_core.io.prefetch import prefetch
+from whenwhat_core.io.threads import MOST_THREADS, usable_cores
 
 logger = logging.getLogger(__name__)
 
@@ -88,9 +89,8 @@ class Contents:
             yield rows
 
 
-def _in_threads(jobs: Iterable[Callable[[], T]]) -> Iterator[Callable[[], T]]:
+def _in_threads(jobs: Iterable[Callable[[], T]], threads: int) -> Iterator[Callable[[], T]]:
     """The same jobs, started only a few ahead, since each holds a whole video in memory."""
-    threads = min(os.cpu_count() or 1, 4)
     with ThreadPoolExecutor(threads) as pool:
         yield from prefetch((pool.submit(job).result for job in jobs), threads)
 
@@ -109,8 +109,10 @@ def feature_contents(
     def prepare(findings: audit.Findings) -> Iterator[tuple[np.ndarray, int]]:
         errors = []
         jobs: Iterable[Any] = (functools.partial(prepare_one, video) for video in videos)
-        if recipe.row_size >= THREADED_WIDTH:
-            jobs = _in_threads(jobs)
+        if any(in_bucket(source.path) for source in sources):  # where the time goes to waiting
+            jobs = _in_threads(jobs, MOST_THREADS)
+        elif recipe.row_size >= THREADED_WIDTH:
+            jobs = _in_threads(jobs, min(usable_cores(), 4))
         for video, job in zip(videos, jobs, strict=True):
             try:
                 rows, count, longest = job()
@@ -129,7 +131,7 @@ def feature_contents(
             others = f" {len(errors) - 1:,} more videos are unusable." if errors[1:] else ""
             raise InputError(errors[0] + others)
 
-    paths = [ascii(str(source.path.resolve())) for source in sources]
+    paths = [ascii(str(real(source.path))) for source in sources]
     # Not the backbone or its weights, so that a store of earlier weights is superseded.
     family = digest(paths, recipe.step, recipe.normalize, recipe.regions, max_rows)
     fingerprint = digest([source.fingerprint(videos) for source in sources])

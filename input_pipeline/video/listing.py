@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
+from whenwhat_core.io import buckets
 from whenwhat_core.io.paths import in_bucket
 
 logger = logging.getLogger(__name__)
@@ -13,8 +14,8 @@ logger = logging.getLogger(__name__)
 
 def _entries(folder: Path) -> list[tuple[str, bool]]:
     """The names in a folder, each with whether it is a folder itself."""
-    if in_bucket(folder):  # where asking costs a request, so names with an ending count as files
-        return [(path.name, not path.suffix and path.is_dir()) for path in folder.iterdir()]
+    if in_bucket(folder):
+        return buckets.entries(folder)
     with os.scandir(folder) as entries:
         return [(e.name, Path(e).is_dir() if e.is_symlink() else e.is_dir()) for e in entries]
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -66,6 +67,14 @@ def start(arguments, *, devices=1, setup="", **environment):
         stderr=subprocess.PIPE,
         text=True,
     )
+
+
+def hosts(arguments, devices=2, each=({}, {})):
+    """Two real processes that work as one, on loopback. `each` adds to their environments."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"--coordinator=127.0.0.1:{free.getsockname()[1]}"
+    flags = [*arguments, address, "--processes=2"]
+    return [start([*flags, f"--process-id={n}"], devices=devices, **each[n]) for n in (0, 1)]
 
 
 def finish(process, status=0):

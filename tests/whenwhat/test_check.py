@@ -2,21 +2,15 @@
 
 import concurrent.futures
 import json
-import time
 
 import chex
-import fsspec
-import h5py
 import numpy as np
 import pytest
-from fsspec.implementations.memory import MemoryFileSystem
 
 import whenwhat
 from input_pipeline.demo.files import write_demo
 from tests.support.small_runs import command, lines, snapshot
 from whenwhat.checking import check_data, resolve
-from whenwhat_core.io.paths import as_path
-from whenwhat_core.runs import lock
 from whenwhat_core.runs.folder import RunFolder
 
 TRAIN = """video,start,end,sentence,duration
@@ -145,68 +139,9 @@ def test_two_runs_may_prepare_one_store_at_once(tmp_path):
     chex.assert_trees_all_equal(first, second, batches_of(splits_of("demo", tmp_path)))
 
 
-class Bucket(MemoryFileSystem):
-    """Stands in for S3, in this process's memory."""
-
-    protocol = "s3"
-
-    @classmethod
-    def _strip_protocol(cls, path):
-        return super()._strip_protocol(str(path).removeprefix("s3://"))
-
-    def isdir(self, path):
-        return bool(self.find(path)) and not self.isfile(path)
-
-
-@pytest.fixture
-def bucket(monkeypatch, tmp_path):
-    """Orbax and tensorboardX reach buckets by code of their own, so theirs stay on this machine."""
-
-    def with_local_checkpoints(run, folder):
-        init(run, folder)
-        run.latest, run.best, run.tensorboard = (
-            tmp_path / "local" / n for n in ("latest", "best", "events")
-        )
-
-    init = RunFolder.__init__
-    fsspec.register_implementation("s3", Bucket, clobber=True)
-    monkeypatch.setattr(RunFolder, "__init__", with_local_checkpoints)
-    monkeypatch.setattr(lock, "RENEWAL_SECONDS", 0.1)
-    yield fsspec.filesystem("s3")
-    Bucket.store.clear()
-
-
-def test_data_and_the_run_may_be_in_a_bucket(data, bucket, tmp_path, cli):
-    with h5py.File(tmp_path / "flow.h5", "w") as file:
-        for path in (tmp_path / "flow").iterdir():
-            file[path.stem] = np.load(path)
-    for path in snapshot(tmp_path):
-        bucket.pipe_file(f"s3://b/{path.relative_to(tmp_path)}", path.read_bytes())
-    remote = {name: str(value).replace(str(tmp_path), "s3://b") for name, value in data.items()}
-    remote["data__features"] += ".h5"
-    assert check(cli, tmp_path / "run", **remote) == check(cli, tmp_path / "run", **data)
-
-    table = cli(*command("s3://b/run", **remote))
-    assert cli(*command("s3://b/run", **remote)) == table and "already finished" in cli.err
-    metrics = json.loads(as_path("s3://b/run/metrics.json").read_text())
-    assert json.loads(cli("evaluate", "s3://b/run", "--json"))["runs"] == [metrics]
-    assert len(lines(as_path("s3://b/run/history.jsonl"))) == 1
-    features = "s3://b/rgb/0012.npy,s3://b/flow.h5"
-    answer = json.loads(cli("ground", "s3://b/run", features, "xyzzy plugh", "--id=0012", "--json"))
-    row = lines(as_path("s3://b/run/predictions/val.jsonl"))[0]
-    np.testing.assert_allclose(
-        answer["pred_relevant_windows"], row["pred_relevant_windows"], atol=1e-3
-    )
-
-
-def test_a_live_lease_keeps_others_out_and_a_stale_one_does_not(bucket):
-    folder = as_path("s3://b/run")
-    (folder / ".lease").write_text("left by a process that was killed")
-    with lock.training_lock(folder):
-        time.sleep(0.05)
-        with (
-            pytest.raises(whenwhat.InputError, match="Another process"),
-            lock.training_lock(folder),
-        ):
-            pass
-    assert not (folder / ".lease").exists()
+def test_checkpoints_and_records_on_s3_are_refused_with_the_way_round(tmp_path, cli):
+    for arguments in (command("s3://b/run"), command(tmp_path, data__tfds_dir="s3://b/tfds")):
+        assert "aws s3 sync" in cli(*arguments, fails=True)
+    with pytest.raises(whenwhat.InputError, match="aws s3 sync"):
+        whenwhat.train(whenwhat.load_config("demo"), "s3://b/run")
+    assert not any(tmp_path.iterdir())

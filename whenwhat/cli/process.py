@@ -26,6 +26,7 @@ from whenwhat.cli import (
 from whenwhat.cli.parsing import parse
 from whenwhat_core.cpu.allocator import keep_freed_memory
 from whenwhat_core.errors import InputError, Interrupted
+from whenwhat_core.io.buckets import is_client_error
 from whenwhat_core.io.printable import PrintableStream, printable
 
 PACKAGES = ("whenwhat", "hlgt_jax", "gebc_jax", "input_pipeline", "whenwhat_core")
@@ -74,6 +75,8 @@ def _report(error: BaseException) -> int:
         message = str(error)
     elif isinstance(error, UnicodeEncodeError):  # Python keeps such bytes as lone surrogates
         message = f"`{error.object[:200]}` is not UTF-8 text. If it names a file, rename that."
+    elif is_client_error(error):
+        message = f"A bucket cannot be used. Check its name and your credentials. {error}"
     elif "gloo" in str(error).lower():
         message = f"Another host has failed. Start all again to resume. {error}"
     else:
@@ -103,6 +106,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [_AboveProgressBar()], False
         logger.setLevel(logging.INFO)
+    logging.getLogger("gcsfs").setLevel(logging.CRITICAL)  # it logs each error that it raises
     try:
         args = parse(COMMANDS, arguments)
         many = any(
@@ -115,5 +119,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             else:
                 args.function(args)
     except (InputError, OSError, UnicodeEncodeError, KeyboardInterrupt) as error:
+        return _report(error)
+    except Exception as error:
+        if not is_client_error(error):
+            raise
         return _report(error)
     return 0

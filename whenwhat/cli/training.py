@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from whenwhat.cli.parsing import Add, NewCommand, add_hosts
 from whenwhat.cli.report import listing, table
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.paths import as_path
+from whenwhat_core.io.paths import local_or_gcs
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -39,7 +39,7 @@ def _config(args: Namespace) -> tuple["ConfigDict", Path]:
 
     config = settings.load_config(args.config)
     settings.override(config, args.overrides)
-    return config, as_path(args.workdir or settings.default_workdir(args.config))
+    return config, local_or_gcs(args.workdir or settings.default_workdir(args.config), "--workdir")
 
 
 def check(args: Namespace) -> None:

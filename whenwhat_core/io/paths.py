@@ -1,12 +1,14 @@
 """Paths on this machine or in a bucket, and where rebuildable files are kept."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import cast
 
 import platformdirs
 
 from whenwhat_core.errors import InputError
+from whenwhat_core.io import buckets
 
 _BUCKETS = {"gs": "gcs", "s3": "s3"}  # fsspec's protocol for each URL scheme
 
@@ -36,7 +38,19 @@ def as_path(path: str | Path) -> Path:
         raise InputError(f"{path}: {error}") from None
     # Another host may have written since the last listing.
     fsspec.config.conf.setdefault(protocol, {}).setdefault("use_listings_cache", False)
+    # Where TensorFlow is installed, etils would use its files, which are not like Python's.
+    os.environ.setdefault("EPATH_USE_TF", "0")
     return cast(Path, epath.Path(path))
+
+
+def local_or_gcs(path: str | Path, what: str) -> Path:
+    """`as_path` for checkpoints and records, which Orbax and ArrayRecord reach nowhere else."""
+    if in_bucket(path) and not str(path).startswith("gs://"):
+        raise InputError(
+            f"{what} cannot be {path}: it must be a folder that all hosts see, or a gs:// one. Use "
+            "one of those, and copy it afterwards, as with `aws s3 sync`."
+        )
+    return as_path(path)
 
 
 def absolute(path: Path) -> str:
@@ -44,11 +58,19 @@ def absolute(path: Path) -> str:
     return str(path) if in_bucket(path) else os.path.abspath(path)  # noqa: PTH100
 
 
+def real(path: Path) -> Path:
+    """With every link followed. A bucket path's own `resolve` would make it a local one."""
+    return path if in_bucket(path) else Path(os.path.realpath(path))
+
+
 def version_of(path: Path) -> str:
     """Changes whenever the file does."""
     if in_bucket(path):
-        import fsspec
-
-        return str(fsspec.url_to_fs(str(path))[0].ukey(str(path)))
+        return buckets.version(path)
     status = path.stat()
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def versions_under(folder: Path, files: Iterable[Path]) -> list[str]:
+    """`version_of` for many files, which in a bucket must all be under the folder."""
+    return buckets.versions(folder, files) if in_bucket(folder) else [*map(version_of, files)]

@@ -21,6 +21,7 @@ from orbax.checkpoint import v1 as ocp
 
 from whenwhat_core.devices import hosts
 from whenwhat_core.errors import InputError
+from whenwhat_core.io.paths import in_bucket, real
 from whenwhat_core.runs.folder import FORMAT, RunFolder
 from whenwhat_core.runs.migrations import upgrade_state
 from whenwhat_core.training.task import Params, State
@@ -63,7 +64,7 @@ def _newest_whole(folder: Path, like: State | None = None) -> Saved | None:
     """Without `like`, or from an earlier format, the tree is nested dicts and lists."""
     steps = saved_steps(folder)
     for step in reversed(steps):
-        path = folder.resolve() / str(step)
+        path = real(folder) / str(step)
         try:
             with _alone():
                 notes = {"format": 1} | ocp.metadata(path).custom_metadata
@@ -109,7 +110,7 @@ class _Series:
                 aside = f"damaged-{folder.name}-{step}-{time.time_ns()}"
                 (folder / str(step)).rename(folder.with_name(aside))
         self._writer = ocp.training.Checkpointer(
-            folder.resolve(),
+            real(folder),
             context=_alone(),
             preservation_policy=ocp.training.preservation_policies.LatestN(KEPT),
             cleanup_tmp_directories=True,
@@ -121,8 +122,9 @@ class _Series:
             yield
         except Exception as error:  # as above
             self._writer = None
+            guess = "" if in_bucket(self._folder) else " Is the disk full?"
             raise InputError(
-                f"Cannot write a checkpoint in {self._folder}. Is the disk full? The earlier ones "
+                f"Cannot write a checkpoint in {self._folder}.{guess} The earlier ones "
                 f"are whole, and the same command resumes. The cause: {str(error)[:300]}"
             ) from None
 

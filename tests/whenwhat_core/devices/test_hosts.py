@@ -3,25 +3,26 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 
 import chex
 import pytest
 
-from tests.support.small_runs import command, finish, has_logged, lines, start, wait_until, weights
+from tests.support.small_runs import (
+    command,
+    finish,
+    has_logged,
+    hosts,
+    lines,
+    start,
+    wait_until,
+    weights,
+)
 from whenwhat_core.runs.checkpoints import saved_steps
 from whenwhat_core.runs.folder import RunFolder
 
 SETTINGS = {"demo": {"train__epochs": 2, "train__batch_size": 64}, "demo_gebc": {}}
-
-
-def hosts(arguments, devices=2, **options):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = f"--coordinator=127.0.0.1:{free.getsockname()[1]}"
-    flags = [*arguments, address, "--processes=2"]
-    return [start([*flags, f"--process-id={n}"], devices=devices, **options) for n in (0, 1)]
 
 
 @pytest.mark.parametrize("config", SETTINGS)
