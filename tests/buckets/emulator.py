@@ -3,6 +3,8 @@
 import contextlib
 import http.server
 import logging
+import sys
+import traceback
 from unittest import mock
 
 from gcp_storage_emulator import server
@@ -27,6 +29,11 @@ def _move(request, response, storage):
         storage.delete_file(request.params["bucket_name"], request.params["object_id"])
 
 
+def _unless_hung_up(*_):
+    if not isinstance(sys.exception(), ConnectionError):
+        traceback.print_exc()
+
+
 @contextlib.contextmanager
 def emulator(host, port):
     logging.getLogger("gcp_storage_emulator").setLevel(logging.CRITICAL)
@@ -38,6 +45,8 @@ def emulator(host, port):
     # Room for the clients' parallel requests. One that finds none waits a second.
     with (
         mock.patch.object(http.server.HTTPServer, "request_queue_size", 256),
+        # gcsfs asks two things at once, and hangs up on the slower.
+        mock.patch.object(http.server.HTTPServer, "handle_error", _unless_hung_up),
         server.create_server(host, port, in_memory=True),
     ):
         yield

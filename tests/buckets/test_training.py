@@ -89,6 +89,8 @@ def test_two_hosts_stop_and_resume_to_the_scores_of_an_unbroken_local_run(
     scores = json.loads(cli("score", bucket / "test.jsonl", out, "--json"))
     assert scores == pytest.approx(json.loads(local.metrics_file.read_text())["test"])
     assert "part of the run" in cli("export", run.folder, run.weights_file, fails=True)
+    cli("export", run.folder, bucket / "model", "--rows=24")
+    assert json.loads((bucket / "model.json").read_text())["task"] == "grounding"
     row = lines(out)[0]
     answers = [
         json.loads(

@@ -139,6 +139,12 @@ def test_two_runs_may_prepare_one_store_at_once(tmp_path):
     chex.assert_trees_all_equal(first, second, batches_of(splits_of("demo", tmp_path)))
 
 
+def test_a_bucket_is_not_taken_for_a_local_folder(cli, capsys):
+    with pytest.raises(SystemExit):
+        cli("extract", "videos", "--backbone=demo", "--out=gs://b/features")
+    assert "must be a path on this machine" in capsys.readouterr().err
+
+
 def test_checkpoints_and_records_on_s3_are_refused_with_the_way_round(tmp_path, cli):
     for arguments in (command("s3://b/run"), command(tmp_path, data__tfds_dir="s3://b/tfds")):
         assert "aws s3 sync" in cli(*arguments, fails=True)

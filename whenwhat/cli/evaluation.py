@@ -45,7 +45,7 @@ def register(command: NewCommand) -> None:
 
     add = command(export, "Write a run as an artefact that JAX runs without whenwhat.")
     add("run", metavar="RUN")
-    add("out", type=Path, metavar="OUT")
+    add("out", type=as_path, metavar="OUT")
     add("--rows", type=positive, help="for grounding: room for a video (default: max_rows, or 512)")
 
 

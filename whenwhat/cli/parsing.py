@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from whenwhat_core.io.printable import printable
@@ -54,12 +55,20 @@ def build_parser(groups: Sequence[Register]) -> argparse.ArgumentParser:
             function.__name__, help=summary, description=summary, allow_abbrev=False
         )
         sub.register("action", None, _StoreLast)
+        sub.register("type", Path, _local_path)
         sub.set_defaults(function=function)
         return sub.add_argument
 
     for register in groups:
         register(command)
     return parser
+
+
+def _local_path(argument: str) -> Path:
+    """`Path` itself would take `gs://bucket/x` for a local folder named `gs:`."""
+    if "://" in argument:
+        raise argparse.ArgumentTypeError(f"{argument} must be a path on this machine")
+    return Path(argument)
 
 
 def positive(argument: str) -> int:
