@@ -57,7 +57,7 @@ def _fused(original: Callable[..., Array], queries: Array, memory: KeyValues, ma
 def _intercept(
     gpu: GpuOptions, original: Callable[..., Array], args: Any, kwargs: Any, context: Any
 ) -> Array:
-    layer = context.module if context.method_name == "__call__" else None
+    layer: Any = context.module if context.method_name == "__call__" else None
     if gpu.fused_attention and type(layer) is DotProductAttention:
         return _fused(original, *args)
     if gpu.deterministic and type(layer) is nn.Embed:
