@@ -54,3 +54,8 @@ def test_a_live_lease_keeps_others_out_and_a_stale_one_does_not(bucket, monkeypa
         with pytest.raises(InputError, match="Another process"), lock.training_lock(bucket):
             pass
     assert not (bucket / ".lease").exists()
+
+
+def test_a_bucket_that_does_not_exist_is_named():
+    with pytest.raises(InputError, match="gs://absent/run does not exist"):
+        RunFolder("gs://absent/run").lock().__enter__()

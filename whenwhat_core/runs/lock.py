@@ -54,7 +54,11 @@ def _lease(file: Path) -> Iterator[None]:
     if file.exists():
         logger.info("Waiting to see whether another process still trains in %s.", file.parent)
         stays(file.read_text(), 3 * RENEWAL_SECONDS)
-    stays(renew(), RENEWAL_SECONDS / 5)  # of two that start together, the later writer wins
+    try:
+        first = renew()
+    except FileNotFoundError:
+        raise InputError(f"The bucket of {file.parent} does not exist.") from None
+    stays(first, RENEWAL_SECONDS / 5)  # of two that start together, the later writer wins
     released, renewer = threading.Event(), threading.Thread(target=keep_renewing, daemon=True)
     renewer.start()
     try:
