@@ -23,7 +23,14 @@ GROUPS = {
     "growth": "growth",
 }
 # These run only with --only.
-ON_REQUEST = {"scale": "data", "accelerator": "accelerator", "compile": "compilation"}
+ON_REQUEST = {
+    "sentences": "library",
+    "repeats": "library",
+    "footage": "library",
+    "scale": "data",
+    "accelerator": "accelerator",
+    "compile": "compilation",
+}
 
 
 def _shown(value: object) -> str:

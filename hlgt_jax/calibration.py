@@ -4,6 +4,7 @@ Two things are chosen on val and kept with the weights: at each epoch the weight
 evidence, and when training ends Platt scaling of each kind of score.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import jax
@@ -23,9 +24,11 @@ from whenwhat_core.training.task import Params
 # and a factor on `model.evidence_weight`, which is one of `TRUSTS`.
 CALIBRATION = "calibration"
 TRUSTS = (1.0, 2.0)
-# A collection with the line for events' scores, which only a calibrated run has.
+# A collection that only a calibrated run has: the line for events' scores, and the base rate.
 EVENTS = "events"
 EVENT_HIT = 0.3  # an event counts as found at this IoU
+# The share of videos in which a sentence happens, unless val shows that it is higher or lower.
+BASE_RATE = 0.05
 FEWEST_SENTENCES = 20  # in a val split that is calibrated on
 _UNCHANGED = np.array([1, 0], np.float32)
 _EDGE = 1e-4  # a probability is kept this far from 0 and 1
@@ -103,4 +106,21 @@ def fit_events(
     labelled = np.array([bool(sentence.spans) for sentence in sentences] * 2)
     supports = np.array([prediction.support for prediction in (*right, *wrong)])
     outcomes = np.concatenate([hits, np.zeros(len(wrong))])
-    return {EVENTS: {"line": fit_line(supports[labelled], outcomes[labelled])}}
+    line = fit_line(supports[labelled], outcomes[labelled])
+    return {EVENTS: {"line": line, "base_rate": _base_rate(sentences, right, wrong)}}
+
+
+def _base_rate(
+    sentences: Sequence[Sentence], right: Sequence[Prediction], wrong: Sequence[Prediction]
+) -> np.ndarray:
+    """Labels never say that a sentence does not happen in a video, so they only bound the rate."""
+    videos = defaultdict[str, set[str]](set)
+    for sentence in sentences:
+        videos[sentence.text.casefold()].add(sentence.video)
+    others = len({sentence.video for sentence in sentences}) - 1
+    # At least the videos that are labelled with the very same sentence hold it.
+    least = np.mean([len(videos[sentence.text.casefold()]) - 1 for sentence in sentences]) / others
+    # Half of the videos that hold it have a presence above the median of the true ones.
+    typical = np.median([prediction.presence or 0 for prediction in right])
+    most = 2 * (sum((each.presence or 0) >= typical for each in wrong) + 1) / (len(wrong) + 1)
+    return np.array([max(min(BASE_RATE, most), least)], np.float32)

@@ -16,7 +16,7 @@ from hlgt_jax.dataset import GroundingDataset
 from hlgt_jax.embeddings import STATISTICS
 from hlgt_jax.inputs import Sentences, Videos
 from hlgt_jax.predictions import Prediction
-from hlgt_jax.shared_space import detection_line, matches_its_spans, own_text_tower
+from hlgt_jax.shared_space import lines_of, matches_its_spans, own_text_tower
 from hlgt_jax.task import GroundingTask
 from hlgt_jax.words import TokenFeatures, VocabularyWords, Words
 from input_pipeline import audit
@@ -129,7 +129,8 @@ class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Predict
 
     def detection(self) -> Params:
         """The matching head's statistics."""
-        return {STATISTICS: {"head": {"detection": detection_line(self.recipes[TEXT])}}}
+        line = np.array(lines_of(self.recipes[TEXT]).detection, np.float32)
+        return {STATISTICS: {"head": {"detection": line}}}
 
     def pretrained(self, training: GroundingDataset) -> Params:
         if self.works_untrained:

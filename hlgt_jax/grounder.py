@@ -5,20 +5,21 @@ import functools
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self, overload
+from typing import Any, NamedTuple, Self, overload
 
 import jax
 import numpy as np
 
-from hlgt_jax.calibration import EVENTS
+from hlgt_jax.calibration import BASE_RATE, EVENTS
 from hlgt_jax.dataset import moments_in_seconds
-from hlgt_jax.events import find_events
-from hlgt_jax.experiment import GroundingExperiment
+from hlgt_jax.events import by_peaks, by_presence, find_events
+from hlgt_jax.experiment import TEXT, GroundingExperiment
 from hlgt_jax.heads import head_for
-from hlgt_jax.heads.base import Belief, Ranking
 from hlgt_jax.inputs import Sentences, Videos
+from hlgt_jax.matching import cosines
 from hlgt_jax.model import HLGT, EncodedVideos
 from hlgt_jax.search import Found, distinct, smoothed
+from hlgt_jax.shared_space import lines_of
 from hlgt_jax.untrained import names_backbone, untrained
 from hlgt_jax.words import Words
 from input_pipeline.batching.padding import ladder, round_up
@@ -58,6 +59,7 @@ class Query(NamedTuple):
     text: str
     sentence: Sentences  # a batch of one
     vector: np.ndarray  # to multiply with the videos' keys
+    unknown: bool  # the run knows none of its words, so nothing can be found
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,9 +73,15 @@ class EncodedVideo:
     _grounder: "Grounder" = dataclasses.field(repr=False)
 
 
-def _one(results: tuple[Ranking, Belief], sentence: int) -> tuple[Ranking, Belief]:
-    ranking, belief = results
-    return Ranking(*(x[sentence] for x in ranking)), Belief(*(x[sentence] for x in belief))
+class _Grounded(NamedTuple):
+    """What the model makes of each sentence, or of one."""
+
+    best: Any  # [2]
+    spans: Any  # [C, 2]
+    logits: Any  # [C]
+    relevance: Any  # [T]
+    presence: Any
+    match: Any  # [T] cosines, where sentences and rows share a space
 
 
 class Grounder:
@@ -87,17 +95,22 @@ class Grounder:
     def __init__(self, experiment: GroundingExperiment, params: Params, name: str = "") -> None:
         self._experiment, self._params = experiment, jax.device_put(params)
         self._event_line = params.get(EVENTS, {}).get("line")
+        self._base_rate = float(params.get(EVENTS, {}).get("base_rate", [BASE_RATE])[0])
         task, self.recipe = experiment.task, experiment.recipes["features"]
         self._name, self._max_rows = name, experiment.config.model.max_rows
         self.patience = head_for(task.config.model).patience
         # The match means the same in any stretch of a video, so a long one is searched in parts.
         self.searches_passages = experiment.works_untrained and not self._max_rows
 
-        def rank(
-            params: Params, videos: EncodedVideos, sentences: Sentences
-        ) -> tuple[Ranking, Belief]:
+        def rank(params: Params, videos: EncodedVideos, sentences: Sentences) -> _Grounded:
             output = task.model.apply(params, videos, sentences, method=HLGT.ground)
-            return task.rank([task], [params], [output]), task.belief(params, output)
+            ranking, match = task.rank([task], [params], [output]), None
+            if sentences.embeddings is not None:
+                match = cosines(videos.summaries, sentences.embeddings)[:, 0]
+            belief = task.belief(params, output)
+            return _Grounded(
+                ranking.spans[:, 0], *belief, ranking.relevance, ranking.presence, match
+            )
 
         self._encode = compiled(functools.partial(task.model.apply, method=HLGT.encode))
         self._rank = compiled(rank)
@@ -192,9 +205,8 @@ class Grounder:
             sentence = words.take(np.array([index]), round_up(length, CHUNK), np.zeros(1))
             vector = sentence.embeddings
             vector = self._query(self._params, sentence) if vector is None else vector
-            queries.append(
-                Query(sentences[index], jax.device_put(sentence), np.asarray(vector, np.float32)[0])
-            )
+            vector, unknown = np.asarray(vector, np.float32)[0], words.unknown[index]
+            queries.append(Query(sentences[index], jax.device_put(sentence), vector, unknown))
         return queries
 
     def keys(self, video: Prepared) -> np.ndarray:
@@ -223,8 +235,28 @@ class Grounder:
     def among_many(self, video: EncodedVideo, query: Query) -> list[Moment]:
         """The video's moments, scored for a library, where most videos do not hold the sentence."""
         self._check_own(video)
-        results = jax.device_get(self._rank(self._params, video._arrays, query.sentence))
-        return self._answer(video, *_one(results, 0)).moments
+        if query.unknown:
+            return []
+        (result,) = self._grounded(video, query.sentence, 1)
+        if result.match is None:
+            events = by_presence(*self._events(video, result), result.presence, self._base_rate)
+        else:
+            scale, threshold = self._library_line
+            logits = scale * (smoothed(result.match[: video._rows, None])[:, 0] - threshold)
+            events = by_peaks(*result[:3], 1 / (1 + np.exp(-logits)))
+        return _moments(video, *events)
+
+    @functools.cached_property
+    def _library_line(self) -> tuple[float, float]:
+        return lines_of(self._experiment.recipes[TEXT]).library
+
+    def _grounded(self, video: EncodedVideo, sentences: Sentences, count: int) -> list[_Grounded]:
+        """For the first `count` sentences."""
+        results = jax.device_get(self._rank(self._params, video._arrays, sentences))
+        return [_Grounded(*(x if x is None else x[n] for x in results)) for n in range(count)]
+
+    def _events(self, video: EncodedVideo, result: _Grounded) -> tuple[np.ndarray, np.ndarray]:
+        return find_events(*result[:3], result.relevance[: video._rows], self._event_line)
 
     def _check_own(self, video: EncodedVideo) -> None:
         if not isinstance(video, EncodedVideo) or video._grounder is not self:
@@ -243,17 +275,17 @@ class Grounder:
         answers = []
         for chunk in np.where(places < count, places, -1).reshape(-1, size):
             sentences = words.take(chunk, length, np.zeros(size))
-            results = jax.device_get(self._rank(self._params, video._arrays, sentences))
-            answers += [self._answer(video, *_one(results, n)) for n in range((chunk >= 0).sum())]
+            results = self._grounded(video, sentences, (chunk >= 0).sum())
+            answers += [self._answer(video, result) for result in results]
         return answers
 
-    def _answer(self, video: EncodedVideo, ranking: Ranking, belief: Belief) -> Answer:
-        """From one sentence's arrays."""
-        relevance = np.asarray(ranking.relevance[: video._rows])
-        spans, logits = map(np.asarray, belief)
-        best = np.asarray(ranking.spans[0])
-        events, scores = find_events(best, spans, logits, relevance, self._event_line)
-        (moments,) = moments_in_seconds(events[None], scores[None], video._extent, video.duration)
+    def _answer(self, video: EncodedVideo, result: _Grounded) -> Answer:
+        moments = _moments(video, *self._events(video, result))
         times = (np.arange(video._rows) + 0.5) * video._extent / video._rows
-        presence = round(float(ranking.presence), 6)
-        return Answer([Moment(*each) for each in moments], presence, times, relevance)
+        presence = round(float(result.presence), 6)
+        return Answer(moments, presence, times, result.relevance[: video._rows])
+
+
+def _moments(video: EncodedVideo, events: np.ndarray, scores: np.ndarray) -> list[Moment]:
+    (moments,) = moments_in_seconds(events[None], scores[None], video._extent, video.duration)
+    return [Moment(*each) for each in moments]

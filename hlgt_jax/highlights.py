@@ -1,11 +1,14 @@
 """QVHighlights' highlight detection: which two-second clips matter most to a sentence."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import chex
 import numpy as np
 
 from input_pipeline.annotations.sentences import Sentence
+
+if TYPE_CHECKING:  # chex imports JAX, which `score` does without
+    from chex import Array
 
 CLIP_SECONDS = 2.0
 BEST_RATING = 4
@@ -13,7 +16,7 @@ BEST_RATING = 4
 LEVELS = {"Fair": 2, "Good": 3, "VeryGood": 4}
 
 
-def clip_scores(relevance: chex.Array, extent: float, duration: float) -> list[float]:
+def clip_scores(relevance: "Array", extent: float, duration: float) -> list[float]:
     """From the relevance of rows that cover `extent` seconds."""
     clips = (np.arange(max(int(duration / CLIP_SECONDS), 1)) + 0.5) * CLIP_SECONDS
     rows = (np.arange(len(relevance)) + 0.5) * extent / len(relevance)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,14 +48,18 @@ def matches_its_spans(
     )
 
 
-def detection_line(text: Recipe) -> np.ndarray:
-    """A row shows a sentence with the logit scale x (cosine - threshold). These are those two."""
+class Lines(NamedTuple):
+    """Each is the scale and the threshold of a logit, scale x (cosine - threshold)."""
+
+    detection: tuple[float, float]  # that a row shows a sentence, from even odds
+    library: tuple[float, float]  # that a moment in a library is the one meant, by its best row
+
+
+def lines_of(text: Recipe) -> Lines:
     encoder = encoder_of(text) if text.streams[0].backbone else None
-    if encoder and encoder.logit_scale and encoder.logit_bias:
-        # SigLIP's own logit is for one caption among thousands. Here the odds start even.
-        line = encoder.logit_scale, -(encoder.logit_bias + 6.5) / encoder.logit_scale
-    elif encoder and not encoder.logit_scale:
-        line = 15.0, 0.35  # a sentence encoder
-    else:
-        line = 50.0, 0.24  # CLIP, which files of text features are usually from too
-    return np.array(line, np.float32)
+    if encoder and (scale := encoder.logit_scale) and (bias := encoder.logit_bias):
+        # SigLIP's own logit is for one caption among thousands.
+        return Lines((scale, (-6.5 - bias) / scale), (0.4 * scale, (7.75 - bias) / scale))
+    if encoder and not encoder.logit_scale:  # a sentence encoder
+        return Lines((15.0, 0.35), (10.0, 0.85))
+    return Lines((50.0, 0.24), (40.0, 0.36))  # CLIP, as files of text features usually are too

@@ -18,6 +18,7 @@ class Words:
     def __init__(self, lengths: Sequence[int] | np.ndarray, config: Config) -> None:
         most = config.data.max_words
         self.cut, self.wordless = np.greater(lengths, most), np.equal(lengths, 0)
+        self.unknown = np.zeros_like(self.cut)  # whether the run knows none of its words
         self.lengths = np.clip(lengths, 1, most).astype(np.int32)
 
     def take(self, sentences: np.ndarray, length: int, videos: np.ndarray) -> Sentences:
@@ -38,6 +39,7 @@ class VocabularyWords(Words):
         words = [split_words(text) for text in texts]
         super().__init__([len(sentence) for sentence in words], config)
         self._vocabulary, self._ids = vocabulary, vocabulary.ids(words, self.lengths.max())
+        self.unknown = np.array([not any(w in vocabulary for w in each) for each in words])
 
     def _words(self, sentences: np.ndarray, lengths: np.ndarray, length: int) -> np.ndarray:
         ids = self._ids[sentences].take(np.arange(length), axis=-1, mode="clip")

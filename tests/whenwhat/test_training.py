@@ -194,6 +194,7 @@ def test_a_finished_run_is_left_alone(run, cli):
 def test_training_stops_when_val_stops_improving(tmp_path, cli, monkeypatch):
     from hlgt_jax.dataset import GroundingDataset
 
+    monkeypatch.setattr("hlgt_jax.calibration.TRUSTS", (1.0,))  # one score an epoch
     qualities = itertools.chain([1, 3, 2, 3], itertools.repeat(0))
     monkeypatch.setattr(
         GroundingDataset,
@@ -257,7 +258,7 @@ def test_without_data_a_config_says_what_it_needs(name, tmp_path, cli, monkeypat
         ("--config.train.epochs=many", "must be a number"),
         ("--config.train.epochs=-1", "config.train.epochs"),
         ("--config.loss.cycle=l3", "config.loss.cycle"),
-        ("--config.model.queries=sparse", "must be one of dense, anchored"),
+        ("--config.model.queries=sparse", "must be one of dense, matching, anchored"),
         ("--config.train.optimizer=adamz", "Optax has no optimiser 'adamz'"),
         ("--config.model.heads=7", "multiple of `heads`"),
         ("--config=demo:papre", "no variant `:papre`"),
