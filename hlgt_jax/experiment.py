@@ -1,6 +1,7 @@
 """Grounding, as the commands see it."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -24,8 +25,15 @@ from input_pipeline.annotations.sentences import Sentence, read_sentences
 from input_pipeline.config import DataConfig
 from input_pipeline.experiment import Arrays, Experiment
 from input_pipeline.features.store import ArrayStore
-from input_pipeline.text.encoders import encode_texts, open_text_store, pairings, text_recipe
+from input_pipeline.text.encoders import (
+    encode_texts,
+    encoder_of,
+    open_text_store,
+    pairings,
+    text_recipe,
+)
 from input_pipeline.text.vocabulary import RESERVED, Vocabulary, split_words
+from whenwhat_core.backbones.text_encoder import TextEncoder
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.limits import check_sentence
 from whenwhat_core.training.scores import FEWEST_VIDEOS
@@ -180,6 +188,10 @@ class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Predict
         texts = [sentence.text for sentence in sentences]
         return VocabularyWords(texts, self.vocabulary, self.config)
 
+    @functools.cached_property
+    def _text_encoder(self) -> TextEncoder:
+        return encoder_of(self.recipes[TEXT])
+
     def typed_words(self, texts: Sequence[str]) -> Words:
         """For sentences that come from a person."""
         for text in texts:
@@ -192,7 +204,7 @@ class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Predict
                 logger.warning("The run does not know these words: %s", first_few(unknown))
         result: Words
         if recipe := self.recipes.get(TEXT):
-            rows, lengths = zip(*encode_texts(texts, recipe), strict=True)
+            rows, lengths = zip(*encode_texts(texts, recipe, self._text_encoder), strict=True)
             store = ArrayStore(np.concatenate(rows), lengths, lengths)
             result = TokenFeatures(store, recipe, self.recipes["features"], self.config)
         else:

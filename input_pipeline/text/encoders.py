@@ -83,9 +83,10 @@ def encoder_of(recipe: Recipe) -> TextEncoder:
     return encoder
 
 
-def encode_texts(texts: Sequence[str], recipe: Recipe) -> Iterator[tuple[np.ndarray, int]]:
+def encode_texts(
+    texts: Sequence[str], recipe: Recipe, encoder: TextEncoder
+) -> Iterator[tuple[np.ndarray, int]]:
     """Each text's prepared token features, and their number."""
-    encoder = encoder_of(recipe)
 
     def rows(text: EncodedText) -> np.ndarray:
         parts = (
@@ -123,6 +124,6 @@ def open_text_store(sentences: Sequence[Sentence], setting: str, recipe: Recipe)
         family=digest(encoder.name, recipe.paired_stream),
         members=texts,
         recipe=recipe,
-        prepare=lambda _: encode_texts(texts, recipe),
+        prepare=lambda _: encode_texts(texts, recipe, encoder),
     )
     return mapped_store(contents)

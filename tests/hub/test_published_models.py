@@ -82,3 +82,8 @@ def test_siglip_grounds_sentences_in_a_video_spliced_from_real_pictures(tmp_path
     }
     found = zip(expected, grounder.ground(video, [*expected]), strict=True)
     assert {text: sorted(moment[:2] for moment in moments) for text, moments in found} == expected
+
+    library = whenwhat.Library(tmp_path)
+    library.update()
+    found = zip(expected, library.search([*expected]), strict=True)
+    assert {text: sorted((r.start, r.end) for r in results) for text, results in found} == expected

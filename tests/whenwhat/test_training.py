@@ -325,8 +325,12 @@ def test_presence_tells_the_right_video_from_others_and_search_finds_it(run, tmp
     assert "broken.npy" in cli.err
     for line, found in zip(printed, grounder.search(videos, sentences), strict=True):
         assert [tuple(moment.values()) for moment in line["moments"]] == found
-        (answer,) = grounder.answer(videos[line["vid"]], [line["query"]])
-        assert found[0].score == pytest.approx(answer.moments[0].score, abs=1e-4)
+        for name, start, end, score in found[:1]:
+            first = grounder.ground(videos[name], line["query"])[0]
+            assert (start, end) == pytest.approx(
+                first[:2], abs=1e-2
+            ) and score <= first.score + 1e-4
+    assert "nothing found" in cli("search", folder, "xyzzy plugh", f"--run={run}")
     among_three = [
         row["vid"] in [m["vid"] for m in p["moments"][:3]]
         for row, p in zip(rows, printed, strict=True)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from input_pipeline.annotations.sentences import read_sentences
-from input_pipeline.text.encoders import encode_texts, open_text_store, text_recipe
+from input_pipeline.text.encoders import encode_texts, encoder_of, open_text_store, text_recipe
 from tests.support.small_runs import command, lines
 from tests.support.tiny_backbones import write_backbone
 from whenwhat_core.errors import InputError
@@ -38,4 +38,6 @@ def test_stores_follow_the_weights_also_for_a_recipe_that_records_none(tmp_path,
         open_text_store(sentences, name, recipe)
     after = open_text_store(sentences, name, released)[0]
     assert np.abs(after - before).max() > 0.1
-    np.testing.assert_array_equal(after, next(encode_texts(["red"], released))[0])
+    np.testing.assert_array_equal(
+        after, next(encode_texts(["red"], released, encoder_of(released)))[0]
+    )

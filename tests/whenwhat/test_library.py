@@ -1,0 +1,134 @@
+"""`search`, `index` and `Library`, on generated videos with tiny generated backbones."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import whenwhat
+from hlgt_jax.shared_space import Lines
+from input_pipeline.features.origin import RECIPE_FILE, Extraction
+from input_pipeline.video import extraction
+from input_pipeline.video.decoding import write_video
+from tests.support.tiny_backbones import write_backbone
+from whenwhat_core.backbones.text_encoder import text_encoder
+from whenwhat_core.io.files import write_json
+
+SAID = "the red square"
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    return {
+        kind: write_backbone(tmp_path_factory.mktemp(kind), kind) for kind in ("siglip", "bert")
+    }
+
+
+@pytest.fixture
+def videos(tmp_path, monkeypatch):
+    """Random weights know nothing, so in pictures every moment is given an even chance."""
+    monkeypatch.setenv("WHENWHAT_CACHE", str(tmp_path / "cache"))
+
+    def lines(text):
+        return Lines((15, 0.35), (200, 0.99) if "bert" in text.streams[0].backbone else (0, 0))
+
+    monkeypatch.setattr("hlgt_jax.grounder.lines_of", lines)
+    for seed, name in enumerate(["a.mp4", "trips/b.mp4"]):
+        add_video(tmp_path / "videos" / name, seed)
+    return tmp_path / "videos"
+
+
+def add_video(path, seed, seconds=12):
+    colours = np.random.default_rng(seed).integers(0, 256, (seconds // 4, 1, 1, 3), np.uint8)
+    write_video(path, np.tile(colours, (1, 32, 32, 1)).repeat(4, 0), 1)
+
+
+def test_the_index_follows_the_folder_and_outlasts_the_cache(videos, models, cli, monkeypatch):
+    decoded, frames = [], extraction.frames_of_rows
+    monkeypatch.setattr(
+        extraction,
+        "frames_of_rows",
+        lambda p, *a, **k: decoded.append(p.name) or frames(p, *a, **k),
+    )
+    run = f"--run={models['siglip']}"
+
+    def paths():
+        (line,) = cli("search", videos, SAID, run, "--json", "--top=99").splitlines()
+        assert json.loads(line)["query"] == SAID
+        return {each["path"].removeprefix(f"{videos}/") for each in json.loads(line)["moments"]}
+
+    cli("index", videos, run)
+    assert paths() == {"a.mp4", "trips/b.mp4"} and len([*videos.rglob("*")]) == 3
+    (videos / "trips/b.mp4").rename(videos / "c.mp4")
+    add_video(videos / "a.mp4", 7, seconds=8)
+    (videos / "broken.mp4").write_bytes(b"no video")
+    assert paths() == {"a.mp4", "c.mp4"} and "broken.mp4" in cli.err
+    assert decoded == ["a.mp4", "b.mp4", "a.mp4", "broken.mp4"]
+    assert "1 files are not in the index" in cli("index", videos, run, fails=True)
+
+    for name in ("a.mp4", "broken.mp4"):
+        (videos / name).unlink()
+    decoded.clear()
+    cli("cache", "--clear")
+    assert paths() == {"c.mp4"} and not decoded
+    assert whenwhat.Library(videos, models["siglip"]).videos == {"c": (videos / "c.mp4", 12)}
+    cli("cache", "--clear", "--indexes")
+    assert whenwhat.Library(videos, models["siglip"]).videos == {}
+
+
+def test_progress_is_in_seconds_of_video_and_stopping_loses_no_finished_video(videos, models):
+    library, seen = whenwhat.Library(videos, models["siglip"]), []
+
+    def stop_in_the_second(progress):
+        seen.append(progress)
+        if progress.video_name == "b.mp4":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        library.update(stop_in_the_second)
+    assert [each[:2] for each in seen] == [(n, 24) for n in range(1, 14)]
+    assert [*library.videos] == ["a"] and library.search([SAID])[0][0].video == "a"
+    library.update()
+    assert {each.video for each in library.search([SAID], videos=["trips/b"])[0]} == {"trips/b"}
+
+
+def test_subtitles_beside_a_video_are_searched_and_results_are_written(videos, models, cli):
+    track = videos / "trips/b.en.vtt"
+    cues = ["00:00.000 --> 00:04.000\nblue", f"00:04.000 --> 00:08.000\n{SAID}"]
+    track.write_text("\n\n".join(["WEBVTT", *cues, "00:08.000 --> 00:12.000\nxyz q"]))
+    search = "search", videos, SAID, f"--run={models['siglip']}", f"--subtitles={models['bert']}"
+    out, clips = videos.with_name("out.csv"), videos.with_name("clips")
+    printed = cli(*search, "--top=1", "--out", out, "--clips", clips).splitlines()
+    assert printed == [SAID, f'  0.88   0:00:04 to 0:00:08   {videos}/trips/b.mp4   "{SAID}"']
+    assert f'"trips/b.mp4",4.0,8.0,"{SAID}"' in out.read_text() and len([*clips.iterdir()]) == 1
+    assert "Choose another name" in cli(*search, "--out", track, fails=True)
+    assert "should end in" in cli(*search, "--out", videos / "a.mp4", fails=True)
+    track.unlink()
+    assert f'"{SAID}"' not in cli(*search)
+
+
+def test_a_shortlist_finds_every_planted_moment_in_long_videos_and_nothing_else(tmp_path, models):
+    """The rows are orthogonal to the sentence, but for the planted ones."""
+    sentence = text_encoder(models["bert"]).embed([SAID])[0]
+    planted = {"long": [(3, 9), (120, 140), (500, 504), (890, 900)], "short": [(20, 30)], "no": []}
+    rng = np.random.default_rng(0)
+    for name, spans in planted.items():
+        rows = rng.normal(size=(50 if name == "short" else 900, len(sentence)))
+        rows -= np.outer(rows @ sentence, sentence)
+        for start, end in spans:
+            rows[start:end] = sentence
+        np.save(tmp_path / f"{name}.npy", rows)
+    write_json(tmp_path / RECIPE_FILE, Extraction(models["bert"], 2.0))
+    library = whenwhat.Library(tmp_path)
+    library.update()
+    (found,) = library.search([SAID])
+    expected = [(name, 2 * a, 2 * b) for name, spans in planted.items() for a, b in spans]
+    assert sorted((each.video, each.start, each.end) for each in found) == expected
+    assert [each.score for each in found] == pytest.approx([0.82] * 5, abs=0.01)
+    assert sorted(library.search([SAID], exhaustive=True)[0]) == sorted(found)
+
+    shutil.copy(tmp_path / "no.npy", tmp_path / "long.npy")
+    (tmp_path / "short.npy").unlink()
+    library.update()
+    assert library.search([SAID]) == [[]]
