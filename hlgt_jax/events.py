@@ -4,8 +4,6 @@ The model's distribution over spans sums to 1, however often the sentence happen
 the occurrences. Each is scored by the relevance of its own rows.
 """
 
-from collections.abc import Iterator
-
 import chex
 import numpy as np
 
@@ -17,7 +15,8 @@ LEAST_SCORE = 0.1  # an occurrence with a lower score is not given
 LEAST_IN_LIBRARY = 0.02  # the same among many videos, where the odds start far lower
 # An occurrence keeps its whole score while its probability is at least this share of the best's.
 AS_LIKELY = 0.02
-# Two spans are of one occurrence if they share more than this much of the shorter one.
+# Two spans are of one occurrence if they share more than this much of the shorter one, or if
+# they touch and one is shorter than this much of the other.
 SAME_OCCURRENCE = 0.25
 _NEAREST = 48  # the spans among which an occurrence's edges are chosen
 
@@ -35,31 +34,20 @@ def _best_around(spans: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     return spans[near[(worth @ probabilities[near]).argmax()]]
 
 
-def _occurrences(
-    best: np.ndarray, spans: np.ndarray, logits: np.ndarray
-) -> Iterator[tuple[np.ndarray, float]]:
-    """Each distinct span with its probability, up to a factor. `best` comes first."""
+def _apart(spans: np.ndarray, event: np.ndarray) -> np.ndarray:
+    """Which of the spans are of other occurrences than the event."""
+    start, end = event
+    shared = np.minimum(spans[:, 1], end) - np.maximum(spans[:, 0], start)
+    lengths = spans[:, 1] - spans[:, 0]
+    is_fringe = (shared > -1e-6) & (lengths < SAME_OCCURRENCE * (end - start))
+    return ~is_fringe & (shared <= SAME_OCCURRENCE * np.minimum(lengths, end - start))
+
+
+def _likely(spans: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The spans that matter, likeliest first, and their probabilities relative to the first's."""
     likely = np.flatnonzero((logits > logits.max() - 12) & (spans[:, 1] > spans[:, 0]))
     likely = likely[np.argsort(-logits[likely], kind="stable")]
-    spans, probabilities = spans[likely].astype(np.float64), np.exp(logits[likely] - logits.max())
-    event = best.astype(np.float64)
-    while True:
-        start, end = event
-        yield event, probabilities @ (iou(spans, event) >= HIT)
-        shared = np.minimum(spans[:, 1], end) - np.maximum(spans[:, 0], start)
-        apart = shared <= SAME_OCCURRENCE * np.minimum(spans[:, 1] - spans[:, 0], end - start)
-        spans, probabilities = spans[apart], probabilities[apart]
-        if not len(spans) or probabilities[0] < AS_LIKELY * LEAST_SCORE:
-            return
-        event = _best_around(spans, probabilities)
-
-
-def _weighed(
-    best: np.ndarray, spans: np.ndarray, logits: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The occurrences [E, 2], and the share [E] of its score that each keeps."""
-    events, masses = map(np.array, zip(*_occurrences(best, spans, logits), strict=True))
-    return events, np.minimum(masses / (AS_LIKELY * masses.max() + 1e-30), 1)
+    return spans[likely].astype(np.float64), np.exp(logits[likely] - logits.max())
 
 
 def _listed(events: np.ndarray, scores: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
@@ -78,11 +66,20 @@ def find_events(
 
     `best` is the model's first choice among spans [C, 2] with logits [C]. `line` calibrates scores.
     """
-    events, kept = _weighed(best, spans, logits)
+    spans, probabilities = _likely(spans, logits)
+    events, masses = [best.astype(np.float64)], list[float]()
+    while True:
+        masses.append(probabilities @ (iou(spans, events[-1]) >= HIT))
+        apart = _apart(spans, events[-1])
+        spans, probabilities = spans[apart], probabilities[apart]
+        if not len(spans) or probabilities[0] < AS_LIKELY * LEAST_SCORE:
+            break
+        events.append(_best_around(spans, probabilities))
+    kept = np.minimum(np.divide(masses, AS_LIKELY * max(masses) + 1e-30), 1)
     scores = platt(np.array([support(relevance, event) for event in events]), line) * kept
     # The first choice is the likeliest to be right, so no other is listed above it.
     scores[0] = scores.max()
-    return _listed(events, scores, LEAST_SCORE)
+    return _listed(np.array(events), scores, LEAST_SCORE)
 
 
 def by_presence(
@@ -94,12 +91,18 @@ def by_presence(
 
 
 def by_peaks(
-    best: np.ndarray, spans: np.ndarray, logits: np.ndarray, chances: np.ndarray
+    spans: np.ndarray, logits: np.ndarray, chances: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As `find_events`, for a library: an occurrence has the highest of its rows' chances [T]."""
-    if chances.max() < LEAST_IN_LIBRARY:
-        return np.zeros((0, 2)), np.zeros(0)
-    events, kept = _weighed(best, spans, logits)
-    rows = np.rint(events * len(chances)).astype(int).clip(0, [len(chances) - 1, len(chances)])
-    peaks = np.array([chances[first : max(stop, first + 1)].max() for first, stop in rows])
-    return _listed(events, peaks * np.cbrt(kept), LEAST_IN_LIBRARY)
+    """For a library: the best span around each peak of the rows' chances [T], scored by that."""
+    chances, middles = chances.copy(), (np.arange(len(chances)) + 0.5) / len(chances)
+    events, scores = np.zeros((0, 2)), list[float]()
+    while chances[peak := chances.argmax()] >= LEAST_IN_LIBRARY:
+        around = (spans[:, 0] < middles[peak]) & (middles[peak] < spans[:, 1])
+        if not around.any():
+            break
+        event = _best_around(*_likely(spans[around], logits[around]))
+        if all(_apart(event[None], earlier) for earlier in events):
+            events, scores = np.vstack([events, event]), [*scores, chances[peak]]
+        # With a row on each side, into which the smoothing has spread the peak.
+        chances[np.abs(middles - event.mean()) < np.ptp(event) / 2 + 1 / len(chances)] = 0
+    return events, np.array(scores)

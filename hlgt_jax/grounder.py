@@ -243,7 +243,7 @@ class Grounder:
         else:
             scale, threshold = self._library_line
             logits = scale * (smoothed(result.match[: video._rows, None])[:, 0] - threshold)
-            events = by_peaks(*result[:3], 1 / (1 + np.exp(-logits)))
+            events = by_peaks(result.spans, result.logits, 1 / (1 + np.exp(-logits)))
         return _moments(video, *events)
 
     @functools.cached_property

@@ -59,7 +59,7 @@ def lines_of(text: Recipe) -> Lines:
     encoder = encoder_of(text) if text.streams[0].backbone else None
     if encoder and (scale := encoder.logit_scale) and (bias := encoder.logit_bias):
         # SigLIP's own logit is for one caption among thousands.
-        return Lines((scale, (-6.5 - bias) / scale), (0.4 * scale, (7.75 - bias) / scale))
+        return Lines((scale, (-5 - bias) / scale), (0.4 * scale, (7.75 - bias) / scale))
     if encoder and not encoder.logit_scale:  # a sentence encoder
         return Lines((15.0, 0.35), (10.0, 0.85))
     return Lines((50.0, 0.24), (40.0, 0.36))  # CLIP, as files of text features usually are too

@@ -37,3 +37,7 @@ def test_scores_are_calibrated_by_the_line():
 
 def test_support_weighs_rows_by_how_much_of_them_is_covered():
     assert support(np.array([1, 0.5, 0, 0]), np.array([0.125, 0.5])) == pytest.approx(1 / 1.5)
+
+
+def test_a_short_span_that_touches_an_event_is_no_occurrence_of_its_own():
+    assert events([[16, 32], [32, 34], [40, 42]])[0] == [[16, 32], [40, 42]]

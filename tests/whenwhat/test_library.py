@@ -95,8 +95,8 @@ def test_progress_is_in_seconds_of_video_and_stopping_loses_no_finished_video(vi
 
 def test_subtitles_beside_a_video_are_searched_and_results_are_written(videos, models, cli):
     track = videos / "trips/b.en.vtt"
-    cues = ["00:00.000 --> 00:04.000\nblue", f"00:04.000 --> 00:08.000\n{SAID}"]
-    track.write_text("\n\n".join(["WEBVTT", *cues, "00:08.000 --> 00:12.000\nxyz q"]))
+    cues = ["00:00.000 --> 00:04.000\nxyz q", f"00:04.000 --> 00:08.000\n{SAID}"]
+    track.write_text("\n\n".join(["WEBVTT", *cues, "00:08.000 --> 00:40.000\nxyz q"]))
     search = "search", videos, SAID, f"--run={models['siglip']}", f"--subtitles={models['bert']}"
     out, clips = videos.with_name("out.csv"), videos.with_name("clips")
     printed = cli(*search, "--top=1", "--out", out, "--clips", clips).splitlines()
@@ -114,7 +114,7 @@ def test_a_shortlist_finds_every_planted_moment_in_long_videos_and_nothing_else(
     planted = {"long": [(3, 9), (120, 140), (500, 504), (890, 900)], "short": [(20, 30)], "no": []}
     rng = np.random.default_rng(0)
     for name, spans in planted.items():
-        rows = rng.normal(size=(50 if name == "short" else 900, len(sentence)))
+        rows = rng.normal(size=(1, len(sentence))).repeat(50 if name == "short" else 900, 0)
         rows -= np.outer(rows @ sentence, sentence)
         for start, end in spans:
             rows[start:end] = sentence

@@ -3,14 +3,16 @@
 import json
 import os
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from input_pipeline.config import DataConfig
+from input_pipeline.features.collection import open_collection
 from input_pipeline.features.origin import Extraction
-from input_pipeline.features.prediction_input import read_video, read_videos
+from input_pipeline.features.prediction_input import read_video
 from input_pipeline.features.readers import FeatureSource
 from input_pipeline.features.recipe import Recipe, Stream
 from input_pipeline.features.sources import fit_recipe, open_videos
@@ -48,6 +50,11 @@ def decoded(monkeypatch):
 def video(path, first):
     """All have the same size, and each `first` gives other features."""
     return write_clock(path, 3, fps=1, codec="rawvideo", first=first, format="avi")
+
+
+def rows_by_name(folder, recipe):
+    collection = open_collection([Path(folder)], recipe, None, {})
+    return {item.name: video.rows for item, video in collection.read(collection.items)}
 
 
 def features_of(path, backbone="demo"):
@@ -152,7 +159,7 @@ def test_same_names_in_subfolders_are_trained_on_and_searched(tmp_path):
         records = [SimpleNamespace(video=name, duration=None) for name in ids]
         videos = open_videos("features", data, recipe, records, None)
         np.testing.assert_equal([videos.take(0), videos.take(1)], expected)
-        found = {name: rows for name, rows, *_ in read_videos(folder, recipe, None, {})}
+        found = rows_by_name(folder, recipe)
         np.testing.assert_equal(found, {"2023/clip": expected[0], "2024/clip": expected[1]})
         np.testing.assert_equal(read_video(folder, recipe, None, None, ids[1])[0], expected[1])
     with pytest.raises(InputError, match="a row every 1 s"):
@@ -208,7 +215,7 @@ def test_an_old_folder_opens_and_resumes_with_only_what_is_right(tmp_path, decod
     sources = {"top": "top", "deep": "sub/deep", "wrong": "top", "clip": "2024/clip"}
     old = {name: features_of(files[source]) for name, source in sources.items()}
     old_folder(tmp_path / "out", old | {"later": features_of(files["later"])})
-    assert len([*read_videos("out", RECIPE, None, {})]) == 5
+    assert len(rows_by_name("out", RECIPE)) == 5
     decoded.clear()
     assert not extract_to_folder({"top": files["top"]}, DEMO, tmp_path / "out")
     features = into_folder(tmp_path / "videos")

@@ -42,10 +42,12 @@ def test_the_command_shows_each_kind_with_its_size(cache, cli):
     fill(cache)
     assert sizes(cli("cache")) == {
         "extracted features": "3.5 MB",
+        "sentence embeddings": "0 Bytes",
         "prepared stores": "60.0 kB",
         "TFDS records": "4.0 kB",
         "compiled programs": "700 Bytes",
         "digests of weights": "90 Bytes",
+        "search indexes": "0 Bytes",
         "total": "3.6 MB",
     }
     assert cli.out.startswith(str(cache)) and all((cache / name).exists() for name in OURS)
