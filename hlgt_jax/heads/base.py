@@ -108,7 +108,8 @@ class Head(nn.Module, Generic[Proposals]):
 
 def boundary_cost(spans: Array, truth: Array, config: LossConfig) -> Array:
     """Eq. 22 without its confidence: [..., 2] x [..., 2] -> [...]."""
-    cost = config.l1_weight * jnp.abs(spans - truth).sum(-1)
+    start, end = (jnp.abs(spans[..., side] - truth[..., side]) for side in (0, 1))
+    cost = config.l1_weight * (start + end)
     if config.boundary:
         cost += config.iou_weight * (1 - generalized_iou(spans, truth))
     return cost

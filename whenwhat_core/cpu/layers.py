@@ -29,9 +29,31 @@ def _weights(layer: nn.Module, *names: str) -> list[Array]:
 _einsum = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
 
 
+_product = functools.partial(jnp.matmul, preferred_element_type=jnp.float32)
+# Up to this width, a narrowing layer's output is cheap to transpose.
+_NARROW = 256
+
+
+@jax.custom_vjp
+def _narrowing_product(x: Array, kernel: Array) -> Array:
+    return _product(x, kernel)
+
+
+def _narrowing_gradients(inputs: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
+    """XLA takes x.T @ gradient at half the speed of (gradient.T @ x).T, which barriers keep."""
+    (x, kernel), barrier = inputs, jax.lax.optimization_barrier
+    gradient = gradient.astype(x.dtype)
+    of_kernel = barrier(_product(barrier(gradient.T), x)).T
+    return _product(gradient, kernel.T).astype(x.dtype), of_kernel.astype(x.dtype)
+
+
+_narrowing_product.defvjp(lambda *inputs: (_product(*inputs), inputs), _narrowing_gradients)
+
+
 @jax.jit
 def _affine(x: Array, kernel: Array, bias: Array | None = None) -> Array:
-    product = jnp.matmul(x, kernel.astype(x.dtype), preferred_element_type=jnp.float32)
+    narrows = kernel.shape[1] <= min(_NARROW, kernel.shape[0] // 2)
+    product = (_narrowing_product if narrows else _product)(x, kernel.astype(x.dtype))
     return (product if bias is None else product + bias).astype(x.dtype)
 
 
@@ -42,7 +64,7 @@ def _dense(layer: nn.Dense, _: Original, x: Array) -> Array:
 
 def _convolution(layer: nn.Conv, original: Original, x: Array) -> Array:
     """`BlockConfig.convolution` as a matrix product, whose gradient is much faster."""
-    if x.ndim != 3 or not isinstance(layer.padding, list):
+    if x.ndim != 3 or not isinstance(layer.padding, list | tuple):
         return original(x)
     kernel, *bias = _weights(layer, "kernel", "bias")
     padded = jnp.pad(x.astype(layer.dtype), [(0, 0), *layer.padding, (0, 0)])
