@@ -37,12 +37,12 @@ class _Models:
     def __init__(self, folder: Path) -> None:
         self._folder, kind = folder, generated.SETS["activitynet"]
         if on_cpu():
-            self.batch, videos, boundaries = 16, 12, 32
+            self.batch, videos, boundaries = 16, 12, 48
         else:  # 256 sentences a device need about 10 GB, and prediction takes four times as many
             each = 256 if Replicas().memory > 40e9 else 64
             self.batch, videos, boundaries = each * jax.device_count(), 1500, 3000
         self._grounding = generated.grounding(folder / "hlgt", kind, train=videos, val=videos)
-        self._captioning = generated.captioning(folder / "gebc", train=boundaries, val=boundaries)
+        self._captioning = generated.captioning(folder / "gebc", train=boundaries, val=boundaries // 3)
 
     def __call__(self, name: str, **settings: Any) -> Checked:
         captions = name.startswith("kinetics")
@@ -82,6 +82,9 @@ def _rows(folder: Path, pool: ThreadPoolExecutor) -> Iterator[tuple[str, Callabl
         yield f"{label}_predict", lambda own=own: own.result().prediction()  # type: ignore[misc]
     yield "siglip_network", lambda: rates.image_tower(rate())
     yield "siglip_index", lambda: rates.indexing(folder)
+
+    if jax.default_backend() != "gpu":
+        return
 
     def with_setting(**setting: bool) -> Row:
         return rates.Model(model(papers["hlgt"], **setting), predicts=False).training(rate())

@@ -16,7 +16,7 @@ from jax import Array
 
 from whenwhat_core.training.task import TRAINED, Example, Loss, Params, State, Task
 
-JOINED_BELOW = 2**16  # numbers in a weight
+JOINED_BELOW = 2**19  # numbers in a weight
 
 Name = tuple[str, ...]
 
