@@ -54,7 +54,7 @@ def many_true_spans(folder: Path, sentences: int) -> Iterator[Row]:
             ),
         )
         name = f"score_{sentences}_most_{most}"
-        yield _measured(name, sentences, folder, "score", truth, predictions)
+        yield measured(name, sentences, folder, "score", truth, predictions)
 
 
 def boundaries_of_one_video(folder: Path, boundaries: int) -> Iterator[Row]:
@@ -66,7 +66,7 @@ def boundaries_of_one_video(folder: Path, boundaries: int) -> Iterator[Row]:
     write_json_lines(
         predictions, ({"boundary_id": f"film_{index}", **captions} for index in range(boundaries))
     )
-    yield _measured(f"boundaries_{boundaries}", boundaries, folder, "score", sheet, predictions)
+    yield measured(f"boundaries_{boundaries}", boundaries, folder, "score", sheet, predictions)
 
 
 def changed_features(folder: Path, videos: int) -> Iterator[Row]:
@@ -79,7 +79,7 @@ def changed_features(folder: Path, videos: int) -> Iterator[Row]:
         names = [*range(videos - 1), videos + change]
         settings = _data(folder, dict.fromkeys(names, 600), sentences=1)
         _write_features(folder, 0, 600, seed=change)
-        result = _measured(f"changed_features_{videos}", videos, folder, "check", *settings)
+        result = measured(f"changed_features_{videos}", videos, folder, "check", *settings)
         files = (path for path in (folder / "cache").rglob("*") if path.is_file())
         sizes.append(sum(path.stat().st_size for path in files))
     yield result | {"first_cache_bytes": sizes[0], "last_cache_bytes": sizes[-1]}
@@ -89,7 +89,7 @@ def long_video(folder: Path, rows: int) -> Iterator[Row]:
     """`train` for one step on a single long video, with val on the same one."""
     settings = _data(folder, {0: rows}, sentences=64)
     settings += flags("data", {"val": folder / "train.csv"}) + flags("train", {"max_steps": 1})
-    yield _measured(f"long_video_{rows}", rows, folder, "train", *settings)
+    yield measured(f"long_video_{rows}", rows, folder, "train", *settings)
 
 
 def _data(folder: Path, rows: dict[int, int], sentences: int) -> list[str]:
@@ -111,7 +111,7 @@ def _write_features(folder: Path, video: int, rows: int, *, seed: int) -> None:
     np.save(folder / "features" / f"v{video}.npy", features)
 
 
-def _measured(name: str, items: int, folder: Path, *arguments: object) -> Row:
+def measured(name: str, items: int, folder: Path, *arguments: object) -> Row:
     """The seconds and the peak memory of one command, with a cache of its own in `folder`."""
     environment = {k: v for k, v in os.environ.items() if k != "JAX_COMPILATION_CACHE_DIR"}
     result = subprocess.run(

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from gebc_jax.model_config import LossConfig, ModelConfig
 from input_pipeline.config import DataConfig, FeatureKind, Paths
 from input_pipeline.experiment import ExperimentConfig
-from whenwhat_core.config import Positive, Size, TrainConfig, Weight, variant_of
+from whenwhat_core.config import Count, Positive, Size, TrainConfig, Weight, variant_of
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,12 +26,21 @@ class CaptionDataConfig(DataConfig):
     # Trains `backbone` (CLIP) and `motion_backbone` (Video Swin) with the model, as the paper does.
     # `features` and `motion` must then be folders of videos.
     finetune: bool = False
-    # The most words in a caption, and so the most steps of decoding.
-    max_words: Size = 22
+    # The most words in a caption, and so the most steps of decoding. 0 suits the data.
+    max_words: Count = 22
+    # With no `features`, trains on this many boundaries of each video from their captions alone:
+    # their embeddings by `backbone` (SigLIP by default) stand in for the frames.
+    stand_ins: Count = 0
+
+    @property
+    def text_only(self) -> bool:
+        return bool(self.stand_ins and not (self.features or self.demo_videos))
 
     def __post_init__(self) -> None:
         if self.finetune and not (self.backbone or self.motion_backbone):
             raise ValueError("`finetune` needs a `backbone` or a `motion_backbone`")
+        if self.text_only and (self.motion or self.regions or self.finetune):
+            raise ValueError("`stand_ins` cannot go with `motion`, `regions` or `finetune`")
 
     def feature_kinds(self) -> dict[str, FeatureKind]:
         def kind(step: float, backbone: str) -> FeatureKind:
@@ -44,6 +53,8 @@ class CaptionDataConfig(DataConfig):
                 self.regions_step, self.regions_per_frame, self.regions_backbone
             ),
         }
+        if self.text_only:
+            return {"features": kinds["features"]}
         # The demo world supplies the appearance, and clips for any kind that has a backbone.
         return {
             name: kind
@@ -66,10 +77,15 @@ class WindowConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DecodeConfig:
-    """`config.decode`."""
+    """`config.decode`. These values are the paper's; `DEFAULT` has the default's."""
 
     # Captions kept at each step; 1 is greedy.
     beam: Size = 1
+    # Takes the beam's caption with the best expected CIDEr, and not the likeliest. Before and
+    # after then differ, unless they are often the same in training.
+    consensus: bool = False
+    # No caption has the same run of this many words twice; 0 allows any.
+    no_repeat: Count = 0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -86,6 +102,23 @@ class Config(ExperimentConfig):
         )
     )
 
+    def __post_init__(self) -> None:
+        if self.window.kind != "shared" and (self.model.pooled or self.data.text_only):
+            raise ValueError("`model.pooled` and `data.stand_ins` need `window.kind` to be shared")
+
+
+DEFAULT = Config(decode=DecodeConfig(beam=4, consensus=True, no_repeat=3))
+
+# For up to some thousands of boundaries. `sizing` settles what is 0.
+CUSTOM = dataclasses.replace(
+    DEFAULT,
+    data=CaptionDataConfig(held_out=0.0, max_words=0),
+    window=WindowConfig(frames=64),
+    model=ModelConfig(width=0, heads=4, layers=0, dropout=0.0, pooled=True, feature_noise=2.5),
+    loss=LossConfig(label_smoothing=0.0),
+    decode=dataclasses.replace(DEFAULT.decode, beam=8),
+    train=TrainConfig(epochs=0, batch_size=96, learning_rate=6e-3, weight_decay=0.1),
+)
 
 # Section 3.1.
 PAPER = Config(
@@ -106,4 +139,9 @@ PAPER = Config(
 
 def default_config(variant: str = "") -> ConfigDict:
     """The defaults or, for the variant "paper", the paper's sizes, losses and schedule."""
-    return variant_of(variant, Config(), PAPER)
+    return variant_of(variant, DEFAULT, PAPER)
+
+
+def custom_config(variant: str = "") -> ConfigDict:
+    """The same, but the defaults are those for little data, and size themselves to it."""
+    return variant_of(variant, CUSTOM, PAPER)

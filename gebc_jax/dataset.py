@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from gebc_jax.config import Config
+from gebc_jax.consensus import Wording
 from gebc_jax.decoding import Decoded
 from gebc_jax.detection.learned import LabelledVideo
 from gebc_jax.inputs import Captions, Example, Frames, Windows
@@ -73,7 +74,8 @@ class CaptionDataset:
 
         # Not by the captions' lengths: batches of equally long captions train a worse model.
         self._sizes = self._sampling.mask.sum(1).clip(1)
-        per_frame = sum(max(kind.recipe.regions, 1) for kind in kinds.values())
+        # A pooled frame is no token.
+        per_frame = sum(kind.recipe.regions or not config.model.pooled for kind in kinds.values())
         limits = ShapeLimits(config.model.width, config.train.most_shapes)
         self._shapes = Shapes(self._sizes, limits, tokens=per_frame)
         self._word_shapes = None
@@ -140,6 +142,17 @@ class CaptionDataset:
         wrong = copy.copy(self)
         wrong._kinds = {name: kind.shuffled() for name, kind in self._kinds.items()}
         return wrong
+
+    def wording(self) -> Wording:
+        return Wording.of(self._captions, len(self._vocabulary))
+
+    def some_rows(self, kind: str, videos: int | None = None, per_video: int = 8) -> np.ndarray:
+        """Evenly spaced rows of that many of the videos, or of all, in float32."""
+        own = self._kinds[kind]
+        chosen = np.linspace(0, len(own.ids), min(videos or len(own.ids), len(own.ids)), False)
+        shares = (np.arange(per_video) + 0.5) / per_video
+        rows = [own.take(n, (shares * own.lengths[n]).astype(int)) for n in chosen.astype(int)]
+        return np.concatenate(rows, dtype=np.float32)
 
     def labelled_videos(self) -> list[LabelledVideo]:
         """Each video with the times of its boundaries, if there are features to find those in."""

@@ -1,6 +1,7 @@
 """Captioning, as the commands see it."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -8,13 +9,18 @@ from typing import Self
 import jax
 import numpy as np
 
-from gebc_jax.config import Config
+from gebc_jax import stand_ins
+from gebc_jax.config import CaptionDataConfig, Config
+from gebc_jax.consensus import WORDING
 from gebc_jax.dataset import CaptionDataset
 from gebc_jax.detection.edges import find_boundaries
 from gebc_jax.detection.learned import DETECTOR, fit_detector
 from gebc_jax.detection.scores import boundary_f1
-from gebc_jax.inputs import Example, Frames, Windows
+from gebc_jax.inputs import END, Example, Frames, Windows
+from gebc_jax.memory import MEMORY, Memory
+from gebc_jax.pooling import STATISTICS, whitening
 from gebc_jax.predictions import Prediction
+from gebc_jax.sizing import SIZED, sized
 from gebc_jax.task import CaptioningTask
 from gebc_jax.words import END_WORD, caption_words, label_ids
 from input_pipeline.annotations.boundaries import Boundary, read_boundaries
@@ -27,13 +33,19 @@ from whenwhat_core.training.task import BACKBONES, Params
 
 logger = logging.getLogger(__name__)
 
+WHITENED_VIDEOS = 300  # whose rows give the features' statistics
+# Trained on more captions than this alone, a run leaves out the words that only one of them has.
+MANY_BOUNDARIES = 1000
+
 
 class CaptioningExperiment(Experiment[Config, Boundary, CaptionDataset, Prediction]):
     task_name = "captioning"
     config_form = Config
     required_data = ("train",)
     demo_annotations = "{}_boundaries.json"
-    input_settings = ("window", "data.max_words")
+    input_settings = ("window", "data.max_words", "data.text_only")
+    sized_settings = SIZED
+    refitted = (WORDING, MEMORY)
 
     @staticmethod
     def read(path: Path, data: DataConfig) -> list[Boundary]:
@@ -47,12 +59,22 @@ class CaptioningExperiment(Experiment[Config, Boundary, CaptionDataset, Predicti
         splits: Mapping[str, Sequence[Boundary]],
         earlier: Self | None = None,
     ) -> Self:
-        recipes = cls.fit_recipes(data, splits)
+        boundaries, fewest_uses = splits["train"], 1
+        if config.data.text_only:
+            recipes = {"features": stand_ins.text_recipe(config.data)}
+            boundaries = stand_ins.most_telling(boundaries, config.data.stand_ins)
+            fewest_uses = 2 if len(boundaries) > MANY_BOUNDARIES else 1
+            logger.info(
+                "Captions stand in for the frames of %s boundaries.", f"{len(boundaries):,}"
+            )
+        else:
+            recipes = cls.fit_recipes(data, splits)
+        config = sized(config, boundaries, earlier.config if earlier else None)
         # Only words of the training captions, since the model chooses among them.
-        boundaries = splits["train"]
         labels = sorted({b.label for b in boundaries if b.label and config.model.label})
-        texts = {text for boundary in boundaries for text in boundary.captions or ()}
-        words = {word for text in texts.union(labels) for word in caption_words(text)}
+        uses = Counter(word for b in boundaries for word in set(stand_ins.words_of(b)))
+        words = {word for word in uses if uses[word] >= fewest_uses}
+        words.update(*map(caption_words, labels))
         if config.model.label and not labels:
             logger.info("The training boundaries have no labels, so the run will ignore labels.")
         if not config.data.feature_kinds():
@@ -70,12 +92,30 @@ class CaptioningExperiment(Experiment[Config, Boundary, CaptionDataset, Predicti
     def pretrained(self, training: CaptionDataset) -> Params:
         names = {kind: self.recipes[kind].streams[0].backbone for kind in self.task.backbones}
         weights = {kind: load_backbone(name)[1] for kind, name in names.items()}
-        return {BACKBONES: weights} if weights else {}
+        pretrained: Params = {BACKBONES: weights} if weights else {}
+        if whitened := self.task.model.whitened:
+            rows = {kind: training.some_rows(kind, WHITENED_VIDEOS) for kind in whitened}
+            pretrained[STATISTICS] = {
+                f"pool_{kind}": {"whitening": whitening(rows[kind])} for kind in rows
+            }
+        if self.config.decode.consensus:
+            pretrained[WORDING] = training.wording()._asdict()
+        if self.config.data.text_only:
+            words = stand_ins.embed(self.vocabulary.words[END + 1 :], self.recipes["features"])
+            sentences = training.some_rows("features", per_video=2)
+            pretrained[MEMORY] = Memory.of(sentences, words, END + 1)._asdict()
+        return pretrained
 
     def dataset(
         self, records: Sequence[Boundary], data: DataConfig, *, training: bool = False
     ) -> CaptionDataset:
-        kinds = {name: self.video_set(name, records, data) for name in self.recipes}
+        if isinstance(data, CaptionDataConfig) and data.text_only:
+            chosen = stand_ins.most_telling(records, data.stand_ins)
+            recipe = self.recipes["features"]
+            records, videos = stand_ins.stand_ins(chosen, recipe, with_cuts=training)
+            kinds = {"features": videos}
+        else:
+            kinds = {name: self.video_set(name, records, data) for name in self.recipes}
         return CaptionDataset(
             list(records), kinds, self.vocabulary, self.labels, self.config, training=training
         )
@@ -88,6 +128,8 @@ class CaptioningExperiment(Experiment[Config, Boundary, CaptionDataset, Predicti
         predict: Callable[[Params, CaptionDataset], list[Prediction]],
     ) -> Params:
         """Adds the detector that is learned from the training boundaries."""
+        if self.config.data.text_only:
+            return weights
         if not (detector := fit_detector(training.labelled_videos(), self.config.seed)):
             return weights
         videos = val.labelled_videos()

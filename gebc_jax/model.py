@@ -5,6 +5,7 @@ causal in both kinds of attention, so the prefix is computed once, on its own, a
 to it: all at once in training, and one at a time in decoding. `extend` serves both.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import chex
@@ -16,6 +17,7 @@ from jax.typing import DTypeLike
 
 from gebc_jax.inputs import Captions, Frames, Windows
 from gebc_jax.model_config import ModelConfig
+from gebc_jax.pooling import DirectPath, Pooling
 from whenwhat_core.nn.layers import (
     BlockConfig,
     Dropout,
@@ -42,6 +44,7 @@ class LayerCache(NamedTuple):
 class Cache(NamedTuple):
     layers: list[LayerCache]
     prefix_masks: tuple[Array, ...]  # [B, L] for each stream
+    word_bias: Array | None = None  # [B, C, U] from the direct path, if the model has one
 
 
 def _write(cache: KeyValues, new: KeyValues, place: Array | int) -> KeyValues:
@@ -83,6 +86,14 @@ class FrameEmbedding(nn.Module):
     """Eq. 1 for one kind of feature, with each token's time."""
 
     block: BlockConfig
+    noise: float = 0.0  # in training, against features of root mean square 1
+
+    def _noisy(self, x: Array) -> Array:
+        if not (self.noise and self.has_rng("dropout")):
+            return x
+        # The same for all of a window's tokens, so that attention cannot average it away.
+        shape, most = (len(x), 1, 1, x.shape[-1]), self.noise * 3**0.5
+        return x + jax.random.uniform(self.make_rng("dropout"), shape, minval=-most, maxval=most)
 
     @nn.compact
     def __call__(self, frames: Frames) -> tuple[Array, Array]:
@@ -92,13 +103,16 @@ class FrameEmbedding(nn.Module):
         side = self.param("side", nn.initializers.normal(0.5), (self.block.width,))
         time = sinusoids(TICKS * frames.times, self.block.width)
         time += jnp.where(frames.times[..., None] < 0, -side, side)
-        tokens = self.block.dense()(rms_normalize(features)) + time[:, :, None].astype(
-            self.block.dtype
-        )
+        tokens = self.block.dense()(self._noisy(rms_normalize(features)))
+        tokens += time[:, :, None].astype(self.block.dtype)
         mask = frames.mask
         if frames.features.ndim == 4:
             mask = mask[..., None] & (features != 0).any(-1)
         return tokens.reshape(len(tokens), -1, self.block.width), mask.reshape(len(mask), -1)
+
+
+def pooled_kinds(config: ModelConfig, kinds: Iterable[str]) -> list[str]:
+    return [kind for kind in kinds if config.pooled and STREAM_OF[kind] == GLOBAL]
 
 
 class DualStreamTransformer(nn.Module):
@@ -107,6 +121,7 @@ class DualStreamTransformer(nn.Module):
     word_width: int
     kinds: tuple[str, ...]  # of features
     dtype: DTypeLike = jnp.float32
+    whitened: tuple[str, ...] = ()  # the kinds whose statistics are known, in a pooled model
 
     def setup(self) -> None:
         config = self.config
@@ -119,7 +134,12 @@ class DualStreamTransformer(nn.Module):
             branch_scale=0.5,
             dtype=self.dtype,
         )
-        self.embed_frames = {kind: FrameEmbedding(block) for kind in self.kinds}
+        self.embed_frames = {
+            kind: FrameEmbedding(block, config.feature_noise) for kind in self.kinds
+        }
+        pooled = pooled_kinds(config, self.kinds)
+        self.pool = {kind: Pooling(whiten=kind in self.whitened) for kind in pooled}
+        self.direct = {kind: DirectPath(self.vocabulary_size) for kind in pooled}
         # A caption begins with its field's own token; those follow the vocabulary.
         self.embed_words = nn.Embed(self.vocabulary_size + 3, self.word_width)
         self.project_label = block.dense()
@@ -136,6 +156,14 @@ class DualStreamTransformer(nn.Module):
     def _normalize_inputs(self, streams: list[Array]) -> list[Array]:
         return [self.dropout(self.input_norm[s](streams[s])) for s in STREAMS]
 
+    def _pooled(self, windows: Windows) -> tuple[dict[str, Frames], Array | None]:
+        """The frames as attention reads them, and the direct path's bias on the words."""
+        spans = {kind: pool(windows.frames[kind]) for kind, pool in self.pool.items()}
+        if not spans:
+            return windows.frames, None
+        bias = sum(self.direct[kind](own.features) for kind, own in spans.items())
+        return windows.frames | spans, jax.nn.one_hot(windows.fields, 3) @ bias
+
     def prefix(self, windows: Windows, spare: int) -> Cache:
         """Runs the prefix through every layer, and leaves `spare` places in the cache for words."""
         label = windows.label
@@ -144,10 +172,11 @@ class DualStreamTransformer(nn.Module):
             hidden = jax.random.bernoulli(key, self.config.label_dropout, (len(label), 1))
             label = jnp.where(hidden, jnp.zeros_like(label).at[:, 0].set(UNKNOWN), label)
         label_tokens = self._words(self.project_label, label, jnp.arange(label.shape[1]))
+        frames, word_bias = self._pooled(windows)
         streams, masks = [], []
         for stream in STREAMS:
             kinds = [kind for kind in self.kinds if STREAM_OF[kind] == stream]
-            parts = [self.embed_frames[kind](windows.frames[kind]) for kind in kinds]
+            parts = [self.embed_frames[kind](frames[kind]) for kind in kinds]
             tokens, token_masks = zip(*parts, (label_tokens, label != PADDING), strict=True)
             streams.append(jnp.concatenate(tokens, axis=1))
             masks.append(jnp.concatenate(token_masks, axis=1))
@@ -158,7 +187,7 @@ class DualStreamTransformer(nn.Module):
             streams, cache = layer(streams, [mask[:, None] for mask in masks])
             caches.append(cache)
         caches = jax.tree.map(lambda x: jnp.pad(x, ((0, 0), (0, 0), (0, spare), (0, 0))), caches)
-        return Cache(caches, tuple(masks))
+        return Cache(caches, tuple(masks), word_bias)
 
     def extend(
         self,
@@ -167,11 +196,13 @@ class DualStreamTransformer(nn.Module):
         positions: Array,
         visible: Array,
         place: Array | int,
+        caption: Array | None = None,
     ) -> tuple[Array, Cache]:
         """Adds words [B, Q] to the cache's spare places from `place`. Returns logits [2, B, Q, U].
 
         positions [B or 1, Q] are those in their captions. visible [B, Q, spare] says which of the
-        added words each may attend to.
+        added words each may attend to. A pooled model needs to know which of the window's captions
+        each word is in: caption [B or 1, Q].
         """
         chex.assert_shape(visible, (*words.shape, None))
         tokens = self._words(self.project_caption, words, positions)
@@ -184,8 +215,10 @@ class DualStreamTransformer(nn.Module):
         for layer, past in zip(self.layers, cache.layers, strict=True):
             streams, past = layer(streams, masks, past, places)
             layers.append(past)
-        logits = jnp.stack([self.heads[s](streams[s]) for s in STREAMS])
-        return logits.astype(jnp.float32), cache._replace(layers=layers)
+        logits = jnp.stack([self.heads[s](streams[s]) for s in STREAMS]).astype(jnp.float32)
+        if cache.word_bias is not None:
+            logits += jax.nn.one_hot(caption, cache.word_bias.shape[1]) @ cache.word_bias
+        return logits, cache._replace(layers=layers)
 
     def __call__(self, windows: Windows, captions: Captions) -> Array:
         """The logits [2, B, N, U] of each word, given the earlier words of its own caption.
@@ -200,4 +233,5 @@ class DualStreamTransformer(nn.Module):
         starts = self.vocabulary_size + jnp.take_along_axis(windows.fields, caption, axis=1)
         previous = jnp.where(position == 0, starts, jnp.roll(words, 1, axis=1))
         visible = (caption[..., None] == caption[:, None]) & jnp.tri(words.shape[1], dtype=bool)
-        return self.extend(self.prefix(windows, spare=0), previous, position, visible, 0)[0]
+        cache = self.prefix(windows, spare=0)
+        return self.extend(cache, previous, position, visible, 0, caption)[0]

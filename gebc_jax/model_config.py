@@ -2,16 +2,17 @@
 
 import dataclasses
 
-from whenwhat_core.config import Fraction, Size, Weight
+from whenwhat_core.config import Count, Fraction, Size, Weight
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelConfig:
     """`config.model`."""
 
-    width: Size = 384
+    # For `width` and `layers`, 0 suits the data.
+    width: Count = 384
     heads: Size = 6
-    layers: Size = 3
+    layers: Count = 3
     # Width inside a feed-forward network, as a multiple of `width`.
     expansion: Size = 1
     dropout: Fraction = 0.1
@@ -19,6 +20,11 @@ class ModelConfig:
     # also serves where there is none.
     label: bool = True
     label_dropout: Fraction = 0.2
+    # Pools the appearance and the motion into a few spans of time, which also bias the words
+    # directly. It learns far more from little data. It needs the shared window.
+    pooled: bool = False
+    # In training, the size of the noise on the features that attention reads, where theirs is 1.
+    feature_noise: Weight = 0.0
 
     def __post_init__(self) -> None:
         if self.width % self.heads or self.width % 2:
@@ -32,6 +38,9 @@ class LossConfig:
     local_weight: Weight = 0.5
     global_weight: Weight = 0.5
     label_smoothing: Fraction = 0.1
+    # With `model.pooled`, each caption's penalty on the squared weights that read the spans.
+    # 0 suits the data.
+    ridge: Weight = 0.0
 
     def __post_init__(self) -> None:
         if not self.local_weight + self.global_weight:

@@ -76,6 +76,10 @@ class Experiment(abc.ABC, Generic[C, R, D, Prediction]):
     # The settings, or their groups, in which the runs of an ensemble must agree.
     input_settings: ClassVar[tuple[str, ...]]
     demo_annotations: ClassVar[str]  # the name of a split's file in the demo world
+    # The settings that `fit` suits to the data if they are 0. A run that goes on keeps its own.
+    sized_settings: ClassVar[tuple[str, ...]] = ()
+    # The collections of `pretrained` that are never taken from `train.init_from`.
+    refitted: ClassVar[tuple[str, ...]] = ()
 
     @staticmethod
     @abc.abstractmethod

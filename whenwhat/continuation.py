@@ -1,6 +1,5 @@
 """Whether a run that has begun can go on, with the settings and annotations now given."""
 
-import dataclasses
 import logging
 
 from input_pipeline import audit
@@ -8,7 +7,7 @@ from input_pipeline.annotations.splits import missing_files
 from input_pipeline.config import SPLITS
 from input_pipeline.experiment import Experiment, ExperimentConfig
 from whenwhat import run_data
-from whenwhat_core.config import as_plain_values, flatten
+from whenwhat_core.config import as_plain_values, flatten, with_settings
 from whenwhat_core.errors import InputError
 from whenwhat_core.runs.checkpoints import has_checkpoints
 from whenwhat_core.runs.folder import RunFolder
@@ -35,6 +34,7 @@ _EARLIER_DEFAULTS: list[dict[str, tuple[object, object]]] = [
     },
     {"data.held_out": (0.1, 0.0)},  # custom
     {"train.epochs": (12, 0)},
+    {"decode.consensus": (False, True), "decode.beam": (1, 4), "decode.no_repeat": (0, 3)},
 ]
 
 
@@ -51,14 +51,10 @@ def with_own_defaults(
     for group in _EARLIER_DEFAULTS if run.read_manifest().began_in_format == 1 else ():
         fitting = [name for name, pair in group.items() if (own.get(name), given.get(name)) == pair]
         kept += fitting if next(iter(group)) in fitting else []
-    if not kept:
-        return config
-    logger.info("Keeping the run's own %s.", ", ".join(f"{name}={own[name]}" for name in kept))
-    for name in kept:
-        part, setting = name.split(".")
-        changed = dataclasses.replace(getattr(config, part), **{setting: own[name]})
-        config = dataclasses.replace(config, **{part: changed})
-    return config
+    if kept:
+        logger.info("Keeping the run's own %s.", ", ".join(f"{n}={own[n]}" for n in kept))
+    kept += [name for name in kind.sized_settings if not given[name]]
+    return with_settings(config, {name: own[name] for name in kept})
 
 
 def _changed_settings(kind: type[Experiment], run: RunFolder, config: ExperimentConfig) -> set[str]:

@@ -94,9 +94,8 @@ def _train(experiment: Experiment, splits: dict[str, Dataset], run: RunFolder) -
     if config.init_from and not has_checkpoints(run):
         earlier = RunFolder(config.init_from)
         known = len(type(experiment).load(earlier).vocabulary)
-        params = extend_vocabulary(
-            params, load_weights(earlier), known, len(experiment.vocabulary) - known
-        )
+        trained = {n: w for n, w in load_weights(earlier).items() if n not in experiment.refitted}
+        params = extend_vocabulary(params, trained, known, len(experiment.vocabulary) - known)
     predictor.compile_ahead([params], splits["val"])
     trainer = Trainer(
         experiment.task,

@@ -1,6 +1,7 @@
 """The settings of the training loop, and the passage between ConfigDicts and dataclasses."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -128,6 +129,16 @@ def as_plain_values(config: "DataclassInstance") -> dict[str, Any]:
         return getattr(getattr(function, "func", function), "__name__", type(function).__name__)
 
     return msgspec.json.decode(msgspec.json.encode(dataclasses.asdict(config), enc_hook=name_of))
+
+
+def with_settings(config: T, values: Mapping[str, object]) -> T:
+    """A frozen config with other values for those dotted names, such as "train.epochs"."""
+    changed: Any = config
+    for name, value in values.items():
+        group, setting = name.split(".")
+        own = dataclasses.replace(getattr(changed, group), **{setting: value})
+        changed = dataclasses.replace(changed, **{group: own})
+    return changed
 
 
 def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -8,12 +8,13 @@ import dataclasses
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from input_pipeline.features.lazy_rows import Rows
 
 TICK = 0.5  # seconds
 BLOCK_ROWS = 1024
-MARGIN = 32  # ticks that a block has on each side of its own. No score may look further.
+MARGIN = 100  # ticks that a block has on each side of its own. No score may look further.
 
 
 def rows_per_tick(step: float) -> int:
@@ -32,7 +33,7 @@ class Block:
     def sides(self, reach: int) -> tuple[np.ndarray, np.ndarray]:
         """The means [E, F] of that many ticks before and after each edge, or of as many as fit."""
         padded, count = np.pad(self.ticks, ((reach, reach), (0, 0))), len(self.times)
-        sums = np.lib.stride_tricks.sliding_window_view(padded, reach, axis=0).sum(-1)
+        sums = sliding_window_view(padded, reach, axis=0).sum(-1)
         sizes = np.minimum(np.arange(1, count + 1, dtype=np.float32), reach)[:, None]
         return sums[1 : count + 1] / sizes, sums[reach + 1 : -1] / sizes[::-1]
 
@@ -46,7 +47,7 @@ class Block:
 def blocks(rows: Rows, step: float) -> Iterator[Block]:
     """Of a video that has a row every `step` seconds."""
     stride = rows_per_tick(step)
-    count, size = len(rows) // stride, max(BLOCK_ROWS // stride, 4 * MARGIN)
+    count, size = len(rows) // stride, max(BLOCK_ROWS // stride, 2 * MARGIN)
     for start in range(1, count, size):
         first, last = max(start - MARGIN, 0), min(start + size + MARGIN, count)
         taken = rows[np.arange(first * stride, last * stride)].astype(np.float32)
@@ -63,13 +64,13 @@ def blocks(rows: Rows, step: float) -> Iterator[Block]:
 
 def neighbours(values: np.ndarray, reach: int) -> np.ndarray:
     """[E] -> [E, 2 x reach + 1]. The first and the last value stand in beyond the ends."""
-    return np.lib.stride_tricks.sliding_window_view(np.pad(values, reach, "edge"), 2 * reach + 1)
+    return sliding_window_view(np.pad(values, reach, "edge"), 2 * reach + 1)
 
 
 def is_peak(scores: np.ndarray, reach: int = 1) -> np.ndarray:
     """Whether each score is the highest within reach. Of equal ones, the first is."""
     padded = np.pad(scores, reach, constant_values=-np.inf)
-    return np.lib.stride_tricks.sliding_window_view(padded, 2 * reach + 1).argmax(1) == reach
+    return sliding_window_view(padded, 2 * reach + 1).argmax(1) == reach
 
 
 Detector = Callable[[Block], np.ndarray]  # says which of a block's edges are boundaries

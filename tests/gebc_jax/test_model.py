@@ -159,6 +159,18 @@ def test_the_speed_ups_for_a_cpu_change_no_caption():
     chex.assert_trees_all_close(fast, decoded(), atol=1e-5)
 
 
+def test_a_pooled_model_decodes_with_the_probabilities_that_it_is_trained_on():
+    model = dataclasses.replace(CONFIG.model, layers=1, pooled=True)
+    config = dataclasses.replace(CONFIG, model=model, decode=DecodeConfig(beam=2))
+    params = weights(0, task := CaptioningTask(config, VOCABULARY))
+    found = jax.device_get(jax.jit(functools.partial(task.predict, [task]))([params], BATCH))
+    captions = Captions.pack(found.words)
+    streams = softmax(float64(jax.jit(task.model.apply)(params, BATCH.windows, captions)))
+    chosen = np.take_along_axis(0.3 * streams[0] + 0.7 * streams[1], captions.words[..., None], -1)
+    logs = np.log(chosen) * (captions.words > 0)[..., None] * np.eye(3)[captions.caption]
+    chex.assert_trees_all_close(found.log_probability, logs.sum(1), atol=1e-4)
+
+
 def test_captions_are_packed_end_to_end():
     packed = Captions.pack(np.array([[[3, 4, END], [5, END, 0]], [[0, 0, 0], [6, END, 0]]]))
     assert packed.words.tolist() == [[3, 4, END, 5, END], [6, END, 0, 0, 0]]

@@ -212,3 +212,23 @@ def test_the_log_as_files(run, tmp_path, cli):
         assert message in cli(
             "caption", run, "--video", videos, "--out", tmp_path / out, fails=True
         )
+
+
+def test_custom_gebc_suits_itself_to_a_sheet_and_keeps_its_sizes(run, tmp_path, write, cli):
+    rows = [
+        ",".join([b.video, str(b.time), *b.captions])
+        for b in read_boundaries(run / "data/train_boundaries.json")
+    ]
+    sheet = write("changes.csv", "\n".join(["video,time,subject,before,after", *rows]))
+    train = ["train", "--config=custom_gebc", f"--workdir={tmp_path / 'run'}"]
+    train += [f"--config.data.train={sheet}", f"--config.data.features={run / 'data/features'}"]
+    train += ["--config.train.epochs=6", "--config.model.width=16", "--config.decode.beam=2"]
+    cli(*train, "--config.train.learning_rate=0.03")
+    config = json.loads((tmp_path / "run/run.json").read_text())["config"]
+    assert (config["model"]["layers"], config["data"]["max_words"]) == (1, 4)
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    assert metrics["val"]["ROUGE_L"] > metrics["val_wrong_video"]["ROUGE_L"] + 20
+    predictions = lines(tmp_path / "run/predictions/val.jsonl")
+    assert all(row["status_before"] != row["status_after"] for row in predictions)
+    cli(*train, "--config.train.learning_rate=0.03")
+    assert "already finished" in cli.err

@@ -45,6 +45,7 @@ def load_weights(run: RunFolder) -> Params:
 def extend_vocabulary(fresh: Params, trained: Params, known_words: int, new_words: int) -> Params:
     """The `trained` weights, with the `fresh` ones for the words that the vocabulary has gained."""
     trained = {name: each for name, each in trained.items() if name in fresh or name in TRAINED}
+    trained |= {name: each for name, each in fresh.items() if name not in (*trained, *TRAINED)}
     ours, theirs = (traverse_util.flatten_dict(tree, sep="/") for tree in (fresh, trained))
 
     def merged(name: str) -> np.ndarray:

@@ -1,0 +1,108 @@
+"""Boundaries with no videos: the embedding of "subject + status" stands in for a side's frames."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from gebc_jax.config import CaptionDataConfig
+from gebc_jax.results import MARKERS
+from gebc_jax.words import caption_words
+from input_pipeline.annotations.boundaries import Boundary
+from input_pipeline.features.recipe import Recipe, Stream
+from input_pipeline.features.sources import DEFAULT_BACKBONE, DEFAULT_STEP
+from input_pipeline.features.video_set import VideoSet
+from input_pipeline.text.embedding_cache import cached_embeddings
+from input_pipeline.text.vocabulary import join_words
+from whenwhat_core.backbones.hub import weights_id
+from whenwhat_core.backbones.text_encoder import text_encoder
+from whenwhat_core.errors import InputError
+
+SIDE_ROWS = 5
+# One training boundary in this many takes its before from another video. Many changes in real
+# videos are cuts, where each status must follow its own side.
+CUT_EVERY = 4
+
+
+def text_recipe(data: CaptionDataConfig) -> Recipe:
+    """That of the frames which the run will read, in the space of the backbone's sentences."""
+    backbone = data.backbone or DEFAULT_BACKBONE
+    width = text_encoder(backbone).embedding_width
+    stream = Stream("features", width, backbone, weights_id(backbone))
+    return Recipe((stream,), data.step or DEFAULT_STEP, normalize=True)
+
+
+def embed(texts: Sequence[str], recipe: Recipe) -> np.ndarray:
+    return cached_embeddings(text_encoder(recipe.streams[0].backbone), texts)
+
+
+def words_of(boundary: Boundary) -> list[str]:
+    return [word for text in boundary.captions or () for word in caption_words(text)]
+
+
+def most_telling(boundaries: Sequence[Boundary], per_video: int) -> list[Boundary]:
+    """Each video's boundaries with the rarest words, since those tell the videos apart.
+
+    One whose subject comes or goes is left out: no sentence stands for absence.
+    """
+    videos: dict[str, list[Boundary]] = {}
+    for boundary in boundaries:
+        if boundary.captions and not any(text.strip() in MARKERS for text in boundary.captions):
+            videos.setdefault(boundary.video, []).append(boundary)
+    if not videos:
+        raise InputError("With no features, captions stand in for them, but there are none.")
+    words = {boundary.id: words_of(boundary) for own in videos.values() for boundary in own}
+    uses = Counter(w for own in videos.values() for w in {w for b in own for w in words[b.id]})
+
+    def rarity(boundary: Boundary) -> float:
+        own = words[boundary.id]  # a word of only one video is often a slip
+        total = math.fsum(math.log(len(videos) / uses[w]) for w in set(own) if uses[w] > 1)
+        return total / math.sqrt(len(own) or 1)
+
+    ranked = (sorted(own, key=rarity, reverse=True) for own in videos.values())
+    return [boundary for own in ranked for boundary in own[:per_video]]
+
+
+class _Store:
+    """Each boundary's two embeddings, as a video of its own."""
+
+    def __init__(self, embeddings: np.ndarray) -> None:
+        self._embeddings = embeddings
+        self.lengths = self.source_rows = np.full(len(embeddings), 2 * SIDE_ROWS)
+
+    def __getitem__(self, video: int) -> np.ndarray:
+        return self._embeddings[video].repeat(SIDE_ROWS, axis=0)
+
+
+class StandIns(NamedTuple):
+    boundaries: list[Boundary]  # each in a video of its own
+    videos: VideoSet
+
+
+def stand_ins(boundaries: Sequence[Boundary], recipe: Recipe, *, with_cuts: bool) -> StandIns:
+    boundaries, rng = sorted(boundaries, key=lambda each: each.id), np.random.default_rng(0)
+    captions = np.array([boundary.captions for boundary in boundaries], object)
+    sentences = [
+        join_words(caption_words(f"{subject} {status}"))
+        for subject, *statuses in captions
+        for status in statuses
+    ]
+    embeddings = embed(sentences, recipe).reshape(len(boundaries), 2, -1).copy()
+    if with_cuts:
+        cut = rng.permutation(len(boundaries))[::CUT_EVERY]
+        other = np.roll(cut, 1)
+        captions[cut, 1], embeddings[cut, 0] = captions[other, 1], embeddings[other, 0]
+    # Anywhere between the last row before and the first row after.
+    times = ((SIDE_ROWS - rng.uniform(0.05, 0.95, len(boundaries))) * recipe.step).tolist()
+    duration = 2 * SIDE_ROWS * recipe.step
+    placed = [
+        msgspec.structs.replace(
+            b, video=b.id, time=time, previous=0, next=duration, captions=(*own,), duration=duration
+        )
+        for b, time, own in zip(boundaries, times, captions, strict=True)
+    ]
+    durations = dict.fromkeys((boundary.id for boundary in placed), duration)
+    return StandIns(placed, VideoSet(durations, _Store(embeddings), recipe))
