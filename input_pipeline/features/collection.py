@@ -1,5 +1,6 @@
 """The many videos that are searched together: video files, subtitle tracks, or their features."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 from tqdm import tqdm
 
+from input_pipeline.features.origin import Extraction
 from input_pipeline.features.prediction_input import (
     extractions_of,
     for_videos,
@@ -20,6 +22,8 @@ from input_pipeline.features.recipe import Recipe
 from input_pipeline.features.sources import holds_videos
 from input_pipeline.video.content import content_ids, identify
 from input_pipeline.video.finding import find_videos, list_videos
+from input_pipeline.video.tracks import find_tracks
+from whenwhat_core.backbones.catalogue import has_image_tower
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.files import digest
 from whenwhat_core.io.paths import in_bucket
@@ -122,6 +126,8 @@ class FeatureCollection:
         self._recipe = recipe.for_source(first)
         self._recipe.check_sources(self._sources)
         self._durations = {n: durations[key] for key, n in first.ids.resolve(durations).items()}
+        if not self._durations:  # which a run with no step cannot do without
+            self._recipe.extent(0, None, f"the video {first.names[0]}")
         is_folder = root.is_dir()
         self.errors: list[InputError] = []
         self.items = [
@@ -153,13 +159,24 @@ class FeatureCollection:
         return Prepared(rows, extent, duration)
 
 
+def _tracks_to_read(path: Path, recipe: Recipe) -> dict[str, Path]:
+    if not path.is_dir() or in_bucket(path) or Extraction.beside(path):
+        return {}
+    with contextlib.suppress(InputError):  # no tracks, or features whose backbone is not at hand
+        if not any(not s.backbone or has_image_tower(s.backbone) for s in recipe.streams):
+            return find_tracks(path)
+    return {}
+
+
 def open_collection(
     paths: Sequence[Path], recipe: Recipe, max_rows: int | None, durations: Mapping[str, float]
 ) -> Collection:
-    """A video or a folder of videos, or else the features of each stream."""
+    """Videos, tracks for a sentence encoder, or else the features of each stream."""
     for path in paths:
         if not path.exists():
             raise InputError(f"{path} does not exist.")
+    if tracks := _tracks_to_read(paths[0], recipe):
+        return FileCollection(paths[0], [*tracks.items()], recipe, max_rows)
     if video_file(paths[0]) or holds_videos(paths[0]):
         return FileCollection(paths[0], [*find_videos(paths[0]).items()], recipe, max_rows)
     return FeatureCollection(paths, recipe, max_rows, durations)

@@ -43,7 +43,8 @@ def tracks_beside(videos: Sequence[tuple[str, Path]]) -> list[tuple[str, Path]]:
     folders = defaultdict[str, dict[str, str]](dict)
     for name, video in videos:
         folder, file = os.path.split(video)
-        folders[folder] |= dict.fromkeys([posixpath.splitext(file)[0], file], name)
+        if not file.lower().endswith(SUBTITLE_SUFFIXES):
+            folders[folder] |= dict.fromkeys([posixpath.splitext(file)[0], file], name)
     tracks = []
     for folder, names in folders.items():
         for file in sorted(os.listdir(folder or ".")):  # noqa: PTH208 (paths are slow to make)
