@@ -100,7 +100,7 @@ def captioning(experiment: Experiment, windows: list[Example], training: bool) -
         lengths = (
             np.bincount(captions.caption[captions.words > 0]).tolist()
             if captions and training
-            else [config.data.max_words] * len(window.fields)
+            else [config.data.max_words] * len(window.fields) * config.decode.beam
         )
         for words in lengths:
             total += words * (

@@ -78,8 +78,8 @@ def beam_candidates(
     The cache needs room for steps x C x beam words. Windows that are not `wanted` [B] are padding,
     and never keep the loop going. No caption is empty, holds the unknown word, or has the same
     `no_repeat` words in a row twice. A caption's score is its log probability, plus the `bonus`
-    [B, C, U] of each distinct word. The search ends when no open caption is within `margin` of
-    the best that has ended.
+    [B, C, U] of each word, which is taken off again where a word is repeated. The search ends when
+    no open caption is within `margin` of the best that has ended.
     """
     batch, count = starts.shape
     shape, hypotheses = (batch, count, beam), count * beam
@@ -105,7 +105,7 @@ def beam_candidates(
         totals = search.scores[..., None] + gains
         if bonus is not None:
             used = _repeats(search.words, search.step, 1, len(ids))
-            totals += jnp.where(used | (ids <= END), 0, bonus[:, :, None])
+            totals += jnp.where(used, -1, 1) * jnp.where(ids > END, bonus[:, :, None], 0)
         scores, best = jax.lax.top_k(totals.reshape(batch, count, -1), beam)
         parent, word = jnp.divmod(best, len(ids))
 

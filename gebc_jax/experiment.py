@@ -129,6 +129,7 @@ class CaptioningExperiment(Experiment[Config, Boundary, CaptionDataset, Predicti
     ) -> Params:
         """Adds the detector that is learned from the training boundaries."""
         if self.config.data.text_only:
+            logger.info("Val is read from its own captions, so it scores far higher than video.")
             return weights
         if not (detector := fit_detector(training.labelled_videos(), self.config.seed)):
             return weights

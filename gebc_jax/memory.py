@@ -20,7 +20,8 @@ MEMORY = "memory"  # its collection in a run's weights
 
 SHARPNESS = 4.0  # of the softmax over the sentences' standardised matches
 # A word's bonus is this much for each standard deviation by which its match is above that many.
-WORD_GAIN, WORD_THRESHOLD = 2.0, 2.0
+# The subject gets less, or it would be named after the activity.
+WORD_GAINS, WORD_THRESHOLD = np.array([[1], [2], [2]], np.float32), 2.0
 # The words of the subject, before and after are matched with the frames around these seconds.
 FIELD_CENTRES, FIELD_REACHES = np.array([(0, 4), (-2, 1.5), (2, 1.5)], np.float32).T[..., None]
 # The weights of other sentences that are added to a whole window, to each side and to each frame.
@@ -58,7 +59,7 @@ class Memory(NamedTuple):
         distances = (frames.times[:, None] - FIELD_CENTRES) / FIELD_REACHES
         weights = masked_softmax(-jnp.square(distances) / 2, frames.mask[:, None])
         matches = weights @ frames.features.astype(jnp.float32) @ self.words.astype(jnp.float32).T
-        bonus = WORD_GAIN * jax.nn.relu(_standardized(matches) - WORD_THRESHOLD)
+        bonus = WORD_GAINS * jax.nn.relu(_standardized(matches) - WORD_THRESHOLD)
         return jnp.take_along_axis(bonus, fields[..., None], axis=1)
 
     def blurred(self, stand_ins: Frames, key: Array) -> Frames:

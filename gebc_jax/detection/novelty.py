@@ -10,7 +10,7 @@ REACH = 4  # ticks on each side
 APART = 2  # a boundary has the highest score within this many edges
 # Its score is this many standard deviations above the mean of the edges within `SURROUNDINGS`,
 UNUSUAL, SURROUNDINGS = 0.6, 90
-LEAST_NOVELTY = 0.02  # and it is no mere noise in a still picture
+LEAST_NOVELTY = 0.04  # and it is no mere noise in a still picture
 
 
 def _gap(block: Block) -> np.ndarray:
@@ -29,8 +29,11 @@ def _gap(block: Block) -> np.ndarray:
 
 
 def by_novelty(block: Block) -> np.ndarray:
-    novelty = block.novelty(REACH)
-    score = novelty + _gap(block)
+    # Near a video's end one side has fewer ticks, and differs more by chance.
+    sizes = np.minimum(np.arange(1, len(block.times) + 1), REACH)
+    trust = 2 / (1 / sizes + 1 / sizes[::-1]) / REACH
+    novelty = trust * block.novelty(REACH)
+    score = novelty + trust * _gap(block)
     around = sliding_window_view(np.pad(score, SURROUNDINGS, "symmetric"), 2 * SURROUNDINGS + 1)
     unusual = score >= around.mean(1) + UNUSUAL * around.std(1)
     return is_peak(score, APART) & unusual & (novelty > LEAST_NOVELTY)

@@ -34,7 +34,7 @@ class LazyRows:
         return self._count
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
-        first, last = indices.min(), indices.max()
+        first, last = (indices.min(), indices.max()) if indices.size else (0, 0)
         place = f"{self._path}, counting from row {first}" if first else self._path
         rows, _ = self._recipe.prepare([self._mapped()[first : last + 1]], [place], None)
         return rows[indices - first]

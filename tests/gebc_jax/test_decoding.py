@@ -33,7 +33,8 @@ def test_a_caption_cannot_repeat_an_ngram():
     assert search(no_repeat=2)[0] == [A, B, A, END]
 
 
-def test_a_bonus_counts_once_and_is_no_part_of_the_probability():
+def test_a_bonus_counts_against_a_repeat_and_is_no_part_of_the_probability():
+    assert search(bonus=8.0 * (np.arange(7) == A)[None, None])[0] == [A, B, END]
     words, probability = search(bonus=8.0 * (np.arange(7) == C)[None, None])
     assert words == [A, B, C, END] and probability == pytest.approx(0.9 * 0.9 * 0.05 * 0.09)
 
