@@ -42,7 +42,9 @@ class _Models:
             each = 256 if Replicas().memory > 40e9 else 64
             self.batch, videos, boundaries = each * jax.device_count(), 1500, 3000
         self._grounding = generated.grounding(folder / "hlgt", kind, train=videos, val=videos)
-        self._captioning = generated.captioning(folder / "gebc", train=boundaries, val=boundaries // 3)
+        self._captioning = generated.captioning(
+            folder / "gebc", train=boundaries, val=boundaries // 3
+        )
 
     def __call__(self, name: str, **settings: Any) -> Checked:
         captions = name.startswith("kinetics")
