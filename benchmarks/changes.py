@@ -68,7 +68,11 @@ def boundaries(args: argparse.Namespace) -> dict[str, float]:
     found = [[*captioner.boundaries(video)] for video in videos]
     even = [np.linspace(0, d, len(f) + 2)[1:-1] for f, d in zip(found, durations, strict=True)]
     wrong = [np.multiply(found[n - 1], d / durations[n - 1]) for n, d in enumerate(durations)]
-    rows = {"F1": found, "evenly_spaced": even, "wrong_video": wrong}
+    rows: dict[str, Sequence[Iterable[float]]] = {
+        "F1": found,
+        "evenly_spaced": even,
+        "wrong_video": wrong,
+    }
     return {
         name: boundary_f1([[*each] for each in times], truth, args.tolerance)
         for name, times in rows.items()
@@ -118,7 +122,7 @@ def topic(args: argparse.Namespace) -> dict[str, float]:
 def speed(args: argparse.Namespace) -> dict[str, float]:
     """The whole `caption` command, from cold, on generated shots of one hour and of ten."""
     recipe = CaptioningExperiment.load(RunFolder(args.run)).recipes["features"]
-    rng, results = np.random.default_rng(0), {}
+    rng, results = np.random.default_rng(0), dict[str, float]()
     for hours in (1, 10):
         count = round(hours * 3600 / (recipe.step or 1))
         shot = (rng.random(count) < (recipe.step or 1) / SHOT_SECONDS).cumsum()

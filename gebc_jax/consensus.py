@@ -31,7 +31,7 @@ def overlaps(words: Array, rarity: Array) -> Array:
     same = words[:, None, :, None] == words[None, :, None, :]  # [K, K, N, N]
     lengths, cosines = real.sum(-1), []
     for _ in range(min(LONGEST_NGRAM, words.shape[-1])):
-        products = jnp.einsum("klij,ki->kl", same, jnp.where(real, weight**2, 0))
+        products = (same.sum(-1) * jnp.where(real, weight**2, 0)[:, None]).sum(-1)
         norms = jnp.sqrt(jnp.diagonal(products)).clip(1e-6)
         cosines.append(products / norms / norms[:, None])
         # An n-gram and the next one make the (n + 1)-gram.
@@ -67,7 +67,7 @@ def choose(found: Candidates, fields: Array, wording: Wording) -> Decoded:
     """
     words = found.captions.words
     overlap = jax.vmap(jax.vmap(overlaps))(words, jnp.asarray(wording.rarity)[fields])
-    gains = jnp.einsum("bckl,bcl->bck", overlap, jax.nn.softmax(found.scores))
+    gains = (overlap * jax.nn.softmax(found.scores)[:, :, None]).sum(-1)
     gains += jnp.where(found.scores > MASKED / 2, 0, -NO_CANDIDATE)
     best = gains.argmax(-1)
     if fields.shape[1] == 3:

@@ -64,7 +64,7 @@ class CaptioningTask:
 
     def init(self, key: Array, example: Example, pretrained: Params) -> Params:
         windows, captions = jax.tree.map(lambda x: x[None], example)
-        params = self.model.init(key, self._with_features(pretrained, windows), captions)
+        params = dict(self.model.init(key, self._with_features(pretrained, windows), captions))
         if self.vocabulary.vectors is not None:
             # Words with no vector, such as the markers /0 and /1, keep their random one.
             vectors = np.pad(self.vocabulary.vectors.astype(np.float32), ((0, 3), (0, 0)))
@@ -72,6 +72,8 @@ class CaptioningTask:
             table["embedding"] = jnp.where(
                 vectors.any(-1, keepdims=True), vectors, table["embedding"]
             )
+        if self.config.decode.consensus:  # until `pretrained` has the training captions' own
+            params[WORDING] = Wording(jnp.ones((3, len(self.vocabulary))), jnp.ones(()))._asdict()
         return params | pretrained
 
     def loss(self, params: Params, example: Example, key: Array) -> Loss:

@@ -14,6 +14,7 @@ from gebc_jax.results import Change
 from input_pipeline.annotations.sentences import read_durations
 from input_pipeline.config import as_paths
 from input_pipeline.features.prediction_input import holds_many
+from input_pipeline.features.sources import holds_videos
 from input_pipeline.video.ids import VideoIds
 from input_pipeline.video.listing import as_text
 from whenwhat.outputs import check_output
@@ -32,7 +33,10 @@ class Log(NamedTuple):
 
 
 def log_changes(args: Namespace) -> None:
-    many = holds_many(args.video or "") and args.id is None and not args.at
+    many = holds_many(args.video or "") and args.id is None
+    if many and args.at and holds_videos(as_paths(args.video)[0]):
+        raise InputError("--at is for one video. Name its file.")
+    many = many and not args.at
     if many and args.duration is not None:
         raise InputError("--duration is for one video. Name it with --id, or give --durations.")
     if args.out:
