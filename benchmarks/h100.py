@@ -42,7 +42,7 @@ _BYTES = {"f32": 4, "s32": 4, "bf16": 2}
 def eight_h100s() -> Iterator[None]:
     """The library chooses as it would on them. Programs can be compiled, but not run."""
     if not importlib.util.find_spec("jax_plugins"):
-        raise SystemExit("This needs XLA's GPU compiler, though no GPU: pip install '.[cuda]'")
+        raise SystemExit("This needs XLA's GPU compiler, though no GPU: pip install '.[cuda13]'")
     topology = topologies.get_topology_desc(
         "h100", "cuda", target_config=_CARD, topology=f"1x1x{DEVICES}"
     )

@@ -38,7 +38,8 @@ def _encoder(length: int, window: int, stride: int, model: ModelConfig) -> tuple
     d, ffn = model.width, 2 * model.expansion
     parts = max(math.ceil((length - window) / stride), 0) + 1
     sizes = [min(window, length - part * stride) for part in range(parts)]
-    temporal = sum((4 + ffn + 2) * n * d * d + 2 * n * n * d for n in [length, *sizes])
+    temporal = sum((1 + ffn + 2) * n * d * d + 2 * n * n * d for n in [length, *sizes])
+    temporal += 3 * length * d * d  # the queries, keys and values serve both levels
     local = (4 + ffn) * parts * d * d + 2 * parts * parts * d
     whole = (2 + ffn + 2 * parts) * d * d + 2 * parts * d
     return temporal + local + whole, 2 + length + parts

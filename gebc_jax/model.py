@@ -138,8 +138,8 @@ class DualStreamTransformer(nn.Module):
             kind: FrameEmbedding(block, config.feature_noise) for kind in self.kinds
         }
         pooled = pooled_kinds(config, self.kinds)
-        self.pool = {kind: Pooling(whiten=kind in self.whitened) for kind in pooled}
-        self.direct = {kind: DirectPath(self.vocabulary_size) for kind in pooled}
+        self.pool = {kind: Pooling(kind in self.whitened, self.dtype) for kind in pooled}
+        self.direct = {kind: DirectPath(self.vocabulary_size, self.dtype) for kind in pooled}
         # A caption begins with its field's own token; those follow the vocabulary.
         self.embed_words = nn.Embed(self.vocabulary_size + 3, self.word_width)
         self.project_label = block.dense()
@@ -162,7 +162,7 @@ class DualStreamTransformer(nn.Module):
         if not spans:
             return windows.frames, None
         bias = sum(self.direct[kind](own.features) for kind, own in spans.items())
-        return windows.frames | spans, jax.nn.one_hot(windows.fields, 3) @ bias
+        return windows.frames | spans, jax.nn.one_hot(windows.fields, 3, dtype=self.dtype) @ bias
 
     def prefix(self, windows: Windows, spare: int) -> Cache:
         """Runs the prefix through every layer, and leaves `spare` places in the cache for words."""
@@ -217,7 +217,8 @@ class DualStreamTransformer(nn.Module):
             layers.append(past)
         logits = jnp.stack([self.heads[s](streams[s]) for s in STREAMS]).astype(jnp.float32)
         if cache.word_bias is not None:
-            logits += jax.nn.one_hot(caption, cache.word_bias.shape[1]) @ cache.word_bias
+            own = jax.nn.one_hot(caption, cache.word_bias.shape[1], dtype=self.dtype)
+            logits += own @ cache.word_bias
         return logits, cache._replace(layers=layers)
 
     def __call__(self, windows: Windows, captions: Captions) -> Array:

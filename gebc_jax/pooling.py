@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from gebc_jax.inputs import Frames
 from whenwhat_core.nn.masking import masked_softmax
@@ -47,14 +48,22 @@ def whitening(rows: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
+def _product(spec: str, a: Array, b: Array, dtype: DTypeLike) -> Array:
+    """Of operands in `dtype`, summed in float32."""
+    return jnp.einsum(spec, a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
+
+
 class Whitening(nn.Module):
+    dtype: DTypeLike = jnp.float32
+
     @nn.compact
     def __call__(self, x: Array) -> Array:
         mean = self.variable(STATISTICS, "mean", jnp.zeros, x.shape[-1]).value
         damping = self.variable(STATISTICS, "damping", jnp.zeros, (x.shape[-1], AXES)).value
         scale = self.variable(STATISTICS, "scale", jnp.ones, ()).value
         x -= mean
-        return (x - x @ damping @ damping.T) / scale
+        along = _product("...f,fa->...a", x, damping, self.dtype)
+        return (x - _product("...a,fa->...f", along, damping, self.dtype)) / scale
 
 
 def _unit(x: Array) -> Array:
@@ -65,6 +74,7 @@ class Pooling(nn.Module):
     """Frames [B, T, F] -> spans [B, S, 2F]: each one's mean, and then its change."""
 
     whiten: bool
+    dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, frames: Frames) -> Frames:
@@ -73,11 +83,13 @@ class Pooling(nn.Module):
         centres = CENTRES + np.array([[-0.5], [0], [0.5]], np.float32) * REACHES
         distances = (frames.times[:, None, None] - centres[..., None]) / REACHES[:, None]
         weights = masked_softmax(-4 * jnp.square(distances), frames.mask[:, None, None])
-        means = jnp.einsum("bpst,btf->pbsf", weights, frames.features.astype(jnp.float32))
-        first, whole, second = Whitening(name="whitening")(means) if self.whiten else means
+        means = _product("bpst,btf->pbsf", weights, frames.features, self.dtype)
+        if self.whiten:
+            means = Whitening(self.dtype, name="whitening")(means)
+        first, whole, second = means
         spans = jnp.concatenate([_unit(whole), CHANGE_WEIGHT * _unit(second - first)], -1)
         # The spans' true times, which also tell how near the video's ends are.
-        times = jnp.einsum("bst,bt->bs", weights[:, 1], frames.times)
+        times = (weights[:, 1] * frames.times[:, None]).sum(-1)
         return Frames(spans, times, jnp.ones(times.shape, bool))
 
 
@@ -85,13 +97,15 @@ class DirectPath(nn.Module):
     """Spans [B, S, 2F] -> a bias [B, 3, U] on each field's words, from one linear map."""
 
     vocabulary_size: int
+    dtype: DTypeLike = jnp.float32
 
     @nn.compact
     def __call__(self, spans: Array) -> Array:
         first = jnp.log(FIRST_SHARES).repeat(2, axis=0).ravel()
         shares = READS * jax.nn.softmax(self.param("shares", lambda _: first).reshape(3, 2, -1))
-        read = jnp.einsum("cps,bspf->bcpf", shares, spans.reshape(*spans.shape[:2], 2, -1))
+        halves = spans.reshape(*spans.shape[:2], 2, -1).astype(self.dtype)
+        read = jnp.einsum("cps,bspf->bcpf", shares.astype(self.dtype), halves)
         words = nn.Dense(
-            self.vocabulary_size, False, kernel_init=nn.initializers.zeros, name="words"
+            self.vocabulary_size, False, self.dtype, kernel_init=nn.initializers.zeros, name="words"
         )
         return words(read.reshape(len(read), 3, -1))

@@ -37,7 +37,9 @@ def model(request, tmp_path_factory):
     example = jax.tree.map(lambda x: x[0], batch)
     return (
         experiment,
-        jax.eval_shape(experiment.task.init, random_key(0), example, {}),
+        jax.eval_shape(
+            experiment.task.init, random_key(0), example, experiment.pretrained(splits["train"])
+        ),
         batch,
         example,
     )
@@ -53,6 +55,29 @@ def test_the_needed_operations_are_most_of_those_computed_and_never_more(model):
     assert (
         0.9 < getattr(operations, experiment.task_name)(experiment, [example], True) / computed <= 1
     )
+
+
+def test_kernels_are_counted_outside_fusions_and_inside_loops():
+    hlo = """
+%fused (p: f32[2]) -> f32[2] {
+  %p = f32[2]{0} parameter(0)
+  ROOT %n = f32[2]{0} negate(%p)
+}
+
+%body (p: f32[2]) -> f32[2] {
+  %p = f32[2]{0} parameter(0)
+  %f = f32[2]{0} fusion(%p), kind=kLoop, calls=%fused
+  %s = ((f32[2,3]{1,0}), f32[2,3]{1,0}) all-reduce-start(%f), to_apply=%fused
+  ROOT %d = f32[2,3]{1,0} all-reduce-done(%s)
+}
+
+ENTRY %main (p: f32[2]) -> f32[2] {
+  %p = f32[2]{0} parameter(0)
+  %c = (f32[2]{0}, s8[4]{0}) custom-call(%p), custom_call_target="__cublas$lt$matmul"
+  ROOT %w = f32[2]{0} while(%c), body=%body
+}
+"""
+    assert (h100.kernels(hlo), h100.all_reduced_bytes(hlo)) == (3, 24)
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
