@@ -24,7 +24,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config.window.update(kind="shared", frames=10, frames_per_second=1.0)
     if not variant:
         config.model.feature_noise = 0.5
-        config.decode.no_repeat = 2
+        config.decode.update(beam=4, no_repeat=2)
         config.train.batch_size = 192
         config.train.learning_rate = 4e-3
     return config
