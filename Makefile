@@ -4,13 +4,17 @@ BIN := .venv/bin
 # on which everything else is tested.
 EXTRAS := .venv/extras
 
-.PHONY: demo test test-hub test-buckets test-extras lint install
+.PHONY: demo test test-hosts test-hub test-buckets test-extras lint install
 
 demo: .venv/base
 	$(BIN)/python train.py --config=configs/demo.py
 
 test: .venv/dev
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+# These start JAX's coordination server on loopback, for two processes.
+test-hosts: .venv/dev
+	$(BIN)/pytest -n 2 tests/hosts
 
 # These download about 1 GB of models from the Hugging Face hub.
 test-hub: .venv/dev

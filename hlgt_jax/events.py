@@ -31,6 +31,7 @@ def _best_around(spans: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """The span with the highest expected overlap, among those around the first."""
     near = np.flatnonzero(iou(spans, spans[0]) >= THRESHOLDS[0])[:_NEAREST]
     worth = np.interp(iou(spans[near, None], spans[near]), THRESHOLDS, (0, 1))
+    worth += 0.01 * np.eye(len(near))  # of spans that are about as good, the likeliest wins
     return spans[near[(worth @ probabilities[near]).argmax()]]
 
 

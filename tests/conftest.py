@@ -24,8 +24,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """The files that start real processes go first, so that no core is left idle at the end."""
-    items.sort(key=lambda item: item.path.stem not in ("test_hosts", "test_failures"))
+    """The file that starts real processes goes first, so that no core is left idle at the end."""
+    items.sort(key=lambda item: item.path.stem != "test_failures")
 
 
 @pytest.fixture
