@@ -50,7 +50,9 @@ class Result(NamedTuple):
 
 def _load(run: str | Path | None, root: Path) -> Grounder:
     """A backbone reads videos by its fast variant, and features by the one that made them."""
-    made = Extraction.beside(root) if root.is_dir() else None
+    made = None
+    with contextlib.suppress(InputError):  # among videos, a recipe.json may be the user's own
+        made = Extraction.beside(root) if root.is_dir() else None
     name = str(run or (made.backbone if made else DEFAULT_BACKBONE))
     if names_backbone(name) and has_image_tower(name):
         is_exact = made and not made.backbone.endswith(FAST)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 from tqdm import tqdm
 
-from input_pipeline.features.origin import Extraction
+from input_pipeline.features.origin import RECIPE_FILE
 from input_pipeline.features.prediction_input import (
     extractions_of,
     for_videos,
@@ -160,7 +160,7 @@ class FeatureCollection:
 
 
 def _tracks_to_read(path: Path, recipe: Recipe) -> dict[str, Path]:
-    if not path.is_dir() or in_bucket(path) or Extraction.beside(path):
+    if not path.is_dir() or in_bucket(path) or (path / RECIPE_FILE).exists():
         return {}
     with contextlib.suppress(InputError):  # no tracks, or features whose backbone is not at hand
         if not any(not s.backbone or has_image_tower(s.backbone) for s in recipe.streams):

@@ -56,7 +56,7 @@ def in_one_video(args: Namespace) -> None:
 def in_many_videos(args: Namespace) -> None:
     if args.plot or args.duration:
         raise InputError("--plot and --duration are for one video. Name it with --id.")
-    library = open_library(args.video, args.run, args.durations, None)
+    library = open_library(args.video, args.run, args.durations, subtitles="none")
     queries = library.grounder.queries(args.sentences)
     library.update(thorough=False)
     results = library.search(queries, args.top or 10)
