@@ -18,6 +18,7 @@ AS_LIKELY = 0.02
 # Two spans are of one occurrence if they share more than this much of the shorter one, or if
 # they touch and one is shorter than this much of the other.
 SAME_OCCURRENCE = 0.25
+FAR_BELOW = 8.0  # logits
 _NEAREST = 48  # the spans among which an occurrence's edges are chosen
 
 
@@ -51,6 +52,21 @@ def _likely(spans: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return spans[likely].astype(np.float64), np.exp(logits[likely] - logits.max())
 
 
+def _trimmed(event: np.ndarray, shown: np.ndarray | None) -> np.ndarray:
+    """Without the rows at its ends whose logits [T] of showing the sentence are far below its best.
+
+    A ranked span hedges between the likely ones, which pays in recall but looks wrong to a person.
+    """
+    if shown is None:
+        return event
+    middles = (np.arange(len(shown)) + 0.5) / len(shown)
+    if not len(rows := np.flatnonzero((event[0] < middles) & (middles < event[1]))):
+        return event
+    first, last = rows[shown[rows] > shown[rows].max() - FAR_BELOW][[0, -1]]
+    cut = np.array([first, last + 1]) / len(shown)
+    return np.where([first > rows[0], last < rows[-1]], cut, event)
+
+
 def _listed(events: np.ndarray, scores: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:
     order = [index for index in np.argsort(-scores, kind="stable") if scores[index] >= least]
     return events[order], scores[order]
@@ -62,16 +78,18 @@ def find_events(
     logits: np.ndarray,
     relevance: np.ndarray,
     line: np.ndarray | None,
+    shown: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The occurrences [E, 2] and their scores [E], best first. There may be none.
 
     `best` is the model's first choice among spans [C, 2] with logits [C]. `line` calibrates scores.
+    `shown` [T] is the match as logits, where sentences and rows share a space.
     """
     spans, probabilities = _likely(spans, logits)
     events, masses = [best.astype(np.float64)], list[float]()
     while True:
         masses.append(probabilities @ (iou(spans, events[-1]) >= HIT))
-        apart = _apart(spans, events[-1])
+        apart, events[-1] = _apart(spans, events[-1]), _trimmed(events[-1], shown)
         spans, probabilities = spans[apart], probabilities[apart]
         if not len(spans) or probabilities[0] < AS_LIKELY * LEAST_SCORE:
             break
@@ -92,7 +110,7 @@ def by_presence(
 
 
 def by_peaks(
-    spans: np.ndarray, logits: np.ndarray, chances: np.ndarray
+    spans: np.ndarray, logits: np.ndarray, chances: np.ndarray, shown: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """For a library: the best span around each peak of the rows' chances [T], scored by that."""
     chances, middles = chances.copy(), (np.arange(len(chances)) + 0.5) / len(chances)
@@ -101,9 +119,10 @@ def by_peaks(
         around = (spans[:, 0] < middles[peak]) & (middles[peak] < spans[:, 1])
         if not around.any():
             break
-        event = _best_around(*_likely(spans[around], logits[around]))
+        event = _trimmed(_best_around(*_likely(spans[around], logits[around])), shown)
         if all(_apart(event[None], earlier) for earlier in events):
             events, scores = np.vstack([events, event]), [*scores, chances[peak]]
+        chances[peak] = 0
         # With a row on each side, into which the smoothing has spread the peak.
         chances[np.abs(middles - event.mean()) < np.ptp(event) / 2 + 1 / len(chances)] = 0
     return events, np.array(scores)

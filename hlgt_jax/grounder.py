@@ -19,7 +19,7 @@ from hlgt_jax.inputs import Sentences, Videos
 from hlgt_jax.matching import cosines
 from hlgt_jax.model import HLGT, EncodedVideos
 from hlgt_jax.search import Found, distinct, smoothed
-from hlgt_jax.shared_space import lines_of
+from hlgt_jax.shared_space import Lines, lines_of
 from hlgt_jax.untrained import names_backbone, untrained
 from hlgt_jax.words import Words
 from input_pipeline.batching.padding import ladder, round_up
@@ -241,14 +241,21 @@ class Grounder:
         if result.match is None:
             events = by_presence(*self._events(video, result), result.presence, self._base_rate)
         else:
-            scale, threshold = self._library_line
+            scale, threshold = self._lines.library
             logits = scale * (smoothed(result.match[: video._rows, None])[:, 0] - threshold)
-            events = by_peaks(result.spans, result.logits, 1 / (1 + np.exp(-logits)))
+            chances, shown = 1 / (1 + np.exp(-logits)), self._shown(video, result)
+            events = by_peaks(result.spans, result.logits, chances, shown)
         return _moments(video, *events)
 
     @functools.cached_property
-    def _library_line(self) -> tuple[float, float]:
-        return lines_of(self._experiment.recipes[TEXT]).library
+    def _lines(self) -> Lines:
+        return lines_of(self._experiment.recipes[TEXT])
+
+    def _shown(self, video: EncodedVideo, result: _Grounded) -> np.ndarray | None:
+        if result.match is None:
+            return None
+        scale, threshold = self._lines.detection
+        return scale * (result.match[: video._rows] - threshold)
 
     def _grounded(self, video: EncodedVideo, sentences: Sentences, count: int) -> list[_Grounded]:
         """For the first `count` sentences."""
@@ -256,7 +263,8 @@ class Grounder:
         return [_Grounded(*(x if x is None else x[n] for x in results)) for n in range(count)]
 
     def _events(self, video: EncodedVideo, result: _Grounded) -> tuple[np.ndarray, np.ndarray]:
-        return find_events(*result[:3], result.relevance[: video._rows], self._event_line)
+        relevance, shown = result.relevance[: video._rows], self._shown(video, result)
+        return find_events(*result[:3], relevance, self._event_line, shown)
 
     def _check_own(self, video: EncodedVideo) -> None:
         if not isinstance(video, EncodedVideo) or video._grounder is not self:

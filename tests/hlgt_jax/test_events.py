@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from hlgt_jax.events import find_events, support
+from hlgt_jax.events import by_peaks, find_events, support
 from hlgt_jax.metrics import iou
 from hlgt_jax.spans import candidates
 
@@ -41,3 +41,11 @@ def test_support_weighs_rows_by_how_much_of_them_is_covered():
 
 def test_a_short_span_that_touches_an_event_is_no_occurrence_of_its_own():
     assert events([[16, 32], [32, 34], [40, 42]])[0] == [[16, 32], [40, 42]]
+
+
+def test_an_event_loses_the_rows_at_its_ends_that_clearly_do_not_show_it():
+    shown, spans = np.array([-9, 4, -9, 0, -9, -9, -9, -9.0]), np.array([[0, 0.75]])
+    chances = 1 / (1 + np.exp(-shown))
+    in_video = find_events(spans[0], spans, np.zeros(1), chances, None, shown)[0]
+    assert in_video.tolist() == by_peaks(spans, np.zeros(1), chances, shown)[0].tolist()
+    assert in_video.tolist() == [[1 / 8, 4 / 8]]

@@ -74,10 +74,10 @@ def test_text_features_from_clip_and_from_files_train_alike(tiny_clip, tmp_path,
     )
     question = tmp_path / f"data/features/{from_clip['vid']}.npy", from_clip["query"]
     typed = json.loads(cli("ground", tmp_path / "clip", *question, "--json"))
-    for other in (from_files, typed):
-        np.testing.assert_allclose(
-            other["pred_relevant_windows"][0], from_clip["pred_relevant_windows"][0], atol=2e-3
-        )
+    first = from_clip["pred_relevant_windows"][0]
+    np.testing.assert_allclose(from_files["pred_relevant_windows"][0], first, atol=2e-3)
+    # An event has the ranked span's edges, but a score of another kind.
+    np.testing.assert_allclose(typed["pred_relevant_windows"][0][:2], first[:2], atol=2e-3)
     assert "cannot take new sentences" in cli("ground", tmp_path / "files", *question, fails=True)
 
     both = command(
