@@ -7,6 +7,17 @@ class InputError(Exception):
     """A file, setting or argument is wrong. The message says which, and what to do."""
 
 
+class PassingError(InputError):
+    """A file could not be read just now, which says nothing about its content."""
+
+
+def is_passing(error: BaseException | None) -> bool:
+    """Whether the cause lies with the system, such as a drive that went away."""
+    if error is None:
+        return False
+    return isinstance(error, PassingError | OSError) or is_passing(error.__context__)
+
+
 class Interrupted(KeyboardInterrupt):
     """Training was told to stop, and has saved its state."""
 

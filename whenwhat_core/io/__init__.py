@@ -1,1 +1,1 @@
-"""Files, paths and the limits on input."""
+"""Files, paths, buckets, the limits on input, and the cache with its one catalogue."""

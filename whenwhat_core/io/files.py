@@ -147,6 +147,12 @@ def writing(path: Path) -> Iterator[None]:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
 
 
+def sync(path: Path) -> None:
+    """Waits until the file is on the disk, where a power cut cannot empty it."""
+    with writing(path), path.open("ab") as file:
+        os.fsync(file.fileno())
+
+
 def _pieces(content: Content) -> Iterable[bytes]:
     return [content] if isinstance(content, bytes) else content
 

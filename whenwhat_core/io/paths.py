@@ -1,22 +1,18 @@
-"""Paths on this machine or in a bucket, and where rebuildable files are kept."""
+"""Paths on this machine or in a bucket. Code outside this package need not tell them apart."""
 
+import logging
 import os
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import cast
-
-import platformdirs
+from typing import BinaryIO, cast
 
 from whenwhat_core.errors import InputError
 from whenwhat_core.io import buckets
 
+logger = logging.getLogger(__name__)
+
 _BUCKETS = {"gs": "gcs", "s3": "s3"}  # fsspec's protocol for each URL scheme
-
-
-def cache_folder() -> Path:
-    """Holds what can be made again; `whenwhat_core.io.cache` lists the kinds."""
-    folder = os.environ.get("WHENWHAT_CACHE") or platformdirs.user_cache_dir("whenwhat")
-    return Path(folder).expanduser()
 
 
 def in_bucket(path: str | Path) -> bool:
@@ -41,6 +37,16 @@ def as_path(path: str | Path) -> Path:
     # Where TensorFlow is installed, etils would use its files, which are not like Python's.
     os.environ.setdefault("EPATH_USE_TF", "0")
     return cast(Path, epath.Path(path))
+
+
+def local_path(path: str | Path) -> Path | None:
+    """None for a path in a bucket."""
+    return None if in_bucket(path) else as_path(path)
+
+
+def openable(path: Path) -> Path | BinaryIO:
+    """For a library that takes the name of a local file, or else an open file."""
+    return path.open("rb") if in_bucket(path) else path
 
 
 def local_or_gcs(path: str | Path, what: str) -> Path:
@@ -74,3 +80,52 @@ def version_of(path: Path) -> str:
 def versions_under(folder: Path, files: Iterable[Path]) -> list[str]:
     """`version_of` for many files, which in a bucket must all be under the folder."""
     return buckets.versions(folder, files) if in_bucket(folder) else [*map(version_of, files)]
+
+
+def name_as_text(name: str) -> str:
+    """A file's name in a form that JSON can hold: a byte that is not UTF-8 becomes %e9."""
+    if name.isascii():
+        return name
+    return "".join(f"%{ord(c) - 0xDC00:02x}" if "\udc80" <= c <= "\udcff" else c for c in name)
+
+
+def _entries(folder: Path) -> Iterator[tuple[str, bool]]:
+    """The names of a folder's files and subfolders, each with whether it is a folder."""
+    if in_bucket(folder):
+        yield from buckets.entries(folder)
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            try:
+                if entry.is_dir() or entry.is_file():
+                    yield entry.name, entry.is_dir()
+            except OSError as error:  # a link that leads where it may not be followed
+                logger.warning("Left out %s: %s.", entry.path, error.strerror)
+
+
+def walk(root: Path, skip: Callable[[str], bool]) -> Iterator[tuple[str, Path, list[str]]]:
+    """For the root and each folder under it: its prefix ("" or "a/b/"), its path and its files.
+
+    `skip` says by its prefix whether to pass over a folder. Links to folders are followed, after
+    the real folders, unless they lead back up or to a folder that has been listed. A folder that
+    cannot be read is named in a warning.
+    """
+    pending = deque([("", root)])
+    seen = {str(parent) for parent in real(root).parents}
+    while pending:
+        prefix, folder = pending.popleft()
+        if (target := str(real(folder))) in seen:
+            continue
+        seen.add(target)
+        try:
+            entries = sorted(_entries(folder))
+        except OSError as error:
+            if not prefix:
+                raise
+            logger.warning("Left out %s: %s.", folder, error.strerror)
+            continue
+        for name, is_folder in reversed(entries):
+            if is_folder and not skip(f"{prefix}{name}/"):
+                add = pending.append if os.path.islink(folder / name) else pending.appendleft  # noqa: PTH114
+                add((f"{prefix}{name}/", folder / name))
+        yield prefix, folder, [name for name, is_folder in entries if not is_folder]
