@@ -19,13 +19,12 @@ import tensorflow_datasets as tfds
 from input_pipeline import audit
 from input_pipeline.annotations.boundaries import FIELDS, Boundary
 from input_pipeline.annotations.sentences import Sentence
-from input_pipeline.features.retention import keeping
-from input_pipeline.features.store import Contents, Index
+from input_pipeline.features.store import Contents, Layout
 from whenwhat_core.errors import InputError
 from whenwhat_core.io import buckets
-from whenwhat_core.io.cache import TFDS, Lease, remove_if_unused
+from whenwhat_core.io.cache import TFDS, Lease, record_use, remove_if_unused
 from whenwhat_core.io.files import digest, read_json
-from whenwhat_core.io.paths import in_bucket
+from whenwhat_core.io.paths import as_path, local_path
 
 logger = logging.getLogger(__name__)
 
@@ -71,11 +70,11 @@ class _PreparedVideos(tfds.core.GeneratorBasedBuilder, skip_registration=True): 
         annotations = collections.defaultdict(list)
         for record in self._records:
             annotations[record.video].append(self.annotation(record))
-        videos, index = sorted(annotations), Index(self._contents.fingerprint)
-        for place, rows in enumerate(self._contents.arrays(index, self.data_dir_root)):
+        videos, layout = sorted(annotations), Layout(self._contents.fingerprint)
+        for place, rows in enumerate(self._contents.arrays(layout, self.data_dir_root)):
             video = videos[place]
             yield place, {"video": video, "rows": rows, "annotations": annotations[video]}
-        self.info.metadata.update(msgspec.to_builtins(index))
+        self.info.metadata.update(msgspec.to_builtins(layout))
 
 
 class WhenwhatGrounding(_PreparedVideos):
@@ -126,43 +125,43 @@ def _build(builder: _PreparedVideos, lock: Path) -> None:
             tfds.enable_progress_bar()
 
 
-def _build_in_cache(builder: _PreparedVideos, contents: Contents) -> Lease:
-    own = Path(builder.data_dir_root)
-    with keeping(TFDS, own, contents.family, contents.members) as lease:
-        _build(builder, own / "lock")
+def _build_in_cache(builder: _PreparedVideos) -> Lease:
+    folder = Path(builder.data_dir_root)
+    lease = Lease(folder)
+    _build(builder, folder / "lock")
+    record_use([folder])
     return lease
 
 
-def _build_in_bucket(builder: _PreparedVideos, contents: Contents, target: Path) -> None:
+def _build_in_bucket(builder: _PreparedVideos, target: Path) -> None:
     """ArrayRecord reads from a bucket but cannot write to one, so the cache holds them first."""
-    lease = _build_in_cache(builder, contents)
-    try:
+    with _build_in_cache(builder):
         logger.info("Uploading the records to %s", target)
         for file in sorted(Path(builder.data_dir).iterdir(), key=lambda f: f.name == _INFO_FILE):
             buckets.upload(file, target / file.name)
-    finally:
-        lease.release()
     remove_if_unused(Path(builder.data_dir_root))
 
 
 class TfdsStore:
     """Reads a video's record when a batch needs it, so a pod can read from a bucket."""
 
-    def __init__(self, contents: Contents, records: Sequence[Any], folder: Path) -> None:
+    def __init__(self, contents: Contents, records: Sequence[Any], tfds_dir: str) -> None:
+        """With no `tfds_dir`, the records are kept in the cache."""
+        folder = as_path(tfds_dir or TFDS.folder)
         kind = WhenwhatGrounding if isinstance(records[0], Sentence) else WhenwhatBoundaries
         name = digest(contents.name, contents.fingerprint, records)
         self.folder = folder / name / kind.name / str(kind.VERSION)
-        builder = kind(contents, records, (TFDS.folder if in_bucket(folder) else folder) / name)
-        if folder == TFDS.folder:
-            self._lease = _build_in_cache(builder, contents)
-        elif not in_bucket(folder):  # nothing is ever removed from a user's `data.tfds_dir`
-            _build(builder, TFDS.folder / f"{contents.family}.lock")
+        builder = kind(contents, records, (local_path(folder) or TFDS.folder) / name)
+        if not tfds_dir:
+            self._lease = _build_in_cache(builder)
+        elif local_path(folder):  # nothing is ever removed from a user's `data.tfds_dir`
+            _build(builder, TFDS.folder / f"{name}.lock")
         elif not (self.folder / _INFO_FILE).exists():
-            _build_in_bucket(builder, contents, self.folder)
+            _build_in_bucket(builder, self.folder)
         self._source = tfds.builder_from_directory(str(self.folder)).as_data_source(SPLIT)
-        index = read_json(self.folder / _METADATA_FILE, Index)
-        audit.note_all(index.findings)
-        self.lengths, self.source_rows = np.array(index.lengths), np.array(index.source_rows)
+        layout = read_json(self.folder / _METADATA_FILE, Layout)
+        audit.note_all(layout.findings)
+        self.lengths, self.source_rows = np.array(layout.lengths), np.array(layout.source_rows)
 
     def __getitem__(self, video: int) -> np.ndarray:
         return self._source[int(video)]["rows"]

@@ -1,1 +1,1 @@
-"""Reading features, the recipe that prepares them, and the prepared store."""
+"""From a path to rows: reading and extracting features, their recipe, and the prepared store."""

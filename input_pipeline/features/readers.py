@@ -1,45 +1,31 @@
 """Reading features in the layouts in which they are published."""
 
+import contextlib
 import io
 import logging
 import posixpath
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
 from input_pipeline import audit
-from input_pipeline.features.origin import Extraction
+from input_pipeline.features.progress import Report
+from input_pipeline.features.recipe import Extraction, as_rows
+from input_pipeline.video.finding import ARRAY_SUFFIXES, walk_library
 from input_pipeline.video.ids import VideoIds
-from input_pipeline.video.listing import as_text, walk
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.limits import check_features
-from whenwhat_core.io.paths import in_bucket, version_of, versions_under
+from whenwhat_core.io.paths import local_path, name_as_text, openable, version_of, versions_under
 
 logger = logging.getLogger(__name__)
 
-ARRAY_SUFFIXES = (".npy", ".npz")
 _PICKLE_SUFFIXES = (".pt", ".pth", ".pkl", ".pickle")
 # Where a file or group holds several arrays, the features are under one of these names.
 FEATURE_KEYS = ("features", "c3d_features", "last_hidden_state")
-
-
-def as_rows(array: Any, place: object, *, regions: bool = False) -> np.ndarray:
-    """Checks an array of features and drops its spare axes of length 1: -> [T, F] or [T, R, F]."""
-    array = np.asarray(array)
-    shape, rank = array.shape, 3 if regions else 2
-    if array.dtype.kind not in "fiub":
-        raise InputError(f"{place}: features must be numbers, not {array.dtype}.")
-    while array.ndim > rank and 1 in array.shape:
-        array = array.squeeze(max(axis for axis, size in enumerate(array.shape) if size == 1))
-    if array.ndim != rank or 0 in (array.shape[0], array.shape[-1]):
-        form = "time by regions by width" if regions else "time by width"
-        raise InputError(f"{place}: features must be {form}, but have the shape {shape}.")
-    check_features(len(array), array.nbytes, place)
-    return array
 
 
 def _the_features(arrays: Any, place: object) -> Any:
@@ -72,16 +58,21 @@ def read_array_file(path: Path, key: str = "") -> np.ndarray:
     return array
 
 
-def array_names(files: Sequence[str]) -> list[str]:
-    return [name for name in files if name.endswith(ARRAY_SUFFIXES)]
+def map_array_file(path: Path) -> np.ndarray | None:
+    """The array of a whole, local .npy file, which is read only as it is used."""
+    if path.suffix == ".npy" and local_path(path):
+        with contextlib.suppress(OSError, ValueError, EOFError):
+            if isinstance(array := np.load(path, mmap_mode="r"), np.ndarray):
+                return array
+    return None
 
 
 def _list_arrays(root: Path) -> tuple[dict[str, Path], Extraction | None]:
     """The arrays under a folder, by their paths without the ending, and what made them."""
     files: dict[str, Path] = {}
     common, first, is_top = Extraction.beside(root), root, True
-    for prefix, folder, names in walk(root):
-        if not (arrays := array_names(names)):
+    for prefix, folder, names in walk_library(root):
+        if not (arrays := [name for name in names if name.endswith(ARRAY_SUFFIXES)]):
             continue
         own = Extraction.beside(folder) if prefix else common
         if not (files or common):
@@ -92,7 +83,7 @@ def _list_arrays(root: Path) -> tuple[dict[str, Path], Extraction | None]:
             logger.warning("Left out %s, which holds other features: of %s.", folder, own)
             continue
         for name in arrays:
-            file, video = folder / name, as_text(prefix + posixpath.splitext(name)[0])
+            file, video = folder / name, name_as_text(prefix + posixpath.splitext(name)[0])
             if (other := files.setdefault(video, file)) is not file:
                 raise InputError(f"Both {other} and {file} exist. Remove one of them.")
     return files, common
@@ -100,7 +91,7 @@ def _list_arrays(root: Path) -> tuple[dict[str, Path], Extraction | None]:
 
 def _what_is_read(path: Path) -> str:
     """Advice for a source without features."""
-    files = (name for _, _, names in walk(path) for name in names) if path.is_dir() else ()
+    files = (name for _, _, names in walk_library(path) for name in names) if path.is_dir() else ()
     if pickled := next((name for name in files if name.endswith(_PICKLE_SUFFIXES)), None):
         return (
             f"files such as {pickled} are pickles, which can run code and so are not read. Load "
@@ -113,7 +104,7 @@ def _open_hdf5(path: Path) -> Any:
     import h5py
 
     try:
-        return h5py.File(path.open("rb") if in_bucket(path) else path, "r", locking=False)
+        return h5py.File(openable(path), "r", locking=False)
     except OSError as error:
         raise InputError(
             f"{path} is not a whole HDF5 file, a video, or a folder of .npy or .npz files: {error}"
@@ -121,30 +112,31 @@ def _open_hdf5(path: Path) -> Any:
 
 
 class FeatureSource:
-    """One stream of features: a folder of .npy or .npz files at any depth, or an HDF5 file."""
+    """One stream of features: for each video's name an array, its file, or its place in HDF5."""
 
     def __init__(
-        self,
-        path: Path,
-        files: Mapping[str, Path] | None = None,
-        extraction: Extraction | None = None,
+        self, path: Path, entries: Mapping[str, Any], extraction: Extraction | None = None
     ) -> None:
-        """For a folder of videos, `files` are their features, which `extraction` made."""
-        self.path, self.extraction = path, extraction
-        self._entries: Any
-        if files is not None:
-            self._entries = dict(files)
-        elif path.is_dir():
-            self._entries, self.extraction = _list_arrays(path)
-        else:
-            self._entries = _open_hdf5(path)
-        self.names: list[str] = sorted(self._entries)
-        if not self.names:
-            raise InputError(f"{path} holds no features: {_what_is_read(path)}")
+        self.path, self.extraction, self._entries = path, extraction, entries
+        self.names: list[str] = sorted(entries)
         self.ids = VideoIds(self.names)
+
+    @staticmethod
+    def open(path: Path) -> "FeatureSource":
+        """A folder of .npy or .npz files at any depth, or an HDF5 file."""
+        entries, extraction = _list_arrays(path) if path.is_dir() else (_open_hdf5(path), None)
+        if not len(entries):
+            raise InputError(f"{path} holds no videos and no features: {_what_is_read(path)}")
+        return FeatureSource(path, entries, extraction)
 
     def __contains__(self, video: str) -> bool:
         return self.ids.find(video) is not None
+
+    def make(
+        self, videos: Sequence[str], report: Report | None = None
+    ) -> Iterator[tuple[str, InputError | None]]:
+        """Yields each video once it can be read, in any order. These features exist already."""
+        return ((video, None) for video in videos)
 
     def require(self, videos: Sequence[str]) -> None:
         found = self.ids.resolve(videos)
@@ -160,15 +152,24 @@ class FeatureSource:
                 f"{first_few(missing)}.{advice}"
             )
 
+    def _entry(self, video: str) -> Any:
+        if (name := self.ids.find(video)) is None:
+            self.require([video])
+        return self._entries[name or ""]
+
+    def file(self, video: str) -> Path:
+        """The file that holds the video's features, and maybe those of others."""
+        return self._entry(video) if isinstance(self._entry(video), PurePath) else self.path
+
     def place(self, video: str) -> str:
         """Where the video's features are, for a message."""
-        entry = self._entries[self.ids.find(video)]
-        return str(entry) if isinstance(entry, PurePath) else f"{self.path}, video {video}"
+        is_hdf5 = not isinstance(self._entries, dict)
+        return f"{self.path}, video {video}" if is_hdf5 else str(self.file(video))
 
     def read(self, video: str, *, regions: bool = False) -> np.ndarray:
-        entry, place = self._entries[self.ids.find(video)], self.place(video)
-        if isinstance(self._entries, dict):
-            return as_rows(read_array_file(entry), place, regions=regions)
+        entry, place = self._entry(video), self.place(video)
+        if isinstance(entry, PurePath):
+            return as_rows(read_array_file(self.file(video)), place, regions=regions)
         dataset = entry if hasattr(entry, "shape") else _the_features(entry, place)
         check_features(0, getattr(dataset, "nbytes", 0), place)
         try:
@@ -176,10 +177,10 @@ class FeatureSource:
         except OSError as error:
             raise InputError(f"{place} is damaged: {error}") from None
 
-    def fingerprint(self, videos: Sequence[str]) -> list[str]:
-        """Changes whenever a file behind those videos does."""
-        if isinstance(self._entries, dict):
-            files = [self._entries[self.ids.find(video)] for video in videos]
-            versions = zip(files, versions_under(self.path, files), strict=True)
-            return [f"{as_text(file.name)} {version}" for file, version in versions]
-        return [version_of(self.path)]
+    def versions(self, videos: Sequence[str]) -> list[str]:
+        """For each video, a text that changes whenever its features do."""
+        if not isinstance(self._entries, dict):
+            return [version_of(self.path)] * len(videos)
+        files = [*map(self.file, videos)]
+        versions = zip(files, versions_under(self.path, files), strict=True)
+        return [f"{name_as_text(file.name)} {version}" for file, version in versions]

@@ -1,29 +1,62 @@
 """The feature recipe: what a run's input must be, and the one function that prepares it."""
 
 import dataclasses
-import itertools
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
 
-from input_pipeline.config import FeatureKind
-from input_pipeline.features.origin import Extraction, same_backbone
-from input_pipeline.features.readers import FeatureSource, as_rows
-from whenwhat_core.backbones.hub import weights_id
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.limits import check_seconds
+from whenwhat_core.io.files import read_json
+from whenwhat_core.io.limits import check_features, check_seconds
 
 if TYPE_CHECKING:
     from whenwhat_core.backbones.base import Backbone
 
+RECIPE_FILE = "recipe.json"
 # Streams of one video may differ by this many rows, or this share of them; the longer are cut.
 ROW_SLACK, SHARE_SLACK = 3, 0.02
 # A step is refused when rows x step misses a duration by more than this share and `ROW_SLACK`.
 DURATION_SLACK = 0.2
+
+
+def same_backbone(first: "Extraction | Stream", second: "Extraction | Stream") -> bool:
+    """By their weights, wherever those are kept, or by name if either's weights are unknown."""
+    if first.weights and second.weights:
+        return first.weights == second.weights
+    return first.backbone == second.backbone
+
+
+@dataclasses.dataclass(frozen=True)
+class Extraction:
+    """What made some features. A folder of them has this in its recipe file."""
+
+    backbone: str
+    step: float
+    weights: str = ""  # the backbone's `weights_id`, if known
+
+    @staticmethod
+    def beside(folder: Path) -> "Extraction | None":
+        path = folder / RECIPE_FILE
+        return read_json(path, Extraction) if path.exists() else None
+
+    def with_weights(self) -> "Extraction":
+        """With the id of the weights that the backbone has now, unless it has an id already."""
+        from whenwhat_core.backbones.catalogue import weights_id  # which imports JAX
+
+        return dataclasses.replace(self, weights=self.weights or weights_id(self.backbone))
+
+    def matches(self, other: "Extraction") -> bool:
+        return same_backbone(self, other) and math.isclose(self.step, other.step)
+
+    def __str__(self) -> str:
+        weights = (
+            f" (weights {self.weights[:8]})" if self.weights not in ("", self.backbone) else ""
+        )
+        return f"{self.backbone}{weights}, a row every {self.step:g} s"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,7 +79,7 @@ class Stream:
     def extraction(self, step: float, backbone: str = "") -> Extraction:
         """How to make more of these features. `backbone` names the weights, if they moved."""
         backbone = backbone or self.backbone
-        extraction = Extraction(backbone, step, weights_id(backbone))
+        extraction = Extraction(backbone, step).with_weights()
         if not same_backbone(self, extraction):
             raise InputError(
                 f"The weights of {backbone} are not those that the run was trained with. Put "
@@ -68,11 +101,6 @@ class Recipe:
     # sentence's last row is then its embedding.
     paired_stream: int | None = None
 
-    def for_source(self, source: FeatureSource | Path | None) -> "Recipe":
-        """With `any_step`, the recipe at the step of that source, if it states one."""
-        made = _made_by(source) if self.any_step and source else None
-        return dataclasses.replace(self, step=made.step) if made else self
-
     def backbone(self) -> "Backbone":
         from whenwhat_core.backbones.catalogue import Finetunable
 
@@ -82,24 +110,6 @@ class Recipe:
     def row_size(self) -> int:
         return max(self.regions, 1) * sum(stream.width for stream in self.streams)
 
-    @staticmethod
-    def of(
-        sources: Sequence[FeatureSource], videos: Sequence[str], kind: FeatureKind, normalize: bool
-    ) -> "Recipe":
-        """The recipe of the features that a run is about to train on."""
-        streams, step = [], kind.step
-        for source in sources:
-            source.require(videos)
-            made = source.extraction or Extraction("", 0.0)
-            step = step or made.step
-            # The commonest of three widths, so that an error names the odd file if it is first.
-            widths = Counter(itertools.islice(_widths(source, videos, kind.regions > 0), 3))
-            width = widths.most_common(1)[0][0]
-            streams.append(Stream(source.path.name, width, made.backbone, made.weights))
-        recipe = Recipe(tuple(streams), step, normalize, kind.regions)
-        recipe.check_sources(sources)
-        return recipe
-
     def check_count(self, count: int) -> None:
         if count != len(self.streams):
             wanted = ", ".join(f"{stream.name} ({stream.width} wide)" for stream in self.streams)
@@ -108,13 +118,14 @@ class Recipe:
                 f"It was given {count}. Put commas between their paths."
             )
 
-    def check_sources(self, sources: Sequence[FeatureSource | Path]) -> None:
-        """Refuses sources or folders whose order, backbone, weights or step is not the recipe's."""
-        self.check_count(len(sources))
+    def check_origins(self, origins: Sequence[tuple[Path, Extraction | None]]) -> None:
+        """Refuses features whose order, backbone, weights or step is not the recipe's.
+
+        For each stream, it takes the file or folder of the features and what made them.
+        """
+        self.check_count(len(origins))
         names = [stream.name for stream in self.streams]
-        for source, stream in zip(sources, self.streams, strict=True):
-            path = source.path if isinstance(source, FeatureSource) else source
-            extraction = _made_by(source)
+        for (path, extraction), stream in zip(origins, self.streams, strict=True):
             if path.name != stream.name and path.name in names:
                 raise InputError(f"The run takes its feature streams in the order {names}.")
             if extraction and stream.backbone and not same_backbone(stream, extraction):
@@ -203,20 +214,19 @@ class Recipe:
         return abs(rows * self.step - duration) > slack
 
 
-def _made_by(source: FeatureSource | Path) -> Extraction | None:
-    return source.extraction if isinstance(source, FeatureSource) else Extraction.beside(source)
-
-
-def _widths(source: FeatureSource, videos: Sequence[str], regions: bool) -> Iterator[int]:
-    """The widths of the readable videos. The others are reported when the store is prepared."""
-    errors = []
-    for video in videos:
-        try:
-            yield source.read(video, regions=regions).shape[-1]
-        except InputError as error:
-            errors.append(error)
-    if len(errors) == len(videos):
-        raise errors[0]
+def as_rows(array: Any, place: object, *, regions: bool = False) -> np.ndarray:
+    """Checks an array of features and drops its spare axes of length 1: -> [T, F] or [T, R, F]."""
+    array = np.asarray(array)
+    shape, rank = array.shape, 3 if regions else 2
+    if array.dtype.kind not in "fiub":
+        raise InputError(f"{place}: features must be numbers, not {array.dtype}.")
+    while array.ndim > rank and 1 in array.shape:
+        array = array.squeeze(max(axis for axis, size in enumerate(array.shape) if size == 1))
+    if array.ndim != rank or 0 in (array.shape[0], array.shape[-1]):
+        form = "time by regions by width" if regions else "time by width"
+        raise InputError(f"{place}: features must be {form}, but have the shape {shape}.")
+    check_features(len(array), array.nbytes, place)
+    return array
 
 
 def unit_rows(array: Any) -> Any:

@@ -1,5 +1,6 @@
 """The prepared store: features read once into a float16 file that is memory-mapped."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
@@ -13,22 +14,18 @@ import numpy as np
 from tqdm import tqdm
 
 from input_pipeline import audit
-from input_pipeline.features.readers import FeatureSource
+from input_pipeline.features.collection import Collection
 from input_pipeline.features.recipe import Recipe
-from input_pipeline.features.retention import keeping
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.cache import STORES, Lease
-from whenwhat_core.io.files import digest, read_json, write_json, writing
-from whenwhat_core.io.paths import in_bucket, real
-from whenwhat_core.io.prefetch import prefetch
-from whenwhat_core.io.threads import MOST_THREADS, usable_cores
+from whenwhat_core.io.cache import STORES, Lease, record_use
+from whenwhat_core.io.files import digest, read_json, sync, write_json, writing
+from whenwhat_core.io.paths import real
+from whenwhat_core.io.threads import prefetch, reading_threads
 
 logger = logging.getLogger(__name__)
 
 # Part of a store's name, so a store of another version is rebuilt and never misread.
 STORE_VERSION = 1
-# Narrower rows are prepared in one thread: their time goes to Python code, which holds the GIL.
-THREADED_WIDTH = 1024
 
 T = TypeVar("T")
 
@@ -59,7 +56,9 @@ class ArrayStore:
 
 
 @dataclasses.dataclass(frozen=True)
-class Index:
+class Layout:
+    """Where each array lies in a store, and what was noticed while they were prepared."""
+
     fingerprint: str | None = None
     lengths: list[int] = dataclasses.field(default_factory=list)
     source_rows: list[int] = dataclasses.field(default_factory=list)
@@ -72,20 +71,18 @@ class Contents:
 
     name: str
     fingerprint: str  # changes when the sources do
-    family: str  # shared by the stores of one source that are prepared in one way
-    members: Sequence[str]  # the videos or sentences, in order
+    count: int  # of videos or sentences
     recipe: Recipe
     # Yields what `Recipe.prepare` returns, and adds to the findings that it is given.
     prepare: Callable[[audit.Findings], Iterable[tuple[np.ndarray, int]]]
 
-    def arrays(self, index: Index, place: object) -> Iterator[np.ndarray]:
-        """Yields each array of rows, and records its length in the index."""
-        count = len(self.members)
-        logger.info("Preparing %s arrays of features in %s", f"{count:,}", place)
-        prepared = self.prepare(index.findings)
-        for rows, source_rows in tqdm(prepared, total=count, leave=False, disable=None):
-            index.lengths.append(len(rows))
-            index.source_rows.append(source_rows)
+    def arrays(self, layout: Layout, place: object) -> Iterator[np.ndarray]:
+        """Yields each array of rows, and records its length in the layout."""
+        logger.info("Preparing %s arrays of features in %s", f"{self.count:,}", place)
+        prepared = self.prepare(layout.findings)
+        for rows, source_rows in tqdm(prepared, total=self.count, leave=False, disable=None):
+            layout.lengths.append(len(rows))
+            layout.source_rows.append(source_rows)
             yield rows
 
 
@@ -95,31 +92,24 @@ def _in_threads(jobs: Iterable[Callable[[], T]], threads: int) -> Iterator[Calla
         yield from prefetch((pool.submit(job).result for job in jobs), threads)
 
 
-def feature_contents(
-    sources: Sequence[FeatureSource], videos: Sequence[str], recipe: Recipe, max_rows: int | None
-) -> Contents:
+def feature_contents(collection: Collection, videos: Sequence[str]) -> Contents:
+    """The rows of those videos, whose features must have been made."""
+    sources, recipe = collection.sources, collection.recipe
     for source in sources:
         source.require(videos)
 
-    def prepare_one(video: str) -> tuple[np.ndarray, int, int]:
-        arrays = [source.read(video, regions=recipe.regions > 0) for source in sources]
-        rows, count = recipe.prepare(arrays, [s.place(video) for s in sources], max_rows)
-        return rows, count, max(map(len, arrays))
-
     def prepare(findings: audit.Findings) -> Iterator[tuple[np.ndarray, int]]:
         errors = []
-        jobs: Iterable[Any] = (functools.partial(prepare_one, video) for video in videos)
-        if any(in_bucket(source.path) for source in sources):  # where the time goes to waiting
-            jobs = _in_threads(jobs, MOST_THREADS)
-        elif recipe.row_size >= THREADED_WIDTH:
-            jobs = _in_threads(jobs, min(usable_cores(), 4))
+        jobs: Iterable[Any] = (functools.partial(collection.prepare, video) for video in videos)
+        if (threads := max(reading_threads(each.path, recipe.row_size) for each in sources)) > 1:
+            jobs = _in_threads(jobs, threads)
         for video, job in zip(videos, jobs, strict=True):
             try:
-                rows, count, longest = job()
+                rows, count, is_cut = job()
             except InputError as error:  # carry on, to report every bad video at once
                 errors.append(str(error))
                 continue
-            if longest > count:
+            if is_cut:
                 what = "videos whose streams differ in length, cut to the shortest"
                 findings.setdefault(what, []).append(video)
             if not (recipe.regions or rows[0].any() or rows.any()):
@@ -132,41 +122,42 @@ def feature_contents(
             raise InputError(errors[0] + others)
 
     paths = [ascii(str(real(source.path))) for source in sources]
-    # Not the backbone or its weights, so that a store of earlier weights is superseded.
-    family = digest(paths, recipe.step, recipe.normalize, recipe.regions, max_rows)
-    fingerprint = digest([source.fingerprint(videos) for source in sources])
-    return Contents(digest(family, videos, recipe), fingerprint, family, videos, recipe, prepare)
+    name = digest(paths, videos, recipe, collection.max_rows)
+    fingerprint = digest([source.versions(videos) for source in sources])
+    return Contents(name, fingerprint, len(videos), recipe, prepare)
 
 
-def _build(contents: Contents, rows_file: Path, index_file: Path) -> Index:
-    """The index is written last, so a store that was cut short has none."""
-    index_file.unlink(missing_ok=True)
+def _build(contents: Contents, rows_file: Path, layout_file: Path) -> Layout:
+    """The layout is written last, so a store that was cut short has none."""
+    layout_file.unlink(missing_ok=True)
     rows_file.unlink(missing_ok=True)  # not overwritten, so a run that has mapped it keeps its rows
-    index = Index(contents.fingerprint)
+    layout = Layout(contents.fingerprint)
     try:
-        for rows in contents.arrays(index, rows_file.parent):
+        for rows in contents.arrays(layout, rows_file.parent):
             with writing(rows_file), rows_file.open("ab") as file:
                 file.write(rows.tobytes())
-        write_json(index_file, index)
+        sync(rows_file)
+        write_json(layout_file, layout)
     except BaseException:
         rows_file.unlink(missing_ok=True)
         raise
-    return index
+    return layout
 
 
 def mapped_store(contents: Contents) -> ArrayStore:
     """Maps the store, building it first if it is missing or its sources have changed."""
     folder = STORES.folder / f"{STORE_VERSION}-{contents.name}"
-    index_file, rows_file = folder / "index.json", folder / "rows.f16"
+    layout_file, rows_file = folder / "index.json", folder / "rows.f16"
     width = contents.recipe.row_size
-    with (
-        keeping(STORES, folder, contents.family, contents.members) as lease,
-        filelock.FileLock(folder / "lock"),
-    ):
-        index = read_json(index_file, Index) if index_file.exists() else Index()
+    lease = Lease(folder)
+    with filelock.FileLock(folder / "lock"):
+        layout = Layout()
+        with contextlib.suppress(FileNotFoundError, InputError):  # a damaged store is made again
+            layout = read_json(layout_file, Layout)
         size = rows_file.stat().st_size if rows_file.exists() else 0
-        if index.fingerprint != contents.fingerprint or size != 2 * width * sum(index.lengths):
-            index = _build(contents, rows_file, index_file)
+        if layout.fingerprint != contents.fingerprint or size != 2 * width * sum(layout.lengths):
+            layout = _build(contents, rows_file, layout_file)
         rows = np.asarray(np.memmap(rows_file, np.float16, "r")).reshape(-1, width)
-    audit.note_all(index.findings)
-    return ArrayStore(rows, index.lengths, index.source_rows, lease)
+    record_use([folder])
+    audit.note_all(layout.findings)
+    return ArrayStore(rows, layout.lengths, layout.source_rows, lease)

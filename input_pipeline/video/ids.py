@@ -15,7 +15,6 @@ VIDEO_SUFFIXES = frozenset({
     ".m2v", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".qt", ".rm",
     ".rmvb", ".ts", ".vob", ".webm", ".wmv", ".y4m",
 })  # fmt: skip
-SUBTITLE_SUFFIXES = (".srt", ".vtt")
 _YOUTUBE_ID = re.compile(r"[\w-]{11}", re.ASCII)
 # Kinetics names a clip by its YouTube id and the seconds at which it starts and ends.
 _KINETICS_CLIP = re.compile(r"(.+)(_(0\d{5})_(0\d{5}))", re.ASCII)

@@ -11,9 +11,9 @@ import pytest
 
 from input_pipeline.annotations.sentences import Sentence
 from input_pipeline.batching.tfds import TfdsStore
-from input_pipeline.config import FeatureKind
+from input_pipeline.features.collection import open_collection
 from input_pipeline.features.readers import FeatureSource
-from input_pipeline.features.recipe import Recipe
+from input_pipeline.features.recipe import Recipe, Stream
 from input_pipeline.features.store import feature_contents, mapped_store
 from tests.support.small_runs import finish, start
 from whenwhat_core.io import buckets
@@ -38,16 +38,15 @@ def features(bucket):
 
 
 def contents_of(path):
-    sources = [FeatureSource(path)]
-    recipe = Recipe.of(sources, VIDEOS, FeatureKind(step=1), False)
-    return feature_contents(sources, VIDEOS, recipe, None)
+    recipe = Recipe((Stream("features", 4),), 1, False)
+    return feature_contents(open_collection(path, recipe), VIDEOS)
 
 
 def test_a_store_is_checked_by_one_listing_and_rebuilt_when_a_file_changes(features, caplog):
     assert mapped_store(contents_of(features))[19][0, 0] == 20
     source = FeatureSource(features)
     with caplog.at_level(logging.INFO, "gcp_storage_emulator.server"):
-        source.fingerprint(VIDEOS)
+        source.versions(VIDEOS)
     assert 1 <= sum('"GET ' in message for message in caplog.messages) <= 3
     save(features / f"{VIDEOS[19]}.npy", 7)
     assert mapped_store(contents_of(features))[19][0, 0] == 7
@@ -76,8 +75,8 @@ def test_records_whose_upload_was_cut_short_are_uploaded_again(features, bucket,
     upload = buckets.upload
     with monkeypatch.context() as patch, pytest.raises(ConnectionResetError):
         patch.setattr(buckets, "upload", fail_at_the_records)
-        TfdsStore(contents_of(features), records, bucket / "tfds")
-    store = TfdsStore(contents_of(features), records, bucket / "tfds")
+        TfdsStore(contents_of(features), records, str(bucket / "tfds"))
+    store = TfdsStore(contents_of(features), records, str(bucket / "tfds"))
     np.testing.assert_array_equal(store[4], rows(5))
 
 

@@ -1,17 +1,22 @@
-"""The commands `search` and `index`."""
+"""The commands that find sentences: `search`, `index` and `ground`."""
 
+import json
 import logging
+import textwrap
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from whenwhat.cli.parsing import Add, NewCommand, positive, text
+from whenwhat.cli.parsing import Add, NewCommand, add_one_video, positive, text
 from whenwhat_core.errors import InputError
 
 if TYPE_CHECKING:
-    from whenwhat.library import Library
+    from whenwhat.search.library import Library, Result
 
 logger = logging.getLogger(__name__)
+
+NOTHING = "  nothing found"
 
 
 def register(command: NewCommand) -> None:
@@ -25,25 +30,43 @@ def register(command: NewCommand) -> None:
 
     _add_library(command(index, "Index a folder of videos, as `search` does first."))
 
+    add = command(ground, "Find sentences in one video, or across a folder.")
+    add("run", metavar="RUN", help="or, with no training, a backbone that has a text tower")
+    add("video", metavar="VIDEO_OR_FEATURES", help="or a folder; commas between several streams")
+    add("sentences", type=text, nargs="+", metavar="SENTENCE")
+    add("--plot", type=Path, metavar="FILE", help="draw the timeline")
+    add("--top", type=positive, metavar="N", help="moments to give for each sentence")
+    add("--durations", default="", metavar="FILES", help="for a folder, if the run has no step")
+    add_one_video(add)
+    add("--exclude", action="append", default=[], metavar="GLOB", help="files or folders to skip")
+
 
 def _add_library(add: Add) -> None:
     add("folder", metavar="VIDEO_OR_FOLDER", help="or a folder of features")
     add("--run", metavar="RUN", help="a run or a backbone (default: SigLIP, with no training)")
     add("--subtitles", metavar="NAME", help="their sentence encoder (default: MiniLM), or none")
     add("--durations", default="", metavar="FILES", help="for features, if the run has no step")
+    add("--exclude", action="append", default=[], metavar="GLOB", help="files or folders to skip")
 
 
-def open_library(folder: str, run: str | None, durations: str, subtitles: str | None) -> "Library":
+def _open_library(args: Namespace, folder: str, subtitles: str | None) -> "Library":
     from input_pipeline.annotations.sentences import read_durations
     from input_pipeline.config import as_paths
-    from whenwhat.library import SUBTITLE_ENCODER, Library
+    from whenwhat.search.library import SUBTITLE_ENCODER, Library
 
     encoder = None if subtitles == "none" else subtitles or SUBTITLE_ENCODER
-    return Library(folder, run, subtitles=encoder, durations=read_durations(as_paths(durations)))
+    durations = read_durations(as_paths(args.durations))
+    return Library(folder, args.run, subtitles=encoder, durations=durations, exclude=args.exclude)
+
+
+def _search(library: "Library", sentences: Sequence[str], top: int) -> list[list["Result"]]:
+    queries = library.grounder.queries(sentences)  # a bad sentence fails before the indexing
+    library.update(thorough=False)
+    return library.search(queries, top)
 
 
 def index(args: Namespace) -> None:
-    library = open_library(args.folder, args.run, args.durations, args.subtitles)
+    library = _open_library(args, args.folder, args.subtitles)
     errors, videos = library.update(), library.videos.values()
     hours = sum(video.duration for video in videos) / 3600
     logger.info("The index has %s videos, of %.2f h in all.", f"{len(videos):,}", hours)
@@ -52,21 +75,32 @@ def index(args: Namespace) -> None:
 
 
 def search(args: Namespace) -> None:
+    from whenwhat.search.results import write_clips, write_results
+
     _check_outputs(args)
-
-    from whenwhat import search_results
-    from whenwhat.cli.answers import print_results
-
-    library = open_library(args.folder, args.run, args.durations, args.subtitles)
-    queries = library.grounder.queries(args.sentences)  # a bad sentence fails before the indexing
-    library.update(thorough=False)
-    results = library.search(queries, args.top)
-    print_results(args.sentences, results, as_json=args.json)
+    library = _open_library(args, args.folder, args.subtitles)
+    results = _search(library, args.sentences, args.top)
+    for sentence, found in zip(args.sentences, results, strict=True):
+        if args.json:
+            moments = [each._asdict() | {"path": str(each.path)} for each in found]
+            _print_json({"query": sentence, "moments": moments})
+        else:
+            _print_results(sentence, found)
     if args.out:
-        search_results.write_results(args.out, args.sentences, results, library.folder)
+        write_results(args.out, args.sentences, results, library.folder)
     if args.clips:
-        clips = search_results.write_clips(args.clips, args.sentences, results)
+        clips = write_clips(args.clips, args.sentences, results)
         logger.info("Wrote %d clips into %s.", len(clips), args.clips)
+
+
+def _print_results(sentence: str, results: Sequence["Result"]) -> None:
+    from whenwhat.timed_files import clock_time
+
+    print(sentence if results else f"{sentence}\n{NOTHING}")
+    for each in results:
+        said = f'   "{textwrap.shorten(each.subtitle, 60)}"' if each.subtitle else ""
+        times = f"{clock_time(each.start)} to {clock_time(each.end)}"
+        print(f"  {each.score:.2f}   {times}   {each.path}{said}")
 
 
 def _check_outputs(args: Namespace) -> None:
@@ -85,7 +119,7 @@ def _check_outputs(args: Namespace) -> None:
         home = (folder if folder.is_dir() else folder.parent).resolve()
         if is_track(args.out) and args.out.exists() and args.out.resolve().is_relative_to(home):
             from input_pipeline.video.finding import find_videos
-            from input_pipeline.video.tracks import tracks_beside
+            from input_pipeline.text.tracks import tracks_beside
 
             if any(args.out.samefile(t) for _, t in tracks_beside([*find_videos(folder).items()])):
                 raise InputError(f"{args.out} holds a video's subtitles. Choose another name.")
@@ -95,3 +129,80 @@ def _check_outputs(args: Namespace) -> None:
         logger.warning(
             "%s is within %s, so later searches will find the clips too.", args.clips, folder
         )
+
+
+def ground(args: Namespace) -> None:
+    from input_pipeline.features.collection import holds_many
+
+    if args.plot:
+        _check_plot(args)
+    (_ground_in_many if holds_many(args.video) and args.id is None else _ground_in_one)(args)
+
+
+def _check_plot(args: Namespace) -> None:
+    from input_pipeline.config import as_paths
+    from whenwhat.outputs import check_output
+    from whenwhat.plots import check_picture_name
+
+    check_picture_name(args.plot)
+    check_output(args.plot, [*as_paths(args.video), *as_paths(args.durations)], runs=[args.run])
+
+
+def _ground_in_one(args: Namespace) -> None:
+    from hlgt_jax.serving.grounder import Grounder
+    from input_pipeline.annotations.sentences import read_durations
+    from input_pipeline.config import as_paths
+    from input_pipeline.features.collection import video_file
+    from input_pipeline.video.ids import VideoIds
+
+    grounder = Grounder.load(args.run)
+    name = args.id or "".join(path.stem for path in as_paths(args.video)[:1])
+    durations = read_durations(as_paths(args.durations))
+    known = durations.get(VideoIds(durations).find(name) or "")
+    duration = known if args.duration is None else args.duration
+    video = grounder.encode(args.video, duration=duration, video_id=args.id)
+    answers = grounder.answer(video, args.sentences)
+    for qid, (sentence, answer) in enumerate(zip(args.sentences, answers, strict=True)):
+        moments = answer.moments[: args.top]
+        if args.json:
+            _print_json(_prediction(qid, name, sentence, moments) | {"presence": answer.presence})
+        else:
+            print(f"{sentence}   (happens here: {answer.presence:.2f})")
+            print("\n".join(_moment_line(*moment) for moment in moments) or NOTHING)
+    if args.plot:
+        from whenwhat import plots
+
+        panels = list(zip(args.sentences, answers, strict=True))
+        plots.save(plots.timeline(video.duration, panels, video_file(args.video)), args.plot)
+
+
+def _ground_in_many(args: Namespace) -> None:
+    if args.plot or args.duration:
+        raise InputError("--plot and --duration are for one video. Name it with --id.")
+    library = _open_library(args, args.video, subtitles="none")
+    results = _search(library, args.sentences, args.top or 10)
+    for qid, (sentence, own) in enumerate(zip(args.sentences, results, strict=True)):
+        found = [(each.video, each.start, each.end, each.score) for each in own]
+        if args.json:
+            # The prediction form holds the best video's moments, and `moments` those of all.
+            best = found[0][0] if found else None
+            line = _prediction(qid, best, sentence, [each[1:] for each in found if each[0] == best])
+            keys = "vid", "start", "end", "score"
+            _print_json(line | {"moments": [dict(zip(keys, each, strict=True)) for each in found]})
+        else:
+            print(sentence)
+            print("\n".join(f"{_moment_line(*each[1:])}   {each[0]}" for each in found) or NOTHING)
+
+
+def _prediction(qid: int, video: str | None, sentence: str, windows: object) -> dict[str, object]:
+    named = {} if video is None else {"vid": video}
+    return {"qid": qid, **named, "query": sentence, "pred_relevant_windows": windows}
+
+
+def _moment_line(start: float, end: float, score: float) -> str:
+    return f"  {start:7.1f} to {end:7.1f} s   score {score:.2f}"
+
+
+def _print_json(value: object) -> None:
+    """By `json`, since msgspec refuses a file's name that is not UTF-8."""
+    print(json.dumps(value, ensure_ascii=False, separators=(",", ":")))

@@ -2,12 +2,14 @@ import h5py
 import numpy as np
 import pytest
 
-from input_pipeline.config import FeatureKind
-from input_pipeline.features.prediction_input import read_video
+from input_pipeline.config import DataConfig
+from input_pipeline.features.collection import open_collection
 from input_pipeline.features.readers import FeatureSource
 from input_pipeline.features.recipe import Recipe, Stream, average_rows
-from input_pipeline.features.store import THREADED_WIDTH, feature_contents, mapped_store
+from input_pipeline.features.store import feature_contents, mapped_store
+from input_pipeline.features.video_set import fit_recipe
 from whenwhat_core.errors import InputError
+from whenwhat_core.io.threads import THREADED_WIDTH
 
 RNG = np.random.default_rng(0)
 VIDEOS = {
@@ -34,9 +36,13 @@ def save(path, layout="npy", videos=VIDEOS):
 
 
 def store_of(*paths, videos=tuple(VIDEOS), max_rows=16, normalize=False):
-    sources = [FeatureSource(path) for path in paths]
-    recipe = Recipe.of(sources, videos, FeatureKind(0), normalize)
-    return mapped_store(feature_contents(sources, videos, recipe, max_rows))
+    data = DataConfig(features=tuple(map(str, paths)), normalize=normalize)
+    collection = open_collection(paths, fit_recipe("features", data, videos), max_rows=max_rows)
+    return mapped_store(feature_contents(collection, videos))
+
+
+def read_video(features, recipe, max_rows, duration, video):
+    return open_collection(features, recipe, max_rows=max_rows).one(video, duration)
 
 
 @pytest.mark.parametrize("layout", ["npy", "npy axes", "npz", "hdf5", "hdf5 groups"])
@@ -90,8 +96,8 @@ def test_bad_features_are_refused_by_name(tmp_path, rows, message):
 def test_missing_videos_and_empty_sources_are_refused(tmp_path):
     with pytest.raises(InputError, match="no features for 1 of 2 videos: d"):
         store_of(save(tmp_path / "features"), videos=["c", "d"])
-    with pytest.raises(InputError, match="holds no features"):
-        FeatureSource(save(tmp_path / "empty.h5", "hdf5", {}))
+    with pytest.raises(InputError, match="no features"):
+        FeatureSource.open(save(tmp_path / "empty.h5", "hdf5", {}))
 
 
 def test_rows_become_seconds_by_one_rule():
@@ -125,9 +131,19 @@ def test_wide_features_are_prepared_in_order_and_a_bad_one_is_named(tmp_path):
     videos, recipe = [f"v{n}" for n in range(9)], Recipe((Stream("a", THREADED_WIDTH),), 1, False)
     for n, video in enumerate(videos):
         np.save(tmp_path / video, np.full((90 - 10 * n, THREADED_WIDTH), n + 1.0))
-    contents = feature_contents([FeatureSource(tmp_path)], videos, recipe, None)
+    contents = feature_contents(open_collection(tmp_path, recipe), videos)
     prepared = [(rows[0, 0], count) for rows, count in contents.prepare({})]
     assert prepared == [(n + 1, 90 - 10 * n) for n in range(9)]
     np.save(tmp_path / "v4", np.full((2, THREADED_WIDTH), np.nan))
     with pytest.raises(InputError, match=r"v4\.npy: row 0 holds NaN"):
         list(contents.prepare({}))
+
+
+def test_a_long_videos_lazy_rows_equal_its_prepared_rows(tmp_path):
+    recipe = Recipe((Stream("a", 3), Stream("b", 2)), 1, True)
+    for name, width in (("a", 3), ("b", 2)):
+        np.save(tmp_path / name, RNG.normal(size=(3000, width)))
+    files, rows = [tmp_path / "a.npy", tmp_path / "b.npy"], np.array([2990, 2999, 2995])
+    lazy, whole = (open_collection(files, recipe, lazy=each).one() for each in (True, False))
+    assert not isinstance(lazy.rows, np.ndarray) and lazy.extent == whole.extent == 3000
+    np.testing.assert_array_equal(lazy.rows[rows], whole.rows[rows])

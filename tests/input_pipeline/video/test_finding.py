@@ -14,7 +14,7 @@ from input_pipeline.features.prediction_input import holds_many, video_file
 from input_pipeline.features.readers import FeatureSource
 from input_pipeline.features.sources import holds_videos, resolve_ids
 from input_pipeline.video.decoding import duration_of
-from input_pipeline.video.finding import find_videos, locate_videos
+from input_pipeline.video.finding import find_videos, list_folder, locate_videos
 from input_pipeline.video.ids import VideoIds, may_be_same, unify
 from tests.support.clock_videos import numbers_shown, write_clock
 from whenwhat_core.errors import InputError
@@ -168,12 +168,12 @@ def test_ids_resolve_to_the_files_without_any_being_read(tmp_path, ending):
 def test_a_missing_or_ambiguous_id_is_refused_with_the_cause(tmp_path):
     touch(tmp_path, "2023/clip.mp4", "2024/clip.mp4", "a.mp4")
     with pytest.raises(InputError, match="clip could be 2023/clip or 2024/clip"):
-        locate_videos(tmp_path, ["clip"])
+        locate_videos(tmp_path, find_videos(tmp_path), ["clip"])
     with pytest.raises(InputError, match=r"no file for these videos: a\.avi"):
-        locate_videos(tmp_path, ["a.avi"])
+        locate_videos(tmp_path, find_videos(tmp_path), ["a.avi"])
     np.save(tmp_path / "door_240101_093000.npy", np.ones((2, 2)))
     with pytest.raises(InputError, match="no features for 1 of 2 videos: door_240315_170000"):
-        FeatureSource(tmp_path).require(["door_240101_093000", "door_240315_170000"])
+        FeatureSource.open(tmp_path).require(["door_240101_093000", "door_240315_170000"])
 
 
 def test_subfolders_of_other_features_are_not_mixed_in(tmp_path, caplog):
@@ -181,11 +181,40 @@ def test_subfolders_of_other_features_are_not_mixed_in(tmp_path, caplog):
     for folder, step in {"one": 1, "two": 2}.items():
         (tmp_path / folder / "recipe.json").write_text(f'{{"backbone": "b", "step": {step}}}')
     with pytest.raises(InputError, match="hold different features"):
-        FeatureSource(tmp_path)
+        FeatureSource.open(tmp_path)
     (tmp_path / "recipe.json").write_text('{"backbone": "b", "step": 2}')
-    assert FeatureSource(tmp_path).names == ["two/b"] and "Left out" in caplog.text
+    assert FeatureSource.open(tmp_path).names == ["two/b"] and "Left out" in caplog.text
 
 
 def test_a_folder_of_pickles_is_told_how_to_convert_them(tmp_path):
     with pytest.raises(InputError, match=r"a\.pt are pickles.*numpy\.save"):
-        FeatureSource(touch(tmp_path, "a.pt"))
+        FeatureSource.open(touch(tmp_path, "a.pt"))
+
+
+def test_a_library_has_no_bins_snapshots_thumbnails_or_proxies(tmp_path):
+    own = [
+        *("party.mp4", "100GOPRO/GX010001.MP4", "DJI_0001.MP4", "shoot/A001.mov"),
+        *("Photos.photoslibrary/originals/0/a.mov", "Cut.fcpbundle/Day/Original Media/b.mov"),
+        *("Proxies/only_copy.mov", "recycle/c.mp4", "M4ROOT/CLIP/C0001.MP4"),
+    ]
+    folders = """
+        @eaDir/party.mp4, #recycle, #snapshot/GMT-2024, @Recycle, @Recently-Snapshot, .@__thumb,
+        $RECYCLE.BIN/S-1-5, $Recycle.Bin, System Volume Information, .thumbnails, .Trash-1000,
+        Photos.photoslibrary/resources/renders, Cut.fcpbundle/Day/Transcoded Media/Proxy Media,
+        Cut.fcpbundle/Day/Render Files, Adobe Premiere Pro Video Previews/a.PRV, M4ROOT/SUB
+    """
+    others = [f"{folder.strip()}/x.mp4" for folder in folders.split(",")]
+    others += [".trashed-1700000000-x.mp4", "shoot/Proxies/A001_Proxy.mov", "shoot/Proxy/A001.mp4"]
+    touch(tmp_path, *own, *others)
+    for name in ("100GOPRO/GL010001.LRV", "DJI_0001.LRF"):
+        write_clock(tmp_path / "real.mp4", 2).rename(tmp_path / name)
+    assert {*find_videos(tmp_path).values()} == {tmp_path / name for name in own}
+
+
+@pytest.mark.parametrize(
+    ("glob", "left"),
+    [("drafts", "a b"), ("drafts/", "a b"), ("*.mov", "a 2024/drafts/c"), ("2024/*", "a b")],
+)
+def test_a_glob_excludes_files_and_folders_by_name_or_path(tmp_path, glob, left):
+    touch(tmp_path, "a.mp4", "b.mov", "2024/drafts/c.mp4")
+    assert sorted(list_folder(tmp_path, [glob]).videos) == sorted(left.split())

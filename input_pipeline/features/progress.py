@@ -3,16 +3,13 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import av
 import humanize
 from tqdm import tqdm
 
-from input_pipeline.video.containers import video_stream
-from whenwhat_core.errors import InputError
 from whenwhat_core.io.printable import printable
 
 logger = logging.getLogger(__name__)
@@ -33,8 +30,11 @@ Report = Callable[[Progress], None]
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[Report]:
-    """On a terminal a bar, and in a log a line every minute."""
+def progress_bar(instead: Report | None = None) -> Iterator[Report]:
+    """On a terminal a bar, and in a log a line every minute, unless the caller has its own."""
+    if instead:
+        yield instead
+        return
     form = "{percentage:3.0f}%|{bar:20}| {desc}"
     with tqdm(total=1, leave=False, disable=None, delay=1, miniters=0, bar_format=form) as bar:
         logged = time.monotonic()
@@ -50,18 +50,13 @@ def progress_bar() -> Iterator[Report]:
         yield report
 
 
-def _stated_seconds(video: Path) -> float:
-    with contextlib.suppress(InputError), video_stream(video) as stream:
-        return float((stream.container.duration or 0) / av.time_base)
-    return 0.0
-
-
 class Meter:
-    """Counts the rows of videos that are extracted in turn. Their headers estimate the total."""
+    """Counts the rows of videos that are extracted in turn."""
 
-    def __init__(self, videos: Sequence[Path], step: float, report: Report) -> None:
+    def __init__(self, seconds: Mapping[Path, float], step: float, report: Report) -> None:
+        """`seconds` has the duration that each video's header states, or 0."""
         self._step, self._report = step, report
-        self._expected = {video: max(_stated_seconds(video), step) for video in videos}
+        self._expected = {video: max(stated, step) for video, stated in seconds.items()}
         self._total, self._done = sum(self._expected.values()), 0.0
         self._start = 0.0  # the time of the first row, before which the backbone was loading
 

@@ -4,35 +4,34 @@ import abc
 import contextlib
 import functools
 import itertools
-import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+import av
 import jax
 import numpy as np
 from PIL import Image, ImageChops
-from tqdm import tqdm
 
 from input_pipeline.demo.backbone import DemoBackbone
-from input_pipeline.features.origin import Extraction
-from input_pipeline.video.content import ContentIds, identify
+from input_pipeline.features.progress import Meter, Report
+from input_pipeline.features.recipe import Extraction
+from input_pipeline.text.subtitles import read_track, track_rows
+from input_pipeline.video.containers import video_stream
 from input_pipeline.video.decoding import frames_of_rows
-from input_pipeline.video.progress import Meter, Report, progress_bar
+from input_pipeline.video.finding import SUBTITLE_SUFFIXES
 from whenwhat_core.backbones.base import Backbone
-from whenwhat_core.backbones.catalogue import has_image_tower, load_backbone
-from whenwhat_core.backbones.hub import DEMO_BACKBONE, FAST, weights_id
+from whenwhat_core.backbones.catalogue import has_image_tower, load_backbone, weights_id
+from whenwhat_core.backbones.hub import DEMO_BACKBONE, FAST
 from whenwhat_core.backbones.precision import at_precision
+from whenwhat_core.backbones.text_encoder import text_encoder
 from whenwhat_core.cpu.extraction import BATCH_BYTES_ON_CPU
 from whenwhat_core.devices.compilation import on_cpu
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import writing
-from whenwhat_core.io.prefetch import prefetch
-from whenwhat_core.io.printable import printable
+from whenwhat_core.io.threads import prefetch
 from whenwhat_core.training.task import Params
-
-logger = logging.getLogger(__name__)
 
 BATCH_BYTES = 64 * 224 * 224 * 3  # of prepared pictures, in one device's batch
 # A block of so many pixels a side is unchanged if they differ by at most this on average, of 255.
@@ -50,25 +49,9 @@ class Piece(NamedTuple):
 
 
 class Extractor(abc.ABC):
-    @property
     @abc.abstractmethod
-    def row_shape(self) -> tuple[int, ...]: ...
-
-    @abc.abstractmethod
-    def pieces(
-        self, videos: Sequence[Path], step: float, rows: Sequence[int] | None = None
-    ) -> Iterator[Piece]:
+    def pieces(self, videos: Sequence[Path], step: float) -> Iterator[Piece]:
         """The videos' rows of features, in order, in constant memory."""
-
-    def features(self, video: Path, step: float, rows: Sequence[int] | None = None) -> np.ndarray:
-        """All of a video's rows, or only those of `rows`, which must ascend."""
-        pieces = self.pieces([video], step, rows)
-        *done, end = tqdm(
-            pieces, printable(video.name), unit="row", leave=False, disable=None, delay=2
-        )
-        if end.error:
-            raise end.error
-        return np.stack([piece.row for piece in done if piece.row is not None])
 
 
 class FrameExtractor(Extractor):
@@ -84,29 +67,24 @@ class FrameExtractor(Extractor):
         apply, params = at_precision(name, self._backbone.module(), params)
         params = self._replicas.place(params)
         self._run = functools.partial(self._replicas.map(apply), params)
-        self._trace = functools.partial(jax.eval_shape, apply, params)
-
-    @functools.cached_property
-    def row_shape(self) -> tuple[int, ...]:
-        return self._trace(self._backbone.blank_input()).shape[1:]
 
     def _inputs(
-        self, videos: Sequence[Path], step: float, rows: Sequence[int] | None
+        self, videos: Sequence[Path], step: float
     ) -> Iterator[Piece]:
         for video in videos:
             try:
-                yield from (Piece(video, row) for row in self._prepared(video, step, rows))
+                yield from (Piece(video, row) for row in self._prepared(video, step))
                 yield Piece(video, None)
             except InputError as error:
                 yield Piece(video, None, error)
 
     def _prepared(
-        self, video: Path, step: float, rows: Sequence[int] | None
+        self, video: Path, step: float
     ) -> Iterator[np.ndarray]:
         backbone = self._backbone
         if not self._fast or len(backbone.offsets) > 1:
-            return map(backbone.prepare, frames_of_rows(video, step, backbone.offsets, rows))
-        frames = frames_of_rows(video, step, [0.5], rows, rough=backbone.pictures.short_side)
+            return map(backbone.prepare, frames_of_rows(video, step, backbone.offsets))
+        frames = frames_of_rows(video, step, [0.5], rough=backbone.pictures.short_side)
         return _without_repeats(map(backbone.prepare, frames))
 
     def _batch_size(self, row: np.ndarray) -> int:
@@ -136,9 +114,9 @@ class FrameExtractor(Extractor):
         return self._run(self._replicas.put(np.stack(rows + padding)))
 
     def pieces(
-        self, videos: Sequence[Path], step: float, rows: Sequence[int] | None = None
+        self, videos: Sequence[Path], step: float
     ) -> Iterator[Piece]:
-        batches, row = self._batches(self._inputs(videos, step, rows)), None
+        batches, row = self._batches(self._inputs(videos, step)), None
         for batch, result in prefetch((batch, self._start(inputs)) for batch, inputs in batches):
             features = itertools.chain.from_iterable(() if result is None else np.asarray(result))
             for piece in batch:
@@ -161,6 +139,29 @@ def _without_repeats(pictures: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
         yield picture
 
 
+class TrackExtractor(Extractor):
+    """Reads subtitle tracks in place of videos, for a backbone that encodes only text."""
+
+    def __init__(self, name: str) -> None:
+        self._encoder = text_encoder(name)
+
+    def _rows(self, track: Path, step: float) -> np.ndarray:
+        if track.suffix.lower() not in SUBTITLE_SUFFIXES:
+            raise InputError(
+                f"{self._encoder.name} encodes only text, so it cannot read {track}. Give it an "
+                ".srt or .vtt track."
+            )
+        return track_rows(read_track(track), self._encoder, step)
+
+    def pieces(self, videos: Sequence[Path], step: float) -> Iterator[Piece]:
+        for track in videos:
+            try:
+                yield from (Piece(track, row) for row in self._rows(track, step))
+                yield Piece(track, None)
+            except InputError as error:
+                yield Piece(track, None, error)
+
+
 def extractor(name: str) -> Extractor:
     """Loaded once, and again if the backbone's weights have changed."""
     return _extractor(name, weights_id(name))
@@ -168,38 +169,27 @@ def extractor(name: str) -> Extractor:
 
 @functools.lru_cache(maxsize=4)
 def _extractor(name: str, weights: str) -> Extractor:
-    if has_image_tower(name):
-        return FrameExtractor(name)
-    from input_pipeline.video.tracks import TrackExtractor
+    return FrameExtractor(name) if has_image_tower(name) else TrackExtractor(name)
 
-    return TrackExtractor(name)
+
+def _stated_seconds(video: Path) -> float:
+    with contextlib.suppress(InputError), video_stream(video) as stream:
+        return float((stream.container.duration or 0) / av.time_base)
+    return 0.0
 
 
 def extract_each(
-    videos: Mapping[str, Path],
-    extraction: Extraction,
-    ids: ContentIds,
-    scratch: Path,
-    report: Report | None = None,
-) -> Iterator[tuple[str, InputError | None]]:
-    """Extracts the videos, given by their contents, one after another into the file `scratch`.
+    videos: Sequence[Path], extraction: Extraction, scratch: Path, report: Report
+) -> Iterator[InputError | None]:
+    """Extracts the videos one after another into the .npy file `scratch`.
 
-    Yields each content once its features are there to be moved away, or else with its error.
+    For each it yields None, once its features are there to be moved away, or else its error.
     """
-    pieces = extractor(extraction.backbone).pieces([*videos.values()], extraction.step)
-    try:
-        with contextlib.nullcontext(report) if report else progress_bar() as shown:
-            meter = Meter([*videos.values()], extraction.step, shown)
-            for content, video in videos.items():
-                error = _write(pieces, scratch, meter)
-                if not error and identify({content: video}, ids)[0].get(content) != content:
-                    error = InputError(f"{video} changed while it was being read. Try again.")
-                if error:
-                    logger.warning("%s", error)
-                yield content, error
-                meter.finish(video)
-    finally:
-        scratch.unlink(missing_ok=True)
+    pieces = extractor(extraction.backbone).pieces(videos, extraction.step)
+    meter = Meter({video: _stated_seconds(video) for video in videos}, extraction.step, report)
+    for video in videos:
+        yield _write(pieces, scratch, meter)
+        meter.finish(video)
 
 
 def _write(pieces: Iterator[Piece], path: Path, meter: Meter) -> InputError | None:

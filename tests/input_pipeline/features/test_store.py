@@ -1,4 +1,4 @@
-"""The cache stays level as a data set is edited, and is not damaged by a full disk."""
+"""Prepared stores keep within the cache's limit, and are not damaged by a full disk."""
 
 import contextlib
 import resource
@@ -7,12 +7,9 @@ import numpy as np
 import pytest
 
 from input_pipeline.annotations.sentences import read_sentences
-from input_pipeline.features.readers import FeatureSource
+from input_pipeline.features.collection import open_collection
 from input_pipeline.features.recipe import Recipe, Stream
-from input_pipeline.features.retention import FAMILY_SIZE
 from input_pipeline.features.store import feature_contents, mapped_store
-from input_pipeline.text.encoders import open_text_store, text_recipe
-from tests.support.tiny_backbones import write_backbone
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.cache import STORES, TFDS, size_of
 
@@ -30,7 +27,7 @@ def features(tmp_path, monkeypatch):
 
 def contents_of(features, videos):
     recipe = Recipe((Stream("features", 40),), 1, False)
-    return feature_contents([FeatureSource(features)], videos, recipe, None)
+    return feature_contents(open_collection(features, recipe), videos)
 
 
 def store_of(features, videos):
@@ -42,11 +39,11 @@ def sentences_of(write, rows):
     return read_sentences(write("sheet.csv", f"video,start,end,sentence\n{sheet}"), [])
 
 
-def tfds_of(features, videos, write, folder=None, text="red"):
+def tfds_of(features, videos, write, folder="", text="red"):
     from input_pipeline.batching.tfds import TfdsStore
 
     records = sentences_of(write, [(video, text) for video in videos])
-    return TfdsStore(contents_of(features, videos), records, folder or TFDS.folder)
+    return TfdsStore(contents_of(features, videos), records, str(folder))
 
 
 def folders(kind):
@@ -64,52 +61,21 @@ def full_disk(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
-def test_changing_a_video_or_the_list_again_and_again_keeps_one_store_a_split(features):
-    store_of(features, VIDEOS[16:18]), store_of(features, VIDEOS[18:])
-    val_and_test, sizes = folders(STORES), []
+def test_editing_a_data_set_keeps_the_cache_in_its_limit_and_keeps_what_is_used(
+    features, monkeypatch
+):
+    monkeypatch.setenv("WHENWHAT_CACHE_GB", "0.00015")  # a video takes 4,000 bytes
+    store_of(features, VIDEOS[16:])
+    (val,) = folders(STORES)
     for edit in range(8):
-        np.save(features / "v00", np.full((50, 40), edit + 100.0))
-        assert store_of(features, VIDEOS[:16])[0][0, 0] == edit + 100
-        store_of(features, VIDEOS[: edit + 1] + VIDEOS[edit + 2 : 16])
-        store_of(features, VIDEOS[:16])
-        sizes.append(sum(map(size_of, STORES.entries())))
-        assert val_and_test < folders(STORES)
-    assert max(sizes) < 1.05 * sizes[0]
+        store_of(features, VIDEOS[:edit] + VIDEOS[edit + 1 : 16])
+        assert sum(map(size_of, STORES.entries())) <= 150_000 and val.exists()
+        store_of(features, VIDEOS[16:])
+    assert len(folders(STORES)) == 3
 
 
-def test_a_growing_sheet_keeps_one_store(features):
-    for count in range(5, 20):
-        store_of(features, VIDEOS[:count])
-        assert len(folders(STORES)) == 1
-
-
-def test_editing_sentences_keeps_one_text_store(tmp_path, write):
-    name = write_backbone(tmp_path / "bert", "bert")
-    for last in ("red", "green", "blue"):
-        sentences = sentences_of(write, [("a", text) for text in ("the", "square", "moves", last)])
-        open_text_store(sentences, name, text_recipe(name, sentences))
-        assert len(folders(STORES)) == 1
-
-
-def test_splits_that_share_most_videos_do_not_keep_replacing_each_other(features, monkeypatch):
-    splits = VIDEOS[:10], VIDEOS[1:10], VIDEOS[:11]
-    for videos in splits * 2:  # as if each were opened by a command of its own
-        store_of(features, videos)
-    monkeypatch.setattr(Recipe, "prepare", None)
-    assert [len(store_of(features, videos).lengths) for videos in splits] == [10, 9, 11]
-
-
-def test_unrelated_lists_are_limited_to_the_most_recently_used(features):
-    store_of(features, VIDEOS[:1])
-    (favourite,) = folders(STORES)
-    for video in VIDEOS[1:]:
-        store_of(features, [video])
-        assert favourite.exists()
-        store_of(features, VIDEOS[:1])
-    assert len(folders(STORES)) == FAMILY_SIZE
-
-
-def test_a_store_in_use_stays_until_it_is_let_go(features):
+def test_a_store_in_use_stays_until_it_is_let_go(features, monkeypatch):
+    monkeypatch.setenv("WHENWHAT_CACHE_GB", "1e-9")
     training = store_of(features, VIDEOS[:10])
     (held,) = folders(STORES)
     store_of(features, VIDEOS[:11])
@@ -119,19 +85,18 @@ def test_a_store_in_use_stays_until_it_is_let_go(features):
     assert len(folders(STORES)) == 1
 
 
-def test_what_a_killed_build_left_is_removed(features):
-    (left := STORES.folder / f"1-{'a' * 24}").mkdir(parents=True)
-    (left / "rows.f16").write_bytes(b"half")
+@pytest.mark.parametrize("damaged", ["index.json", "rows.f16"])
+def test_a_damaged_store_is_made_again(features, damaged):
     store_of(features, VIDEOS)
-    assert not left.exists()
+    next(STORES.folder.glob(f"*/{damaged}")).write_bytes(b"")
+    assert store_of(features, VIDEOS)[19][0, 0] == 20
 
 
 def test_a_full_disk_leaves_no_partial_store(features):
     store_of(features, VIDEOS[:2])
-    before = folders(STORES)
     with full_disk(10_000), pytest.raises(OSError, match=r"rows\.f16"):
         store_of(features, VIDEOS[2:])
-    assert folders(STORES) == before
+    assert len([*STORES.folder.glob("*/rows.f16")]) == 1
     np.save(features / "v00", np.ones((500, 40)))
     with full_disk(10_000), pytest.raises(OSError, match=r"rows\.f16"):
         store_of(features, VIDEOS[:2])
@@ -139,7 +104,8 @@ def test_a_full_disk_leaves_no_partial_store(features):
     assert store_of(features, VIDEOS[:2]).lengths.tolist() == [500, 50]
 
 
-def test_tfds_records_are_superseded_in_the_cache_but_not_under_a_run(features, write):
+def test_tfds_records_are_evicted_but_not_under_a_run(features, write, monkeypatch):
+    monkeypatch.setenv("WHENWHAT_CACHE_GB", "1e-9")
     training = tfds_of(features, VIDEOS[:4], write)
     for text in ("green", "blue"):
         tfds_of(features, VIDEOS[:4], write, text=text)
@@ -161,5 +127,5 @@ def test_a_full_disk_leaves_no_partial_tfds_records(features, write):
     np.save(features / "v00", rows)
     with full_disk(20_000), pytest.raises(InputError, match="could not be written"):
         tfds_of(features, VIDEOS[:4], write)
-    assert not folders(TFDS)
+    assert not [*TFDS.folder.rglob("*array_record*")]
     np.testing.assert_array_equal(tfds_of(features, VIDEOS[:4], write)[0], rows.astype(np.float16))

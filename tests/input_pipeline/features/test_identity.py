@@ -3,26 +3,25 @@
 import json
 import os
 import shutil
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from input_pipeline.config import DataConfig
+from input_pipeline.features import extraction
 from input_pipeline.features.collection import open_collection
-from input_pipeline.features.origin import Extraction
-from input_pipeline.features.prediction_input import read_video
+from input_pipeline.features.extracted import ExtractedSource
+from input_pipeline.features.extraction import extractor
+from input_pipeline.features.feature_folder import extract_to_folder
 from input_pipeline.features.readers import FeatureSource
-from input_pipeline.features.recipe import Recipe, Stream
-from input_pipeline.features.sources import fit_recipe, open_videos
-from input_pipeline.video import content, extraction
-from input_pipeline.video.extraction import extractor
-from input_pipeline.video.feature_cache import cached_features
-from input_pipeline.video.feature_folder import extract_to_folder
+from input_pipeline.features.recipe import Extraction, Recipe, Stream
+from input_pipeline.features.video_set import fit_recipe, open_videos
 from input_pipeline.video.finding import find_videos
 from tests.support.clock_videos import write_clock
 from whenwhat_core.errors import InputError
+from whenwhat_core.io import hashes
+from whenwhat_core.io.cache import EXTRACTED, size_of
 
 DEMO = Extraction("demo", 1.0)
 RECIPE = Recipe((Stream("videos", 43, "demo"),), 1.0, normalize=False)
@@ -36,14 +35,14 @@ def _in_a_folder_with_its_own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def decoded(monkeypatch):
-    """The names of the files that are extracted in full."""
-    names, original = [], extraction.frames_of_rows
+    """The names of the files that are extracted."""
+    names, original = [], extraction.extract_each
 
-    def frames_of_rows(path, step, offsets, rows):
-        names.extend([path.name] if rows is None else [])
-        return original(path, step, offsets, rows)
+    def extract_each(videos, *arguments):
+        names.extend(video.name for video in videos)
+        return original(videos, *arguments)
 
-    monkeypatch.setattr(extraction, "frames_of_rows", frames_of_rows)
+    monkeypatch.setattr(extraction, "extract_each", extract_each)
     return names
 
 
@@ -53,24 +52,29 @@ def video(path, first):
 
 
 def rows_by_name(folder, recipe):
-    collection = open_collection([Path(folder)], recipe, None, {})
-    return {item.name: video.rows for item, video in collection.read(collection.items)}
+    collection = open_collection(folder, recipe)
+    return {name: video.rows for name, video in collection.read(collection.names)}
+
+
+def read_video(features, recipe, video=None):
+    return open_collection(features, recipe, wanted=[video] if video else []).one(video).rows
 
 
 def features_of(path, backbone="demo"):
-    return extractor(str(backbone)).features(path, 1.0)
+    """Past the cache."""
+    return np.stack([piece.row for piece in extractor(str(backbone)).pieces([path], 1.0)][:-1])
 
 
 def into_folder(videos, recipe=DEMO):
     assert not extract_to_folder(find_videos(videos), recipe, videos.parent / "out")
-    source = FeatureSource(videos.parent / "out")
+    source = FeatureSource.open(videos.parent / "out")
     return {name: source.read(name) for name in source.names}
 
 
 def into_cache(videos, recipe=DEMO):
-    files, errors = cached_features(videos, find_videos(videos), recipe)
-    assert not errors
-    return {name: np.load(file) for name, file in files.items()}
+    source = ExtractedSource(videos, find_videos(videos), recipe)
+    assert not any(error for _, error in source.make(source.names))
+    return {name: source.read(name) for name in source.names}
 
 
 def assert_right(features, videos, backbone="demo"):
@@ -90,6 +94,8 @@ def test_moved_renamed_and_swapped_videos_are_not_extracted_again(tmp_path, upda
     for old, new in [("a", "spare"), ("b", "a"), ("spare", "b"), ("c", "2023/d")]:
         (videos / f"{old}.avi").rename(videos / f"{new}.avi")
     shutil.copy(videos / "a.avi", videos / "copy.avi")
+    if update is into_folder:
+        shutil.rmtree(tmp_path / "cache")
     update(videos)
     features = update(videos.rename(tmp_path / "moved"))
     assert len(decoded) == 5
@@ -107,8 +113,8 @@ def test_a_folder_moved_into_anothers_place_gets_its_own_features(tmp_path, upda
 
 @both_ways
 def test_a_replacement_of_the_same_size_and_date_is_extracted(tmp_path, update, monkeypatch):
-    monkeypatch.setattr(content, "SETTLING_SECONDS", 0)
-    monkeypatch.setattr(content, "_SAMPLE_BYTES", 1)  # so that sampling sees no difference
+    monkeypatch.setattr(hashes, "SETTLING_SECONDS", 0)
+    monkeypatch.setattr(hashes, "_SAMPLE_BYTES", 1)  # so that sampling sees no difference
     path = video(tmp_path / "videos/a.avi", 10)
     update(path.parent)
     before = path.stat()
@@ -118,33 +124,55 @@ def test_a_replacement_of_the_same_size_and_date_is_extracted(tmp_path, update, 
     assert_right(update(path.parent), path.parent)
 
 
-def test_a_known_video_is_not_read_again_even_if_renamed(tmp_path, monkeypatch):
-    monkeypatch.setattr(content, "SETTLING_SECONDS", 0)
-    path = video(tmp_path / "a.avi", 10)
-    with content.content_ids() as ids:
-        first = ids.of(path)
-    monkeypatch.setattr(content, "hash_of", None)
-    with content.content_ids() as ids:
-        assert ids.of(path) == ids.of(path.rename(tmp_path / "b.avi")) == first
+def test_every_command_shares_one_extraction(tmp_path, decoded):
+    path = video(tmp_path / "videos/a.avi", 10)
+    read_video(path, RECIPE), read_video(path, RECIPE), rows_by_name("videos", RECIPE)
+    fit_recipe("features", DataConfig(features="videos", backbone="demo"), ["a"])
+    into_folder(path.parent)
+    assert decoded == ["a.avi"]
 
 
-def test_superseded_features_leave_the_cache(tmp_path, monkeypatch, decoded):
-    videos = video(tmp_path / "videos/kept.avi", 1).parent
+@pytest.mark.parametrize("content", [None, b"", b"not SQLite" * 500])
+def test_a_lost_or_damaged_catalogue_costs_no_features(tmp_path, decoded, content):
+    from whenwhat_core.io import catalogue
 
-    def cached():
-        into_cache(videos)
-        return len([*tmp_path.glob("cache/extracted/*/*.npy")])
+    for first, name in enumerate(["one/a", "one/b", "two/c"], start=1):
+        video(tmp_path / f"{name}.avi", 10 * first)
+    into_cache(tmp_path / "one")
+    file = tmp_path / "cache/catalogue.sqlite"
+    file.unlink() if content is None else file.write_bytes(content)
+    catalogue._remove_if_damaged.cache_clear()  # as in a new process
+    into_cache(tmp_path / "two"), into_cache(tmp_path / "one")
+    assert decoded == ["a.avi", "b.avi", "c.avi"]
 
-    for first in (10, 20, 30):
-        video(videos / "a.avi", first)
-        assert cached() == 2
-    for first in (40, 50, 60):  # the file before may only have moved, so its features stay
-        video(tmp_path / "new.avi", first).replace(videos / "a.avi")
-        assert cached() == 3
-    (videos / "a.avi").unlink()
-    assert cached() == 3
-    monkeypatch.setattr(content, "MISSING_SECONDS", 0)
-    assert cached() == 1 and decoded.count("kept.avi") == 1
+
+@pytest.mark.parametrize("damage", [lambda x: b"", lambda x: x[:-9], lambda x: x[:-400] + bytes(400)])
+def test_features_that_a_power_cut_damaged_are_made_again(tmp_path, damage):
+    videos = video(tmp_path / "videos/a.avi", 10).parent
+    into_cache(videos)
+    (file,) = EXTRACTED.folder.glob("*/*.npy")
+    file.write_bytes(damage(file.read_bytes()))
+    assert_right(into_cache(videos), videos)
+
+
+def test_the_least_recently_used_features_are_evicted_but_not_a_running_commands(
+    tmp_path, monkeypatch, decoded
+):
+    folders = [video(tmp_path / f"{name}/{name}.avi", ord(name)).parent for name in "abc"]
+    into_cache(folders[0])
+    monkeypatch.setenv("WHENWHAT_CACHE_GB", str(2.5 * size_of(EXTRACTED.folder) / 1e9))
+    for number in (1, 0, 2, 0, 1):
+        into_cache(folders[number])
+    assert decoded == ["a.avi", "b.avi", "c.avi", "b.avi"]
+
+    monkeypatch.setenv("WHENWHAT_CACHE_GB", "1e-9")
+    for first in range(4):
+        videos = video(tmp_path / f"many/{first}.avi", first).parent
+    assert_right(into_cache(videos), videos)
+    for first in range(4):
+        video(videos / f"{first}.avi", first + 50)
+    assert_right(into_folder(videos), videos)
+    assert len([*EXTRACTED.folder.glob("*/*.npy")]) == 1  # `extract` needs no second copy
 
 
 def test_same_names_in_subfolders_are_trained_on_and_searched(tmp_path):
@@ -161,9 +189,9 @@ def test_same_names_in_subfolders_are_trained_on_and_searched(tmp_path):
         np.testing.assert_equal([videos.take(0), videos.take(1)], expected)
         found = rows_by_name(folder, recipe)
         np.testing.assert_equal(found, {"2023/clip": expected[0], "2024/clip": expected[1]})
-        np.testing.assert_equal(read_video(folder, recipe, None, None, ids[1])[0], expected[1])
+        np.testing.assert_equal(read_video(folder, recipe, ids[1]), expected[1])
     with pytest.raises(InputError, match="a row every 1 s"):
-        read_video("out/2023/clip.npy", Recipe(RECIPE.streams, 2.0, False), None, None, None)
+        read_video("out/2023/clip.npy", Recipe(RECIPE.streams, 2.0, False))
 
 
 def test_features_follow_the_weights_and_not_their_folder(tmp_path, save_resnet, decoded):
@@ -179,7 +207,7 @@ def test_features_follow_the_weights_and_not_their_folder(tmp_path, save_resnet,
             fit_recipe("features", DataConfig(features=folder, backbone=str(moved)), ["a"])
             == recipe
         )
-    assert len(read_video("out/a.npy", recipe, None, None, None)[0]) == 3 and len(decoded) == 2
+    assert len(read_video("out/a.npy", recipe)) == 3 and len(decoded) == 1
 
     recipe = fit_recipe("features", DataConfig(features="videos", backbone=str(moved)), ["a"])
     save_resnet(moved, seed=1)
@@ -187,12 +215,11 @@ def test_features_follow_the_weights_and_not_their_folder(tmp_path, save_resnet,
         into_folder(path.parent, there)
     for source in (path, path.parent):
         with pytest.raises(InputError, match="not those that the run was trained with"):
-            read_video(source, recipe, None, None, "a")
+            read_video(source, recipe, "a")
     extract_to_folder({"a": path}, there, tmp_path / "new")
     with pytest.raises(InputError, match="features of other weights"):
-        read_video("new/a.npy", recipe, None, None, None)
+        read_video("new/a.npy", recipe)
     assert_right(into_cache(path.parent, there), path.parent, moved)
-    assert len([*tmp_path.glob("cache/extracted/*/*.npy")]) == 1
 
 
 def test_a_run_that_recorded_no_weights_goes_by_the_backbones_name():
@@ -209,19 +236,15 @@ def old_folder(out, features, backbone="demo"):
         np.save(out / f"{name}.npy", rows)
 
 
-def test_an_old_folder_opens_and_resumes_with_only_what_is_right(tmp_path, decoded):
-    names = ["top", "sub/deep", "sub/wrong", "2023/clip", "2024/clip", "later"]
+def test_a_folder_of_format_1_opens_and_resumes(tmp_path, decoded):
+    names = ["kept", "replaced", "later"]
     files = {n: video(tmp_path / f"videos/{n}.avi", 10 * i) for i, n in enumerate(names, start=1)}
-    sources = {"top": "top", "deep": "sub/deep", "wrong": "top", "clip": "2024/clip"}
-    old = {name: features_of(files[source]) for name, source in sources.items()}
-    old_folder(tmp_path / "out", old | {"later": features_of(files["later"])})
-    assert len(rows_by_name("out", RECIPE)) == 5
-    decoded.clear()
-    assert not extract_to_folder({"top": files["top"]}, DEMO, tmp_path / "out")
-    features = into_folder(tmp_path / "videos")
-    assert sorted(decoded) == ["clip.avi", "wrong.avi"]
-    assert_right(features, tmp_path / "videos")
-    assert FeatureSource(tmp_path / "out").ids.find("deep") == "sub/deep"
+    old_folder(tmp_path / "out", {name: features_of(file) for name, file in files.items()})
+    assert len(rows_by_name("out", RECIPE)) == 3
+    assert not extract_to_folder({"kept": files["kept"]}, DEMO, tmp_path / "out")
+    video(files["replaced"], 50), video(tmp_path / "videos/new.avi", 60)
+    assert_right(into_folder(tmp_path / "videos"), tmp_path / "videos")
+    assert sorted(decoded) == ["new.avi", "replaced.avi"]
 
 
 def test_a_name_that_is_not_utf8_is_spelled_out_in_old_and_new_folders(tmp_path, decoded):
@@ -240,7 +263,6 @@ def test_an_old_folder_is_not_mixed_with_features_of_other_weights(tmp_path, sav
     for videos in ({"a": a}, {"new": video(tmp_path / "new.avi", 1)}):
         with pytest.raises(InputError, match="other weights"):
             extract_to_folder(videos, recipe, tmp_path / "out")
-    assert_right(into_folder(a.parent, recipe), a.parent, resnet)
 
 
 @pytest.mark.parametrize(
@@ -297,6 +319,7 @@ def test_a_copied_folder_and_an_interrupted_run_resume(tmp_path, decoded, monkey
         patch.setattr(extraction, "_write", interrupted)
         extract_to_folder(find_videos(videos), DEMO, tmp_path / "first")
     shutil.copytree(tmp_path / "first", tmp_path / "out", copy_function=shutil.copyfile)
+    shutil.rmtree(tmp_path / "cache")
     decoded.clear()
     features = into_folder(videos)
     assert decoded == ["b.avi"]

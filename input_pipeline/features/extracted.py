@@ -1,0 +1,119 @@
+"""The features of video files, which are kept in the cache as `extracted/RECIPE/CONTENT.npy`.
+
+RECIPE stands for the backbone's weights and the step, and CONTENT for the video's bytes. So a
+video is extracted once, whatever it is called and whichever command asks for it.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from input_pipeline.features.progress import Report, progress_bar
+from input_pipeline.features.readers import FeatureSource, map_array_file
+from input_pipeline.features.recipe import Extraction
+from whenwhat_core.errors import InputError, PassingError
+from whenwhat_core.io.cache import EXTRACTED, Lease, job_lock, record_use
+from whenwhat_core.io.files import digest, sync
+from whenwhat_core.io.hashes import content_hashes
+
+logger = logging.getLogger(__name__)
+
+# Raise it when a change to decoding changes features, so that they are extracted again.
+CACHE_VERSION = 1
+_ID_LENGTH = 32
+
+
+def content_ids(files: Sequence[Path]) -> dict[Path, str | InputError]:
+    """For each file the start of its hash, which names its features, or else why it has none."""
+    return {
+        file: PassingError(f"{file} cannot be read: {found.strerror}.")
+        if isinstance(found, OSError)
+        else found[:_ID_LENGTH]
+        for file, found in content_hashes(files).items()
+    }
+
+
+def _is_whole(file: Path) -> bool:
+    """A power cut can leave a file empty, cut short, or with zeros in place of its end."""
+    rows = map_array_file(file)
+    return rows is not None and bool(rows[-1:].any())
+
+
+class ExtractedSource(FeatureSource):
+    """Video files or subtitle tracks, whose features `make` extracts if the cache lacks them."""
+
+    def __init__(self, path: Path, videos: Mapping[str, Path], extraction: Extraction) -> None:
+        """`videos` are the files under `path`, by name."""
+        self._recipe = extraction = extraction.with_weights()
+        kind = digest(extraction.weights, extraction.step)
+        self._folder = EXTRACTED.folder / f"{CACHE_VERSION}-{kind}"
+        self._contents = content_ids([*dict.fromkeys(videos.values())])
+        self._lease = Lease(self._folder)
+        super().__init__(path, dict(videos), extraction)
+
+    def let_go(self) -> None:
+        """Allows the cache to evict the features that have been made so far."""
+        self._lease, earlier = Lease(self._folder), self._lease
+        earlier.release()
+
+    def original(self, video: str) -> Path:
+        return self._entry(video)
+
+    def file(self, video: str) -> Path:
+        return self._folder / f"{self.versions([video])[0]}.npy"
+
+    def place(self, video: str) -> str:
+        return str(self.original(video))
+
+    def versions(self, videos: Sequence[str]) -> list[str]:
+        """A video's version is the id of its content, or "" if it cannot be read."""
+        contents = (self._contents[self.original(video)] for video in videos)
+        return [content if isinstance(content, str) else "" for content in contents]
+
+    def make(
+        self, videos: Sequence[str], report: Report | None = None
+    ) -> Iterator[tuple[str, InputError | None]]:
+        """Each error is logged too. `report` takes the progress in place of a bar."""
+        copies = defaultdict[Path, list[str]](list)  # the videos that share each file of features
+        for video in videos:
+            if isinstance(error := self._contents[self.original(video)], InputError):
+                logger.warning("%s", error)
+                yield video, error
+            else:
+                copies[self.file(video)].append(video)
+        # Hosts that start on the same videos wait for each other. Other work goes on beside them.
+        with job_lock(self._folder, digest(sorted(file.name for file in copies))) as scratch:
+            cached = [file for file in copies if _is_whole(file)]
+            record_use(cached)
+            yield from ((video, None) for file in cached for video in copies.pop(file))
+            if copies:
+                count, backbone = sum(map(len, copies.values())), self._recipe.backbone
+                logger.info("Extracting %d of %d videos with %s.", count, len(self.names), backbone)
+                yield from self._extract(copies, scratch, report)
+
+    def _extract(
+        self, copies: Mapping[Path, list[str]], scratch: Path, report: Report | None
+    ) -> Iterator[tuple[str, InputError | None]]:
+        from input_pipeline.features.extraction import extract_each  # which imports JAX and PyAV
+
+        originals = [self.original(videos[0]) for videos in copies.values()]
+        with progress_bar(report) as shown:
+            errors = extract_each(originals, self._recipe, scratch, shown)
+            for file, original, error in zip(copies, originals, errors, strict=True):
+                error = self._change_of(original) or error
+                if error:
+                    logger.warning("%s", error)
+                else:
+                    sync(scratch)
+                    scratch.replace(file)
+                    record_use([file])
+                yield from ((video, error) for video in copies[file])
+
+    def _change_of(self, original: Path) -> InputError | None:
+        """The error of a file that has changed, or gone, since it was identified."""
+        if (content := content_ids([original])[original]) == self._contents[original]:
+            return None
+        if isinstance(content, InputError):
+            return content
+        return PassingError(f"{original} changed while it was being read. Try again.")

@@ -1,0 +1,1 @@
+"""Searching many videos: the library, its index, ranking, and results as files and clips."""
