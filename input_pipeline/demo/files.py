@@ -40,7 +40,7 @@ def write_demo(folder: Path, videos: int, *, all_clips: bool = False) -> None:
         return
     if not stamp.exists() and any(folder.glob("[!.]*")):
         raise InputError(f"The demo would write into {folder}. Choose another --workdir.")
-    from input_pipeline.video.decoding import write_video
+    from input_pipeline.video.clips import write_video
 
     logger.info("Generating the demo world in %s", folder)
     write_json(stamp, _Stamp(videos, all_clips, complete=False))

@@ -1,4 +1,4 @@
-"""Parts of a video as a player shows them, as H.264 and AAC: upright, in SDR, with sound."""
+"""Writing video: clips and the app's previews as H.264 and AAC, upright and in SDR."""
 
 import contextlib
 import io
@@ -14,10 +14,8 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from input_pipeline.video.containers import video_stream
-from input_pipeline.video.decoding import ROUNDING, Display
-from input_pipeline.video.excerpts import Excerpt
-from input_pipeline.video.frames import shown_frames
-from input_pipeline.video.sound import RATE, Sound, layout_of
+from input_pipeline.video.decoding import ROUNDING, Display, shown_frames
+from input_pipeline.video.timeline import Excerpt
 from whenwhat_core.errors import InputError
 
 # A clip takes in the whole of its first and last frame, unless that adds more seconds than this.
@@ -29,16 +27,38 @@ _CLIP_QUALITY = {"crf": "18", "preset": "veryfast"}
 _PREVIEW_QUALITY = {"crf": "23", "preset": "ultrafast", "tune": "zerolatency", "g": "30"}
 _PREVIEW_SIDE = 480
 _FRAGMENTS = {"movflags": "delay_moov+default_base_moof+frag_keyframe", "frag_duration": "500000"}
+_SAMPLE_RATE = 48_000
+# Sound whose timestamps are off by less than this many seconds is not cut or padded to fit them.
+_SOUND_TOLERANCE = 0.05
 
 
-class _Shown(NamedTuple):
-    """A picture, and the sound while it is on show."""
+class _Segment(NamedTuple):
+    """One picture of the output, with the sound that plays while it is shown."""
 
     start: float  # seconds into the clip
     end: float
     pixels: np.ndarray
-    samples: np.ndarray | None
-    rate: Fraction  # the video's usual frames a second
+    sound: Any  # an AudioFrame, or None if there are no samples
+    frame_rate: Fraction  # the video's usual one
+    layout: str | None  # "mono" or "stereo", or None if the clip has no sound
+
+
+def write_clip(path: Path, start: float, end: float, out: IO[bytes]) -> None:
+    """Writes, as MP4, exactly the frames that are on show from `start` up to `end` seconds."""
+    if not 0 <= start < end - ROUNDING:
+        raise InputError(f"A clip must end after it starts, not go from {start:g} to {end:g} s.")
+    segments = _segments(path, start, end, slack=_WHOLE_FRAME)
+    for _ in _write(next(segments), segments, out, _CLIP_QUALITY, {}):
+        pass
+
+
+def preview(path: Path, start: float) -> tuple[str, Iterator[bytes]]:
+    """A media type, and a small fragmented MP4 of the rest of the video, made as it is read."""
+    segments = _segments(path, start, math.inf, short_side=_PREVIEW_SIDE)
+    first, out = next(segments), _Pipe()
+    steps = _write(first, segments, out, _PREVIEW_QUALITY, _FRAGMENTS)
+    codecs = "avc1.42C01F, mp4a.40.2" if first.layout else "avc1.42C01F"
+    return f'video/mp4; codecs="{codecs}"', (piece for _ in steps for piece in out.take())
 
 
 def picture_at(path: Path, seconds: float, short_side: int = 0) -> np.ndarray:
@@ -50,9 +70,22 @@ def picture_at(path: Path, seconds: float, short_side: int = 0) -> np.ndarray:
         return Display(stream).picture(frame, short_side)
 
 
-def _shown(
+def write_video(path: Path, frames: np.ndarray, fps: float) -> None:
+    """Writes generated frames, uint8 [time, height, width, 3], as H.264."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
+        stream = container.add_stream(
+            "libx264", Fraction(fps), options={"crf": "12", "preset": "veryfast"}
+        )
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
+        for pixels in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+        container.mux(stream.encode())
+
+
+def _segments(
     path: Path, start: float, end: float, *, slack: float = 0.0, short_side: int = 0
-) -> Generator[_Shown, None, None]:
+) -> Generator[_Segment, None, None]:
     """From `start` to `end`, which may each move outward by `slack` to the edge of a frame."""
     with video_stream(path) as stream:
         excerpt, display = Excerpt(path, stream, start, with_sound=True), Display(stream)
@@ -62,14 +95,14 @@ def _shown(
             if until > max(start + ROUNDING, since):
                 if zero is None:
                     zero = since = since if start - since < slack else start
-                    sound = Sound(excerpt, zero) if excerpt.sound else None
+                    sound = _Sound(excerpt, zero) if excerpt.sound else None
                 is_last = until >= end - ROUNDING
                 until = until if until - end < slack else end
                 pixels = display.picture(frame, short_side)
                 times = np.linspace(since, until, math.ceil((until - since) / _LONGEST_FRAME) + 1)
                 for first, last in itertools.pairwise(times.tolist()):
-                    samples = sound.until(last) if sound else None
-                    yield _Shown(first - zero, last - zero, pixels, samples, rate)
+                    samples, layout = (sound.until(last), sound.layout) if sound else (None, None)
+                    yield _Segment(first - zero, last - zero, pixels, samples, rate, layout)
                 if is_last:
                     return
             since = until
@@ -77,10 +110,99 @@ def _shown(
             raise InputError(f"{path} ends at {since:.2f} s, before {start:.2f} s.")
 
 
+class _Sound:
+    """An excerpt's sound from `start` on, as unbroken mono or stereo at 48 kHz.
+
+    FFmpeg's `aresample` filter keeps it in step with the picture: it drops samples and inserts
+    silence wherever their count disagrees with their timestamps.
+    """
+
+    def __init__(self, excerpt: Excerpt, start: float) -> None:
+        self._excerpt, self._start = excerpt, start
+        self.layout = "mono" if excerpt.sound.codec_context.channels == 1 else "stereo"
+        self._queue = av.AudioFifo()
+        self._graph: Any = None
+        self._graph_input: tuple[str, str, int] | None = None
+        self._graph_start = start  # the time of the first sample that the graph gives
+
+    def until(self, end: float) -> Any:
+        """An AudioFrame with the samples since the last call, or None if there are none."""
+        for packet in self._excerpt.sound_before(end + 2 * _SOUND_TOLERANCE):
+            with contextlib.suppress(av.FFmpegError):  # a damaged packet becomes silence
+                for frame in packet.decode():
+                    self._resample(frame)
+        count = round((end - self._start) * _SAMPLE_RATE) - self._queue.samples_read
+        if count > self._queue.samples:  # the sound has not begun, has paused or has ended
+            zeros = np.zeros((av.AudioLayout(self.layout).nb_channels, count - self._queue.samples))
+            silence = av.AudioFrame.from_ndarray(zeros.astype(np.float32), "fltp", self.layout)
+            self._enqueue(silence)
+            self._graph_input = None
+        return self._queue.read(count) if count > 0 else None
+
+    def _resample(self, frame: Any) -> None:
+        queued_until = self._start + self._queue.samples_written / _SAMPLE_RATE
+        form = frame.format.name, frame.layout.name, frame.sample_rate
+        if form != self._graph_input:  # a broadcast may switch between stereo and surround
+            self._graph, self._graph_input = self._new_graph(*form), form
+            self._graph_start = queued_until
+        if frame.pts is not None:
+            time = self._excerpt.sound_seconds(frame.pts)
+            if time + frame.samples / frame.sample_rate < queued_until - _SOUND_TOLERANCE:
+                return
+            frame.pts = round((time - self._graph_start) * frame.sample_rate)
+        for resampled in _filter(self._graph, frame):
+            self._enqueue(resampled)
+
+    def _new_graph(self, sample_format: str, layout: str, rate: int) -> Any:
+        graph = av.filter.Graph()
+        graph.link_nodes(
+            graph.add_abuffer(None, rate, sample_format, layout, time_base=Fraction(1, rate)),
+            graph.add("aresample", f"async=1:first_pts=0:min_hard_comp={_SOUND_TOLERANCE}"),
+            graph.add("aformat", f"f=fltp:r={_SAMPLE_RATE}:cl={self.layout}"),
+            graph.add("abuffersink"),
+        ).configure()
+        return graph
+
+    def _enqueue(self, frame: Any) -> None:
+        frame.sample_rate, frame.time_base = _SAMPLE_RATE, Fraction(1, _SAMPLE_RATE)
+        frame.pts = self._queue.samples_written
+        self._queue.write(frame)
+
+
+def _filter(graph: Any, frame: Any) -> Iterator[Any]:
+    """Gives a filter graph one frame, or None at the end, and yields the frames that are ready."""
+    graph.push(frame)
+    with contextlib.suppress(av.error.BlockingIOError, av.EOFError):
+        while True:
+            yield graph.pull()
+
+
+def _write(
+    first: _Segment,
+    rest: Generator[_Segment, None, None],
+    out: Any,
+    quality: dict[str, str],
+    container_options: dict[str, str],
+) -> Iterator[None]:
+    """Writes the segments as MP4, and pauses after each so that the output can be streamed."""
+    with (
+        contextlib.closing(rest),
+        av.open(out, "w", format="mp4", container_options=container_options) as container,
+    ):
+        encoder = _Encoder(container, first, quality)
+        for segment in itertools.chain([first], rest):
+            encoder.add(segment)
+            yield
+        encoder.finish()
+    yield
+
+
 class _Encoder:
-    def __init__(self, container: Any, first: _Shown, quality: dict[str, str]) -> None:
+    """The first segment gives the size, the frame rate and the channels."""
+
+    def __init__(self, container: Any, first: _Segment, quality: dict[str, str]) -> None:
         self._container, self._scaler = container, VideoReformatter()
-        self._picture = container.add_stream("libx264", first.rate, options=quality)
+        self._picture = container.add_stream("libx264", first.frame_rate, options=quality)
         self._picture.time_base = _TICK
         codec = self._picture.codec_context
         # Chroma is stored for each pair of pixels, so both sides must be even.
@@ -89,16 +211,16 @@ class _Encoder:
         codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
         codec.color_range = _LIMITED_RANGE
         self._lengths: dict[int, int] = {}  # in ticks, of the frames that the encoder still holds
-        self._sound, self._samples = None, 0
-        if first.samples is not None:
-            self._sound = container.add_stream("aac", RATE, layout=layout_of(len(first.samples)))
-            self._sound.codec_context.bit_rate = 96_000 * len(first.samples)
+        self._sound = None
+        if first.layout:
+            self._sound = container.add_stream("aac", _SAMPLE_RATE, layout=first.layout)
+            self._sound.codec_context.bit_rate = 96_000 * self._sound.codec_context.channels
 
-    def add(self, shown: _Shown) -> None:
-        first, last = round(shown.start / _TICK), round(shown.end / _TICK)
+    def add(self, segment: _Segment) -> None:
+        first, last = round(segment.start / _TICK), round(segment.end / _TICK)
         if last > first:
             frame = self._scaler.reformat(
-                av.VideoFrame.from_ndarray(shown.pixels, format="rgb24"),
+                av.VideoFrame.from_ndarray(segment.pixels, format="rgb24"),
                 self._picture.codec_context.width,
                 self._picture.codec_context.height,
                 "yuv420p",
@@ -107,11 +229,8 @@ class _Encoder:
             )
             frame.pts, frame.time_base, self._lengths[first] = first, _TICK, last - first
             self._encode_picture(frame)
-        if self._sound and shown.samples is not None and shown.samples.size:
-            sound = av.AudioFrame.from_ndarray(shown.samples, "fltp", layout_of(len(shown.samples)))
-            sound.sample_rate, sound.time_base, sound.pts = RATE, Fraction(1, RATE), self._samples
-            self._samples += sound.samples
-            self._container.mux(self._sound.encode(sound))
+        if self._sound and segment.sound:
+            self._container.mux(self._sound.encode(segment.sound))
 
     def finish(self) -> None:
         self._encode_picture(None)
@@ -122,39 +241,6 @@ class _Encoder:
         for packet in self._picture.encode(frame):
             packet.duration = self._lengths.pop(packet.pts)
             self._container.mux(packet)
-
-
-def write_clip(path: Path, start: float, end: float, out: IO[bytes]) -> None:
-    """Writes, as MP4, exactly the frames that are on show from `start` up to `end` seconds."""
-    if not 0 <= start < end - ROUNDING:
-        raise InputError(f"A clip must end after it starts, not go from {start:g} to {end:g} s.")
-    with contextlib.closing(_shown(path, start, end, slack=_WHOLE_FRAME)) as frames:
-        first = next(frames)
-        with av.open(out, "w", format="mp4") as container:
-            encoder = _Encoder(container, first, _CLIP_QUALITY)
-            for shown in itertools.chain([first], frames):
-                encoder.add(shown)
-            encoder.finish()
-
-
-def preview(path: Path, start: float) -> tuple[str, Iterator[bytes]]:
-    """A small fragmented MP4 of the rest of the video, made as it is read, and its media type."""
-    frames = _shown(path, start, math.inf, short_side=_PREVIEW_SIDE)
-    first = next(frames)
-
-    def pieces() -> Iterator[bytes]:
-        out = _Pipe()
-        with contextlib.closing(frames):
-            with av.open(out, "w", format="mp4", container_options=_FRAGMENTS) as container:
-                encoder = _Encoder(container, first, _PREVIEW_QUALITY)
-                for shown in itertools.chain([first], frames):
-                    encoder.add(shown)
-                    yield from out.take()
-                encoder.finish()
-            yield from out.take()
-
-    codecs = "avc1.42C01F" if first.samples is None else "avc1.42C01F, mp4a.40.2"
-    return f'video/mp4; codecs="{codecs}"', pieces()
 
 
 class _Pipe(io.RawIOBase):

@@ -8,7 +8,7 @@ from typing import Any
 
 import av
 
-from input_pipeline.video.truncation import check_size
+from input_pipeline.video.damage import check_size
 from whenwhat_core.errors import InputError
 
 _OPTIONS = {
@@ -34,7 +34,7 @@ def _open(path: Path) -> Iterator[Any]:
             yield container
     except (av.FFmpegError, OSError) as error:
         with contextlib.suppress(OSError):
-            check_size(path)  # which names the likeliest cause
+            check_size(path)  # if the file is cut short, that is the more useful message
         raise InputError(f"{path} cannot be read as a video: {error.strerror}.") from None
 
 
@@ -53,7 +53,7 @@ def _main_stream(container: Any, path: Path) -> Any:
 def _is_still(stream: Any, path: Path) -> bool:
     name = stream.container.format.name
     if name in _IMAGE_FORMATS or name.endswith("_pipe"):
-        with _open(path) as container:  # again, because counting uses up the packets
+        with _open(path) as container:  # a second time, because counting consumes the packets
             packets = (packet for packet in container.demux(video=0) if packet.size)
             return len([*itertools.islice(packets, 2)]) < 2
     return stream.container.metadata.get("major_brand") in _IMAGE_BRANDS and stream.frames <= 1

@@ -1,9 +1,9 @@
-"""A video's frames as a player shows them: at its times, upright and with square pixels."""
+"""Decoding a video's frames as a player shows them: at its times, upright, with square pixels."""
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -13,45 +13,16 @@ from av.video.reformatter import VideoReformatter
 
 from input_pipeline.video.colour import to_rgb
 from input_pipeline.video.containers import video_stream
-from input_pipeline.video.frames import shown_frames
+from input_pipeline.video.damage import ends_in_zeros
+from input_pipeline.video.thinning import Thinning
 from input_pipeline.video.timeline import Timeline
+from whenwhat_core.errors import InputError
+from whenwhat_core.io.limits import check_seconds
 
 # Containers round their timestamps, some to a millisecond.
 ROUNDING = 1e-3
-
-
-def duration_of(path: Path) -> float:
-    """The seconds from the video's start to the end of its picture, without decoding."""
-    with video_stream(path) as stream:
-        return Timeline(path, stream).duration()
-
-
-class Display:
-    """Turns one stream's frames into pictures."""
-
-    def __init__(self, stream: Any) -> None:
-        self._pixel_aspect = stream.sample_aspect_ratio or 1
-        self._scaler = VideoReformatter()
-        self._matrices: dict[int, np.ndarray] = {}
-
-    def _matrix(self, frame: Any) -> np.ndarray:
-        """[[a, b], [c, d]], which shows the pixel (x, y) at (a x + c y, b x + d y)."""
-        # Reading side data keeps a frame alive until garbage is collected, so it is done rarely.
-        if frame.rotation not in self._matrices:
-            stated = frame.side_data.get("DISPLAYMATRIX")
-            matrix = np.eye(3) if stated is None else np.frombuffer(bytes(stated), np.int32)
-            self._matrices[frame.rotation] = matrix.reshape(3, 3)[:2, :2]
-        return self._matrices[frame.rotation]
-
-    def picture(self, frame: Any, short_side: int = 0) -> np.ndarray:
-        """At its own size, or shrunk until its short side is `short_side`."""
-        (a, b), (c, d) = self._matrix(frame)
-        size = frame.width * self._pixel_aspect, frame.height
-        scale = min(short_side / min(size), 1) if short_side else 1
-        pixels = to_rgb(frame, self._scaler, *(max(round(side * scale), 1) for side in size))
-        if abs(b) > abs(a):
-            pixels, a, d = pixels.swapaxes(0, 1), c, b
-        return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
+# When the packets end, each of the decoder's threads may still hold an error.
+_MOST_THREADS = 64
 
 
 def frames_of_rows(
@@ -94,14 +65,115 @@ def count_rows(duration: float, step: float) -> int:
     return max(math.ceil((duration - ROUNDING) / step), 1)
 
 
-def write_video(path: Path, frames: np.ndarray, fps: float) -> None:
-    """uint8 [time, height, width, 3] as H.264, which browsers play."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
-        stream = container.add_stream(
-            "libx264", Fraction(fps), options={"crf": "12", "preset": "veryfast"}
+class Display:
+    """Turns one stream's decoded frames into upright RGB pictures with square pixels."""
+
+    def __init__(self, stream: Any) -> None:
+        self._pixel_aspect = stream.sample_aspect_ratio or 1
+        self._scaler = VideoReformatter()
+        self._matrices: dict[int, np.ndarray] = {}
+
+    def _matrix(self, frame: Any) -> np.ndarray:
+        """[[a, b], [c, d]], which shows the pixel (x, y) at (a x + c y, b x + d y)."""
+        # Reading side data keeps a frame alive until garbage is collected, so it is done rarely.
+        if frame.rotation not in self._matrices:
+            stated = frame.side_data.get("DISPLAYMATRIX")
+            matrix = np.eye(3) if stated is None else np.frombuffer(bytes(stated), np.int32)
+            self._matrices[frame.rotation] = matrix.reshape(3, 3)[:2, :2]
+        return self._matrices[frame.rotation]
+
+    def picture(self, frame: Any, short_side: int = 0) -> np.ndarray:
+        """At its own size, or shrunk until its short side is `short_side`."""
+        (a, b), (c, d) = self._matrix(frame)
+        size = frame.width * self._pixel_aspect, frame.height
+        scale = min(short_side / min(size), 1) if short_side else 1
+        pixels = to_rgb(frame, self._scaler, *(max(round(side * scale), 1) for side in size))
+        if abs(b) > abs(a):
+            pixels, a, d = pixels.swapaxes(0, 1), c, b
+        return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
+
+
+def shown_frames(timeline: Timeline, every: float = 0.0) -> Iterator[tuple[Any, float]]:
+    """Each frame with the time at which the next one replaces it.
+
+    The first frame is shown from time zero, and the last good frame stays where frames are lost.
+    With `every`, frames may be left out as long as there is one about every so many seconds.
+    """
+    shown, since, damaged = None, 0.0, False
+    for frame, time in _timed_frames(timeline, every):
+        if frame is None:
+            damaged = True
+            continue
+        if time is None:
+            time = 0.0 if shown is None else since + timeline.interval
+        time = max(time, since)
+        check_seconds(time, timeline.path)
+        damaged = damaged or (not every and timeline.skipped_between(since, time))
+        if damaged or frame.is_corrupt:
+            timeline.damage.note(since if damaged else time, time)
+        if shown is not None:
+            yield shown, time
+        shown, since = frame, time
+        damaged = (damaged or frame.is_corrupt) and not frame.key_frame  # errors propagate
+    if shown is None:
+        raise InputError(f"{timeline.path} has no frames that can be decoded.")
+    end = since + (float((shown.duration or 0) * timeline.stream.time_base) or timeline.interval)
+    timeline.check_ending(end if damaged and ends_in_zeros(timeline.path) else None)
+    end = max(end, timeline.now)
+    if damaged:
+        timeline.damage.note(since, end)
+    yield shown, end
+
+
+def _timed_frames(timeline: Timeline, every: float) -> Iterator[tuple[Any, float | None]]:
+    """Frames with their times, where they have any. A frame of None stands for an error."""
+    unused: list[int] = []  # timestamps, ascending, that no frame has taken yet
+    thinning = Thinning(timeline, every)
+
+    def decode(packet: Any) -> list[tuple[Any, float | None]] | None:
+        try:
+            frames = timeline.stream.decode(packet)
+        except av.EOFError:
+            return []
+        except av.FFmpegError:
+            return None
+        for frame in frames:
+            thinning.note(frame)
+        return [(frame, _time_of(frame, timeline, unused)) for frame in frames]
+
+    def drain() -> Iterator[tuple[Any, float | None]]:
+        for _ in range(_MOST_THREADS):
+            if (frames := decode(None)) == []:
+                break
+            yield from frames or [(None, None)]
+        timeline.stream.codec_context.flush_buffers()
+
+    count = errors = 0
+    for packet in thinning.packets() if every else timeline.packets():
+        if packet is None:
+            yield from drain()
+            continue
+        if timeline.decoding_order and packet.pts is not None:
+            bisect.insort(unused, packet.pts)
+        frames = decode(packet)
+        count, errors = count + 1, errors + (frames is None)
+        yield from [(None, None)] if frames is None else frames
+    yield from drain()
+    # A file that ends in zeros is reported as cut short instead, by `Timeline.check_ending`.
+    if 2 * errors > count and not ends_in_zeros(timeline.path):
+        raise InputError(
+            f"{timeline.path} is too damaged: {errors:,} of its {count:,} frames do not decode."
         )
-        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
-        for pixels in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
-        container.mux(stream.encode())
+
+
+def _time_of(frame: Any, timeline: Timeline, unused: list[int]) -> float | None:
+    if frame.pts is None:
+        return None
+    if not unused:
+        return timeline.seconds(frame.pts)
+    # Frames leave the decoder in the order of display, so each takes the earliest timestamp that
+    # is left. Those further back than B-frames can explain were of frames that got lost.
+    depth = 0 if frame.key_frame else timeline.stream.codec_context.reorder_depth
+    lost = bisect.bisect_left(unused, frame.pts, hi=len(unused) - 1) - depth
+    del unused[: max(lost, 0)]
+    return timeline.seconds(unused.pop(0))

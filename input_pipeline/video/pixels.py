@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from input_pipeline.video.decoding import count_rows, duration_of, frames_of_rows
+from input_pipeline.video.decoding import count_rows, frames_of_rows
+from input_pipeline.video.timeline import duration_of
 from whenwhat_core.backbones.base import Backbone
 
 
@@ -29,7 +30,7 @@ class PixelRows:
 
 
 class PixelStore:
-    """Stands in for a prepared store."""
+    """Has the interface of a store of prepared features, but gives each video's pictures."""
 
     def __init__(self, paths: Sequence[Path], backbone: Backbone, step: float) -> None:
         self._videos = [PixelRows(path, backbone, step) for path in paths]

@@ -9,14 +9,14 @@ from av.video.frame import PictureType
 
 from input_pipeline.video.timeline import Timeline
 
-# In steps: the longest and the shortest wait between two decoded frames that is aimed at.
+# The longest and the shortest time that is wanted between two decoded frames, in steps.
 _LONGEST, _SHORTEST = 1.1, 0.5
-# Among this many frames in a step, those that no other frame refers to are not needed.
+# If a step has at least this many frames, those that no other frame refers to are skipped.
 _DENSE = 10
 
 
 class Thinning:
-    """Leaves out the packets that the next keyframe makes needless.
+    """Skips the packets before a keyframe, if that keyframe comes soon enough to give the row.
 
     With a keyframe in every step, as phones and cameras record, only keyframes are decoded.
     """
@@ -26,11 +26,12 @@ class Thinning:
         self._pending: list[Any] = []  # packets that are read, and not yet given to the decoder
         self._decoded_until = -math.inf
         self._keyframes: set[int] = set()  # timestamps, until their frames have been seen
-        # Whether each was a whole picture. With intra refresh, only the first is.
+        # Counts the keyframes that were whole pictures. With intra refresh, only the first one is,
+        # and then no packet can be skipped.
         self._whole: Counter[bool] = Counter()
 
     def note(self, frame: Any) -> None:
-        """Takes each decoded frame."""
+        """Must be called with each decoded frame."""
         if frame.pts in self._keyframes:
             self._keyframes.remove(frame.pts)
             self._whole[frame.pict_type == PictureType.I] += 1
@@ -49,7 +50,8 @@ class Thinning:
             if is_due or (packet.is_keyframe and not can_skip):
                 yield from self._release()
             if packet.is_keyframe:
-                # In an open group, the frames that are shown before it need the skipped ones.
+                # In an open GOP, the frames that are shown before the keyframe refer to skipped
+                # ones, so they are skipped too.
                 hidden_until = time if self._pending else -math.inf
                 yield from [None] if self._pending else []
                 self._pending = [packet]

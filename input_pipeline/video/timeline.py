@@ -1,17 +1,18 @@
-"""The clock of a player, followed through a video's packets without decoding them."""
+"""Reading a video's packets with the times at which a player shows them, without decoding."""
 
 import bisect
 import dataclasses
 import itertools
 import math
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import av
 
-from input_pipeline.video.damage import Damage, warn_once
-from input_pipeline.video.truncation import check_size, cut_short, ends_in_zeros
+from input_pipeline.video.containers import video_stream
+from input_pipeline.video.damage import Damage, check_size, cut_short, ends_in_zeros, warn_once
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.limits import check_seconds
 
@@ -29,6 +30,12 @@ _HEADER_BYTES = {"matroska,webm": 128, "flv": 128, "nut": 128, "mpegts": 1024, "
 # A packet's duration where FFmpeg could not tell the frame rate.
 _UNKNOWN_LENGTH = 1e-3
 _MOST_READ_ERRORS = 1000
+# These containers have an index, and a clock that does not restart. Others are read from the start.
+_SEEKABLE_FORMATS = ("mov", "matroska", "avi")
+# Decoding starts this much early, for B-frames and for sound that depends on the packet before.
+_LEAD_SECONDS, _LEAD_FRAMES = 0.5, 4
+# A file may store its sound up to this many seconds later than the picture of the same time.
+_INTERLEAVING = 5.0
 
 
 @dataclasses.dataclass
@@ -37,7 +44,7 @@ class _Track:
 
     time_base: tuple[int, int]  # the seconds in a tick of its timestamps, as a fraction
     interval: float  # assumed for a packet that states no duration
-    shift: int = 0  # ticks added to its timestamps, to run on through restarts
+    shift: int = 0  # ticks added to its timestamps, so that they keep rising after a restart
     last: float | None = None  # the time of the packet that was read last
     latest: float = -math.inf  # the greatest time so far; with B-frames, not always the last
     end: float = 0.0
@@ -48,7 +55,11 @@ class _Track:
 
 
 class Timeline:
-    """One pass over the packets. Time starts with the container, and runs on through restarts."""
+    """One pass over a video's packets.
+
+    The player's clock reads zero where the container starts. It keeps rising where the file's own
+    timestamps restart, as they do in recordings that were joined.
+    """
 
     def __init__(self, path: Path, stream: Any) -> None:
         self.path, self.stream, self._container = path, stream, stream.container
@@ -57,7 +68,8 @@ class Timeline:
         self._header_bytes = _HEADER_BYTES.get(form.name, math.inf)
         self._discontinuous = bool(form.flags & av.format.Flags.ts_discont.value)
         self.interval = 1 / float(stream.guessed_rate or 25)
-        self._longest_gap = max(LONGEST_GAP, 20 * self.interval)  # B-frames leap in a time-lapse
+        # In a time-lapse, the reordering of B-frames alone makes timestamps jump by many seconds.
+        self._longest_gap = max(LONGEST_GAP, 20 * self.interval)
         self._tracks = {
             each.index: _Track(
                 (each.time_base.numerator, each.time_base.denominator),
@@ -110,7 +122,8 @@ class Timeline:
         """The packets of every stream, going on past those that cannot be read."""
         for _ in range(_MOST_READ_ERRORS):
             try:
-                # PyAV ends with a blank packet for each stream, and fails there if one was new.
+                # PyAV ends with an empty packet for each stream. We stop before those, because it
+                # fails there if a stream first appeared in the middle of the file.
                 yield from itertools.takewhile(
                     lambda packet: packet.size or packet.pts is not None, self._container.demux()
                 )
@@ -120,13 +133,13 @@ class Timeline:
         raise InputError(f"{self.path} is too damaged to be read.")
 
     def packets(self) -> Iterator[Any]:
-        """The picture's packets, with timestamps that run on through restarts."""
+        """The picture's packets, with timestamps that keep rising after a restart."""
         for packet in self._demuxed():
             self._follow_bytes(packet)
             track = self._tracks.get(packet.stream_index)
             if track is self._video and self.decoding_order:
                 packet.pts = packet.dts
-            if track and not packet.is_discard:  # which an edit list hides
+            if track and not packet.is_discard:  # an edit list hides discarded packets
                 self._advance(track, packet)
                 self._start = track.last if self._start is None else self._start
             if track is self._video and packet.size:  # an empty one repeats the last frame
@@ -203,7 +216,96 @@ class Timeline:
         return is_much and (is_measured or ends_in_zeros(self.path))
 
 
+class Excerpt(Timeline):
+    """A timeline whose packets begin at a keyframe shortly before `start`, on the same clock."""
+
+    def __init__(self, path: Path, stream: Any, start: float, *, with_sound: bool = False) -> None:
+        super().__init__(path, stream)
+        self.sound: Any = _sound_stream(stream.container) if with_sound else None
+        self._from = start - max(_LEAD_SECONDS, _LEAD_FRAMES * self.interval)
+        self._reader = super().packets()
+        self._picture_packets, self._sound_packets = deque[Any](), deque[Any]()
+
+    def packets(self) -> Iterator[Any]:
+        while self._origin is None and self._read():
+            pass
+        if self._from > 0 and self._container.format.name.startswith(_SEEKABLE_FORMATS):
+            self._seek()
+        self._read_to_start()
+        while self._picture_packets or self._read():
+            yield self._picture_packets.popleft()
+
+    def sound_before(self, end: float) -> Iterator[Any]:
+        """The sound's packets that start before that time, and have not been taken yet."""
+        while True:
+            while not self._sound_packets and self.now < end + _INTERLEAVING and self._read():
+                pass
+            if not self._sound_packets or self.sound_seconds(self._sound_packets[0].pts) >= end:
+                return
+            yield self._sound_packets.popleft()
+
+    def sound_seconds(self, timestamp: int | None) -> float:
+        """The player's time for a timestamp of the sound; minus infinity for none."""
+        if timestamp is None:
+            return -math.inf
+        return float(timestamp * self.sound.time_base) - (self._origin or 0.0)
+
+    def _demuxed(self) -> Iterator[Any]:
+        for packet in super()._demuxed():
+            yield packet  # first, so that `Timeline.packets` corrects its timestamp
+            if self.sound is not None and packet.stream_index == self.sound.index and packet.size:
+                self._sound_packets.append(packet)
+
+    def _read(self) -> bool:
+        """Queues a packet of the picture, and the sound before it. False at the end."""
+        if (packet := next(self._reader, None)) is not None:
+            self._picture_packets.append(packet)
+        return packet is not None
+
+    def _seek(self) -> None:
+        target = self._from
+        while True:
+            timestamp = int((max(target, 0) + (self._origin or 0)) / self.stream.time_base)
+            self._container.seek(timestamp, stream=self.stream)
+            landed = next(self._container.demux(self.stream))
+            time = landed.dts if self.decoding_order else landed.pts
+            if target <= 0 or (time is not None and self.seconds(time) <= self._from):
+                break
+            # An index may hold decoding times. With a variable frame rate, those can be much
+            # earlier than the display times, so the seek lands too late and is tried again.
+            target -= max(self._from - target, 1.0)
+        self._container.seek(timestamp, stream=self.stream)
+        self._picture_packets.clear()
+        self._sound_packets.clear()
+
+    def _read_to_start(self) -> None:
+        """Drops what lies before the last keyframe from which `start` can be decoded."""
+        pictures, sounds = self._picture_packets, self._sound_packets
+        if pictures and pictures[0].pts is None:  # a raw stream, whose frames must be counted
+            return
+        while self.now <= self._from and self._read():
+            packet = pictures[-1]
+            has_time = packet.pts is not None
+            if packet.is_keyframe and has_time and self.seconds(packet.pts) <= self._from:
+                pictures.clear()
+                pictures.append(packet)
+            while sounds and self.sound_seconds(sounds[0].pts) < self._from:
+                sounds.popleft()
+
+
+def _sound_stream(container: Any) -> Any:
+    """The one that a player would choose, or None if there is none that can be decoded."""
+    stream = container.streams.best("audio")
+    return stream if stream is not None and stream.codec_context is not None else None
+
+
+def duration_of(path: Path) -> float:
+    """The seconds from the video's start to the end of its picture, without decoding."""
+    with video_stream(path) as stream:
+        return Timeline(path, stream).duration()
+
+
 def _stated_duration(container: Any) -> float:
-    """That of the longest stream, as the container's own may count a stream's delay twice."""
+    """The longest stream's duration. The container's own may count a stream's delay twice."""
     stated = [float(s.duration * s.time_base) for s in container.streams if s.duration]
     return max(stated, default=(container.duration or 0) / av.time_base)

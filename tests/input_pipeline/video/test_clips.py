@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from input_pipeline.video import clips
+from input_pipeline.video.clips import write_video
 from input_pipeline.video.containers import video_stream
-from input_pipeline.video.decoding import duration_of, write_video
-from input_pipeline.video.excerpts import Excerpt
+from input_pipeline.video.timeline import Excerpt, duration_of
 from tests.support.clock_videos import dial, number_on, numbers_shown, write_clock
 from whenwhat_core.errors import InputError
 
@@ -117,3 +117,39 @@ def test_a_preview_starts_where_asked_and_comes_in_pieces(tmp_path):
     assert "mp4a" in media_type and len(pieces) > 10
     (tmp_path / "preview.mp4").write_bytes(b"".join(pieces))
     assert stored_numbers(tmp_path / "preview.mp4") == [*range(40, 100)]
+
+
+def write_with_sound(path, pieces):
+    """Eight seconds of picture. Each piece of sound is (start, end, sample rate, layout).
+
+    A piece beeps half a second after its start.
+    """
+    with av.open(str(path), "w") as container:
+        video = container.add_stream("libx264", 10, width=32, height=32)
+        sound = container.add_stream("mp2", 48_000)
+        packets = []
+        for start, end, rate, layout in pieces:
+            encoder = av.CodecContext.create("mp2", "w")
+            encoder.sample_rate, encoder.layout, encoder.format = rate, layout, "s16"
+            samples = np.zeros(((end - start) * rate, encoder.layout.nb_channels), np.int16)
+            samples[rate // 2 :][:1600] = 20_000 * np.sin(np.arange(1600) / 4)[:, None]
+            frame = av.AudioFrame.from_ndarray(samples.reshape(1, -1), layout=layout)
+            frame.sample_rate, frame.time_base, frame.pts = rate, Fraction(1, rate), start * rate
+            for packet in encoder.encode(frame) + encoder.encode():
+                packet.stream = sound
+                packets.append(packet)
+        for number in range(80):
+            frame = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8))
+            frame.pts = number
+            packets += video.encode(frame)
+        packets += video.encode()
+        container.mux(sorted(packets, key=lambda packet: packet.dts * packet.time_base))
+    return path
+
+
+@pytest.mark.parametrize("start", [0, 1.2])
+def test_the_sound_keeps_its_time_through_gaps_and_changes_of_format(tmp_path, start):
+    pieces = [(1, 2, 48_000, "stereo"), (4, 5, 48_000, "stereo"), (5, 7, 32_000, "mono")]
+    onsets, end = beeps(cut(write_with_sound(tmp_path / "a.mkv", pieces), start, 8))
+    assert np.add(onsets, start) == pytest.approx([1.5, 4.5, 5.5], abs=0.05)
+    assert end + start == pytest.approx(8, abs=0.03)

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from input_pipeline.demo.backbone import DemoBackbone
-from input_pipeline.video.decoding import duration_of
 from input_pipeline.video.pixels import PixelRows
+from input_pipeline.video.timeline import duration_of
 from tests.support.clock_videos import numbers_shown, write_clock
 from whenwhat_core.errors import InputError
 

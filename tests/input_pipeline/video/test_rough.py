@@ -4,8 +4,9 @@ import av
 import numpy as np
 import pytest
 
-from input_pipeline.video import extraction, frames
-from input_pipeline.video.decoding import frames_of_rows, write_video
+from input_pipeline.video import decoding, extraction
+from input_pipeline.video.clips import write_video
+from input_pipeline.video.decoding import frames_of_rows
 from tests.support.tiny_backbones import write_backbone
 
 FPS, SECONDS = 24, 9
@@ -50,8 +51,8 @@ def rough_times(path):
 def test_a_rough_frame_is_near_its_row_and_few_are_decoded(
     tmp_path, monkeypatch, caplog, name, codec, options, most_decoded
 ):
-    path, decoded, time_of = write_counter(tmp_path / name, codec, options), [], frames._time_of
-    monkeypatch.setattr(frames, "_time_of", lambda *a: decoded.append(1) or time_of(*a))
+    path, decoded, time_of = write_counter(tmp_path / name, codec, options), [], decoding._time_of
+    monkeypatch.setattr(decoding, "_time_of", lambda *a: decoded.append(1) or time_of(*a))
     lag = np.arange(SECONDS) + 0.5 - rough_times(path)
     assert lag.min() > -0.15 and lag.max() < 1.15
     assert len(decoded) <= most_decoded * FPS * SECONDS and not caplog.records
