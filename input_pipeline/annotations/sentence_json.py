@@ -9,7 +9,7 @@ import msgspec
 from input_pipeline import audit
 from input_pipeline.annotations.records import Duration, Sentence, Span
 from input_pipeline.annotations.source import Source, several_parts
-from input_pipeline.annotations.units import check_not_span_lengths
+from input_pipeline.annotations.times import check_not_span_lengths
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.files import checked
 from whenwhat_core.io.limits import VIDEO_SECONDS
@@ -17,7 +17,7 @@ from whenwhat_core.io.limits import VIDEO_SECONDS
 Clip = Annotated[int, msgspec.Meta(ge=0, le=VIDEO_SECONDS)]
 Placed = Iterator[tuple[str, Sentence]]  # each sentence with its place in the file
 
-# Sets that are not read: a field that gives each away, and how to convert it.
+# Data sets that are not read: a field that identifies each, and how to convert it.
 _OTHER_SETS = {
     "vid_name": "This looks like TVR: take vid from `vid_name`, query from `desc`, qid from "
     "`desc_id`, and the one window from `ts`.",
@@ -122,7 +122,7 @@ def _unknown_form(place: str, record: dict[str, Any]) -> InputError:
 
 
 def _note_unread_fields(record: dict[str, Any], form: type[msgspec.Struct], spans: str) -> None:
-    """Of a file's first record: if it has no `spans` field, its times may be under another name."""
+    """Notes a record's unknown fields if it lacks the field `spans`, as they may hold its times."""
     if spans not in record:
         audit.note(
             f"fields that are not read; if they hold times, the field must be `{spans}`",

@@ -1,29 +1,78 @@
-"""Reading the files that say when a sentence happens. The form is told from the content."""
+"""Reading the files that say when a sentence happens. The form is told from the content.
 
+Sheets and the plain text of Charades-STA and TACoS are read here, and JSON in `sentence_json`.
+"""
+
+import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from input_pipeline import audit
-from input_pipeline.annotations import sentence_lines
 from input_pipeline.annotations.records import Sentence, other_spellings
 from input_pipeline.annotations.sentence_json import json_sentences
-from input_pipeline.annotations.sentence_sheets import sheet_durations, sheet_sentences
+from input_pipeline.annotations.sheets import (
+    DURATION_HEADINGS,
+    END_HEADINGS,
+    SENTENCE_HEADINGS,
+    START_HEADINGS,
+    VIDEO_HEADINGS,
+    Layout,
+    Table,
+    duration_in,
+)
 from input_pipeline.annotations.source import Source, read_source
-from input_pipeline.annotations.times import EXCEL_CLOCK
-from input_pipeline.annotations.units import Timed, check_durations, check_in_seconds
+from input_pipeline.annotations.times import (
+    EXCEL_CLOCK,
+    Timed,
+    check_durations,
+    check_in_seconds,
+    check_not_span_lengths,
+    looks_like_span,
+    rough_time,
+)
 from input_pipeline.video.ids import VideoIds
 from whenwhat_core.errors import InputError
+from whenwhat_core.io.csv_text import unescape_formula
+from whenwhat_core.io.files import numbered_lines
 from whenwhat_core.io.limits import check_sentence
+
+TACOS_FPS = 29.4
+_NUMBER = r"(-?\d{1,9}(?:\.\d*)?)"
+_CHARADES_LINE = re.compile(rf"(\S+)\s+{_NUMBER}\s+{_NUMBER}\s*##(.*)")
+_TACOS_LINE = re.compile(r"(\S+\.avi)_(\d{1,9})_(\d{1,9}):(.*)")
+
+SENTENCES = Layout(
+    {
+        "video": VIDEO_HEADINGS,
+        "sentence": SENTENCE_HEADINGS,
+        "start": START_HEADINGS,
+        "end": END_HEADINGS,
+        "duration": DURATION_HEADINGS,
+        "qid": ("qid",),
+    },
+    required=("video", "sentence"),
+    times=("start", "end", "duration"),
+    subject="annotations",
+    usual_header="video, start, end and sentence",
+)
+_DURATIONS = Layout(
+    {"video": VIDEO_HEADINGS, "duration": DURATION_HEADINGS},
+    required=("video", "duration"),
+    times=("duration",),
+    subject="durations",
+    usual_header="video and duration",
+)
 
 
 def read_sentences(path: Path, duration_files: Sequence[Path] = ()) -> list[Sentence]:
     """Every sentence of the file, in order, with true spans clamped to the video."""
     source = read_source(path)
-    if not duration_files and sentence_lines.is_charades(source):
-        duration_files = sentence_lines.charades_duration_files(path)
+    if not duration_files and _starts_with(source, _CHARADES_LINE):
+        duration_files = charades_duration_files(path)
     with audit.about(path.name):
         sentences = with_durations(_parse(source), read_durations(duration_files), subject=path)
         spans = [(s.qid, start, end) for s in sentences for start, end in s.spans]
@@ -47,7 +96,7 @@ def read_durations(paths: Sequence[Path]) -> dict[str, float]:
             with audit.collect(quietly=True):  # only its durations matter
                 durations |= {s.video: s.duration for s in _parse(source) if s.duration}
         else:
-            durations |= sheet_durations(source)
+            durations |= _sheet_durations(source)
     return durations
 
 
@@ -109,8 +158,105 @@ def _placed_sentences(source: Source) -> Iterable[tuple[str, Sentence]]:
     """Each sentence with its place in the file, by the reader for the file's form."""
     if source.is_json:
         return json_sentences(source)
-    if sentence_lines.is_tacos(source):
-        return sentence_lines.tacos_sentences(source)
-    if sentence_lines.is_charades(source):
-        return sentence_lines.charades_sentences(source)
+    if _starts_with(source, _TACOS_LINE):
+        return _tacos_sentences(source)
+    if _starts_with(source, _CHARADES_LINE):
+        return _charades_sentences(source)
     return sheet_sentences(source)
+
+
+def sheet_sentences(source: Source) -> list[tuple[str, Sentence]]:
+    table = Table(source, SENTENCES)
+    if table.columns.keys() & {"start", "end"}:
+        table.require("start", "end")
+    else:
+        _check_unlabelled(table)
+    table.check_clock()
+    whole_minutes = table.whole_minutes("start", "end")
+    placed = []
+    for index, row in enumerate(table.rows):
+        video, text = (unescape_formula(table.text(row, name)) for name in ("video", "sentence"))
+        start, end = table.seconds(row, "start"), table.seconds(row, "end")
+        if (start is None) != (end is None):
+            raise InputError(f"{table.place(row)}: give both start and end, or neither.")
+        spans = () if start is None or end is None else ((start, end),)
+        qid = row.cells.get("qid") or index
+        sentence = Sentence(qid, video, text, spans, duration_in(table, row), (), whole_minutes)
+        placed.append((f"line {row.line}", sentence))
+    check_not_span_lengths((sentence for _, sentence in placed), source.path)
+    return placed
+
+
+def _sheet_durations(source: Source) -> dict[str, float]:
+    table = Table(source, _DURATIONS)
+    table.check_clock()
+    durations = ((row, duration_in(table, row)) for row in table.rows)
+    return {table.text(row, "video"): duration for row, duration in durations if duration}
+
+
+def _check_unlabelled(table: Table) -> None:
+    """A sheet with no start and end may have its times under headings that are not known.
+
+    It is refused if a column holds spans, or if two neighbours hold times of which the first is the
+    earlier. Other columns of numbers are only noted, since they may be counts or ids.
+    """
+    columns = table.unread_columns()
+    suspects = [
+        name for name, cells in columns if _mostly([looks_like_span(c) for c in cells if c])
+    ]
+    times = [(name, [rough_time(cell) for cell in cells]) for name, cells in columns]
+    for (first, starts), (second, ends) in itertools.pairwise(times):
+        pairs = zip(starts, ends, strict=True)
+        if _mostly([bool(start and end and start < end) for start, end in pairs if start or end]):
+            suspects += [first, second]
+    if suspects:
+        names = ", ".join(f"`{name}`" for name in dict.fromkeys(suspects))
+        raise InputError(
+            f"{table.place()}: these columns look like times, but their headings were not "
+            f"understood: {names}. Give the times, in seconds, in two columns named start and "
+            "end. If the sheet has no times, add those two columns and leave them empty."
+        )
+    audit.note(
+        "columns of numbers that are not read; times must be under start and end",
+        (name for name, cells in columns if _mostly([bool(rough_time(c)) for c in cells if c])),
+    )
+
+
+def _mostly(flags: list[bool]) -> bool:
+    return 2 * sum(flags) > len(flags)
+
+
+def _starts_with(source: Source, line: re.Pattern[str]) -> bool:
+    return bool(line.match(source.text.lstrip()))
+
+
+def charades_duration_files(path: Path) -> list[Path]:
+    """Charades' own tables beside the annotations, which have no durations themselves."""
+    return sorted(path.parent.glob("Charades_v1_*.csv"))
+
+
+def _charades_sentences(source: Source) -> Iterator[tuple[str, Sentence]]:
+    lines = _matches(source, _CHARADES_LINE, "VIDEO START END##sentence")
+    for qid, (place, (video, start, end, text)) in enumerate(lines):
+        yield place, Sentence(qid, video, text.strip(), ((float(start), float(end)),), None)
+
+
+def _tacos_sentences(source: Source) -> Iterator[tuple[str, Sentence]]:
+    qid = 0
+    form = "VIDEO.avi_START_END:sentence#sentence"
+    for place, (video, start, end, texts) in _matches(source, _TACOS_LINE, form):
+        span = (int(start) / TACOS_FPS, int(end) / TACOS_FPS)
+        for text in filter(None, map(str.strip, texts.split("#"))):
+            yield place, Sentence(qid, video, text, (span,), None)
+            qid += 1
+
+
+def _matches(
+    source: Source, pattern: re.Pattern[str], form: str
+) -> Iterator[tuple[str, tuple[str, ...]]]:
+    for number, line in numbered_lines(source.text):
+        if not (match := pattern.fullmatch(line)):
+            raise InputError(
+                f"{source.path}, line {number}: expected `{form}`, found `{line[:80]}`."
+            )
+        yield f"line {number}", match.groups()

@@ -9,15 +9,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from input_pipeline.annotations.headings import find_columns, parse_heading
-from input_pipeline.annotations.source import Source, several_parts
+from input_pipeline.annotations.source import Cell, Source, cell_text, several_parts
 from input_pipeline.annotations.times import (
     EXCEL_CLOCK,
     are_whole_minutes,
+    check_duration,
     evident_marks,
     parse_seconds,
 )
-from input_pipeline.annotations.workbooks import Cell, cell_text
 from whenwhat_core.errors import InputError, first_few
 
 DELIMITERS = ",;\t|"
@@ -26,14 +25,90 @@ HEADER_LINES = 30
 _FORMULA_ERRORS = ("#NAME?", "#VALUE!", "#REF!", "#N/A", "#DIV/0!", "#NUM!", "#NULL!")
 
 
+def _time_names(*words: str) -> tuple[str, ...]:
+    patterns = ("{}", "{} time", "{}time", "time {}", "{} timestamp", "timestamp {}", "{} point")
+    return tuple(pattern.format(word) for word in words for pattern in patterns)
+
+
+# Each column's headings, best first.
+VIDEO_HEADINGS = (
+    *("video", "vid", "video id", "video name", "filename", "file name", "file", "id"),
+    *("video file", "video path", "file path", "path"),
+)
+SENTENCE_HEADINGS = (
+    "sentence",
+    "query",
+    "description",
+    "caption",
+    "text",
+    "narration",
+    "annotation",
+)
+START_HEADINGS = ("start", "start time", "begin", "from", *_time_names("start", "begin", "in"))
+END_HEADINGS = ("end", "end time", "stop", "to", *_time_names("end", "stop", "finish", "out"))
+DURATION_HEADINGS = ("duration", "video duration", "video length", "length")
+
+_ELAN_UNITS = ("ss.msec", "hh:mm:ss.ms", "msec", "pal", "ntsc")
+_BARE_UNIT = "|".join(["s|secs?|seconds|ms|milliseconds|frames?|min|minutes", *_ELAN_UNITS])
+_UNIT = re.compile(rf"(.*?) ?(?:[(\[](.*)[)\]]|(?:\bin )??\b({_BARE_UNIT}))")
+_IN_SECONDS = re.compile(r"(in )?(s|secs?|seconds|ss\.msec|[hms:.,0]*:[hms:.,0]*)")
+
+
+class Heading(NamedTuple):
+    name: str
+    unit: str
+
+    @property
+    def in_seconds(self) -> bool:
+        return not self.unit or bool(_IN_SECONDS.fullmatch(self.unit))
+
+    @property
+    def is_measure(self) -> bool:
+        """Whether it ends in a unit, like `video-frames`, which holds a count and not a name."""
+        return bool(re.fullmatch(_BARE_UNIT, self.unit))
+
+
+def _parse_heading(cell: str) -> Heading:
+    """`Start_Time (s)` -> ("start time", "s")"""
+    words = re.sub(r"[_\-#*\ufeff]|(?<=[a-z])(?=[A-Z])", " ", cell).lower().split()
+    name = " ".join(words).rstrip(":")
+    match = _UNIT.fullmatch(name)
+    if not match or not match[1]:
+        return Heading(name, "")
+    if match[1] == "duration" and match[3] in _ELAN_UNITS:  # in ELAN, that of the span
+        return Heading("span duration", match[3])
+    return Heading(match[1], match[2] or match[3] or "")
+
+
+def _find_columns(
+    header: Sequence[str], columns: Mapping[str, Sequence[str]], times: Sequence[str]
+) -> dict[str, int]:
+    """The index of each column that the header has.
+
+    A heading whose unit does not suit the column is taken only if there is no other.
+    """
+    headings = [_parse_heading(cell) for cell in header]
+    found = {}
+    for column, accepted in columns.items():
+        unsuited = [not h.in_seconds if column in times else h.is_measure for h in headings]
+        candidates = [
+            (unsuited[index], accepted.index(heading.name), index)
+            for index, heading in enumerate(headings)
+            if heading.name in accepted
+        ]
+        if candidates:
+            found[column] = min(candidates)[-1]
+    return found
+
+
 class Layout(NamedTuple):
     """The table that a reader expects."""
 
     columns: Mapping[str, Sequence[str]]  # each column's accepted headings, best first
     required: Sequence[str]
     times: Sequence[str]  # the columns that hold seconds
-    subject: str  # what the table holds, and
-    usual_header: str  # its usual columns, both for messages
+    subject: str  # what the table holds, for messages
+    usual_header: str  # its usual columns, for messages
 
 
 class Row(NamedTuple):
@@ -69,7 +144,7 @@ class Table:
             self.rows.pop()
 
     def _check_header(self) -> None:
-        headings = [parse_heading(cell) for cell in self.header.cells]
+        headings = [_parse_heading(cell) for cell in self.header.cells]
         for column, index in self.columns.items():
             heading = headings[index]
             is_time = column in self._times
@@ -161,7 +236,11 @@ class Table:
             ) from None
 
     def _decimal_marks(self, mark: str) -> list[str]:
-        """If no other cell tells, semicolons go with decimal commas, and the rest with points."""
+        """The marks that may stand for decimals in this file, for a number such as 1,234.
+
+        Other cells may show it. If none does, a comma is expected where semicolons separate the
+        cells, and a point elsewhere.
+        """
         is_usual = (mark == ",") == (self.header.delimiter == ";")
         return sorted(self._evident_marks) or ([mark] if is_usual else [".", ","])
 
@@ -180,9 +259,21 @@ class Table:
         return are_whole_minutes(self._typed_cells(columns))
 
     def check_clock(self) -> None:
-        """If a spreadsheet turned the durations into hours too, no later check would notice."""
+        """Refuses a sheet whose times and durations all end in :00; see `EXCEL_CLOCK`.
+
+        Such times still fit their durations, so no later check would notice them.
+        """
         if self.whole_minutes("duration") and self.whole_minutes(*self._times):
             raise InputError(f"{self.path}: every time ends in :00. {EXCEL_CLOCK}")
+
+
+def duration_in(table: Table, row: Row) -> float | None:
+    if (duration := table.seconds(row, "duration")) is None:
+        return None
+    if duration <= 0:
+        raise InputError(f"{table.place(row)}: the duration must be above 0.")
+    check_duration(duration, f"{table.place(row)}: the video")
+    return duration
 
 
 def _possible_headers(source: Source) -> Iterator[Header]:
@@ -201,7 +292,7 @@ def _possible_headers(source: Source) -> Iterator[Header]:
 
 def _matched_headers(source: Source, layout: Layout) -> list[tuple[Header, dict[str, int]]]:
     return [
-        (header, find_columns(header.cells, layout.columns, layout.times))
+        (header, _find_columns(header.cells, layout.columns, layout.times))
         for header in _possible_headers(source)
     ]
 

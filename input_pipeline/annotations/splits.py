@@ -37,7 +37,7 @@ def videos_of(records: Sequence[Record]) -> list[str]:
 
 
 def missing_files(data: DataConfig, settings: Collection[str] | None = None) -> list[str]:
-    """Among those that the settings name, or that any setting does."""
+    """A message for each missing file of the given settings or, by default, of all of them."""
     return [
         f"data.{name}: {path} does not exist"
         for name, paths in data.paths().items()
@@ -60,7 +60,7 @@ def require_files(data: DataConfig, required: tuple[str, ...]) -> None:
 def read_splits(
     data: DataConfig, read: Callable[[Path], list[R]], names: Sequence[str] = SPLITS
 ) -> dict[str, list[R]]:
-    """Those of the splits that have a file."""
+    """The records of each named split that has a file."""
     return {name: read(path) for name in names for path in data.paths()[name]}
 
 
@@ -114,7 +114,7 @@ def hold_out(
 
 
 def note_shared_videos(videos: Mapping[str, Collection[str]], data: DataConfig) -> None:
-    """`videos` are each split's."""
+    """Notes the videos that two splits share. `videos` maps each split to its videos."""
     same = _identities(data, *videos.values())
     for first, second in itertools.combinations(videos, 2):
         seen = {same[video] for video in videos[first]}

@@ -1,8 +1,16 @@
-"""Times as people type them into a sheet: 75.5, 75,5, 1:15.5 or 0:01:15.5."""
+"""Reading times as people type them (75.5, 75,5, 1:15.5), and checking that they are seconds."""
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from input_pipeline.annotations.records import Sentence
+from whenwhat_core.errors import InputError
+from whenwhat_core.io.limits import VIDEO_SECONDS, check_seconds
+
+# Times that are over this many times their video's duration cannot be frame numbers.
+_HIGHEST_FRAME_RATE = 125
 
 EXCEL_CLOCK = (
     "A spreadsheet reads 1:02 as an hour and two minutes, and saves it as 1:02:00. Write the times "
@@ -26,7 +34,7 @@ _NUMBERS = {".": _number(".", ","), ",": _number(",", ".")}  # by their decimal 
 
 
 def parse_seconds(cell: str, decimal_marks: Callable[[str], list[str]]) -> float | None:
-    """None for an empty cell. A ValueError's message goes on from "the start is `...`".
+    """None for an empty cell. A ValueError's message is to be appended to "the start is `...`".
 
     `decimal_marks` is asked about the mark in a number such as 1,234, which has two readings, and
     returns the marks that may stand for decimals in this file.
@@ -90,3 +98,75 @@ def _plain(cell: str) -> str:
     """Lower case, with no unit or spreadsheet's text marker, and with ASCII spaces and minus."""
     cell = " ".join(unicodedata.normalize("NFKC", cell).lower().replace("\u2212", "-").split())
     return re.sub(r'^\'|^="(.*)"$|(?<=\d) ?(?:s|secs?|seconds)$', r"\1", cell)
+
+
+class Timed(NamedTuple):
+    """A span, or a boundary as a span of no length, in a video of known duration."""
+
+    name: str
+    video: str
+    start: float
+    end: float
+    duration: float
+
+
+def check_in_seconds(overrunning: Sequence[Timed], total: int, subject: object) -> None:
+    """Refuses `total` spans if most lie far past their video's end. `subject` starts the message.
+
+    Real sets have a few such spans, and some give a huge end to mean "until the video ends". Times
+    in another unit differ from both: most ends are far out, and so are starts.
+    """
+    far = [span for span in overrunning if span.end > 2 * span.duration + 1]
+    outside = [span for span in far if span.start > span.duration]
+    if 2 * len(far) <= total or not outside:
+        return
+    cause = "look like milliseconds"
+    if max(span.end / span.duration for span in far) <= _HIGHEST_FRAME_RATE:
+        cause = "look like frame numbers or milliseconds, unless the durations are wrong"
+    name, video, _, end, duration = outside[0]
+    raise InputError(
+        f"{subject}: {len(far):,} of {total:,} times lie far past the end of their video. "
+        f"For one, {name} reaches {end:.10g} s, but {video} lasts {duration:g} s. They {cause}. "
+        "Write them in seconds."
+    )
+
+
+def check_duration(seconds: float, video: object) -> None:
+    """Refuses a duration over the limit, and says so if it would pass as milliseconds."""
+    try:
+        check_seconds(seconds, video)
+    except InputError as error:
+        if seconds > 1000 * VIDEO_SECONDS:
+            raise
+        raise InputError(f"{error} If those are milliseconds or frames, write seconds.") from None
+
+
+def check_not_span_lengths(sentences: Iterable[Sentence], path: object) -> None:
+    """Refuses a file whose `duration` holds the length of each span, and not of its video."""
+    # A span that starts at 0 may well be as long as its video, so only the others are checked.
+    later = [(s, *s.spans[0]) for s in sentences if s.duration and s.spans and s.spans[0][0] > 0]
+    equal = [
+        (s, start, end)
+        for s, start, end in later
+        if abs(end - start - (s.duration or 0)) <= min(1, start / 2)  # it may have been rounded
+    ]
+    if 2 * len(equal) > len(later):
+        first, start, end = equal[0]
+        raise InputError(
+            f"{path}: `duration` holds each span's length, as {first.duration:g} s does for qid "
+            f"{first.qid}, from {start:g} to {end:g} s. It must be the whole video's. Correct it, "
+            "rename it or remove it."
+        )
+
+
+def check_durations(sentences: Iterable[Sentence], path: object) -> None:
+    """Refuses a duration over the limit, and two durations for one video."""
+    durations: dict[str, float] = {}
+    for video, duration in ((s.video, s.duration) for s in sentences if s.duration):
+        if video not in durations:
+            check_duration(duration, f"{path}: the video {video}")
+        if abs(durations.setdefault(video, duration) - duration) > 1:
+            raise InputError(
+                f"{path} gives the video {video} two durations, {durations[video]:g} and "
+                f"{duration:g} s. A duration is the whole video's, not a span's."
+            )
