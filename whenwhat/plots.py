@@ -1,18 +1,22 @@
 """Pictures: a video's timeline with the moments found in it, and a run's learning curves."""
 
+import contextlib
 import io
 import json
 import logging
+import os
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
 
-from whenwhat.fonts import families_for
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.files import write_output
 from whenwhat_core.io.printable import printable
@@ -24,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 BLUE, GREY = "#2563eb", "#94a3b8"
 THUMBNAILS, SPANS_SHOWN, TITLE_LENGTH = 12, 3, 120
+_FONT_STYLES = ("bold", "black", "medium", "light", "thin", "italic", "oblique")
 
 
 def check_picture_name(path: Path) -> None:
@@ -77,7 +82,7 @@ def timeline(
 def _title(axis: Any, sentence: str, number: int) -> None:
     title = " ".join(printable(sentence).split())
     title = title if len(title) <= TITLE_LENGTH else f"{title[:TITLE_LENGTH]}..."
-    families, missing = families_for(title)
+    families, missing = _font_families(title)
     if missing:
         logger.warning(
             "The plot leaves %s out of sentence %d. Install a font that has them, such as Noto.",
@@ -86,6 +91,38 @@ def _title(axis: Any, sentence: str, number: int) -> None:
         gap = f"[{re.escape(''.join(missing))}]"
         title = f"sentence {number}: " + re.sub(f"{gap}( ?{gap})*", "...", title)
     axis.set_title(title, loc="left", parse_math=False, family=families)
+
+
+def _font_families(text: str) -> tuple[list[str], set[str]]:
+    """Font families that together draw the text, and the characters that none of them has."""
+    families: list[str] = []
+    missing = {character for character in text if unicodedata.category(character) != "Cf"}
+    for font in _fonts():
+        drawn = {character for character in missing if font.get_char_index(ord(character))}
+        if drawn or not families:
+            font_manager.fontManager.addfont(os.fsdecode(font.fname))
+            families.append(font.family_name)
+        if not (missing := missing - drawn):
+            break
+    return families, missing
+
+
+def _fonts() -> Iterator[FT2Font]:
+    """The default font, and then the system's as they are now: Matplotlib's own list may be old."""
+    yield font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    for path in sorted(font_manager.findSystemFonts(), key=_font_preference):
+        with contextlib.suppress(OSError, RuntimeError):
+            font = FT2Font(path)
+            # Emoji fonts hold coloured pictures, and a "last resort" has a box for everything.
+            is_plain = not any(word in font.family_name.lower() for word in ("emoji", "resort"))
+            if font.scalable and is_plain:
+                yield font
+
+
+def _font_preference(path: str) -> tuple[bool, bool, str]:
+    """A sort key that puts regular sans-serif fonts first."""
+    name = path.lower()
+    return any(style in name for style in _FONT_STYLES), "sans" not in name, path
 
 
 def _thumbnails(axis: Any, video: Path, duration: float) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from input_pipeline import audit
-from input_pipeline.annotations.sentences import Sentence
+from input_pipeline.annotations.records import Sentence
 from input_pipeline.features.readers import ARRAY_SUFFIXES, FeatureSource, read_array_file
 from input_pipeline.features.recipe import Recipe, Stream
 from input_pipeline.features.store import ArrayStore, Contents, feature_contents, mapped_store

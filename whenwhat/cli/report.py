@@ -4,15 +4,17 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tabulate import simple_separated_format, tabulate
+
 Splits = Mapping[str, Mapping[str, float]]
+
+_COLUMNS = simple_separated_format("   ")
 
 
 def _aligned(lines: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        "   ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])])
-        for line in lines
-    )
+    """The first column is aligned to the left, and the others to the right."""
+    alignment = ["left", *["right"] * (len(lines[0]) - 1)]
+    return tabulate(lines, tablefmt=_COLUMNS, colalign=alignment, disable_numparse=True)
 
 
 def table(

@@ -11,8 +11,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from whenwhat_core.backbones.pictures import Pictures
-from whenwhat_core.backbones.pretrained import PretrainedFiles
-from whenwhat_core.backbones.tokenizer import Tokenizer
+from whenwhat_core.backbones.pretrained import PretrainedFiles, Tokenizer
 from whenwhat_core.backbones.weights import Weights
 
 
@@ -67,5 +66,6 @@ class Family:
     name: str
     image: Mapping[str, ImageReader] = dataclasses.field(default_factory=dict)
     text: Mapping[str, TextReader] = dataclasses.field(default_factory=dict)
-    # torchvision's files state no type. Those with a weight of this name have the first above.
+    # torchvision's files state no type. If they have a weight of this name, the first reader in
+    # `image` is used.
     telltale_weight: str = ""

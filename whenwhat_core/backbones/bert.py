@@ -7,8 +7,7 @@ from jax.typing import DTypeLike
 
 from whenwhat_core.backbones import transformer
 from whenwhat_core.backbones.base import Family, TextTower
-from whenwhat_core.backbones.pretrained import PretrainedFiles
-from whenwhat_core.backbones.tokenizer import TOKENIZER_FILE, Tokenizer
+from whenwhat_core.backbones.pretrained import TOKENIZER_FILE, PretrainedFiles, Tokenizer
 from whenwhat_core.backbones.weights import Weights, renamed
 from whenwhat_core.io.files import read_json
 

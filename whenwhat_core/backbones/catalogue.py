@@ -4,25 +4,22 @@ A name is a folder, or a name on the Hugging Face hub.
 """
 
 import contextlib
-import importlib
 from collections.abc import Iterator
 
 import numpy as np
 
+from whenwhat_core.backbones import bert, clip, detr, resnet, siglip, swin
 from whenwhat_core.backbones.base import Backbone, Family, ImageReader, TextReader, TextTower
-from whenwhat_core.backbones.clip import ClipImage
 from whenwhat_core.backbones.hub import DEMO_BACKBONE
 from whenwhat_core.backbones.pretrained import PretrainedFiles
-from whenwhat_core.backbones.swin import VideoSwin
 from whenwhat_core.backbones.weights import Weights, fit_weights
 from whenwhat_core.errors import InputError
 from whenwhat_core.training.task import Params
 
 # To add a backbone, write a module beside this one that defines `FAMILY`, and name it here.
-_MODULES = ("siglip", "clip", "bert", "resnet", "detr", "swin")
-FAMILIES: list[Family] = [importlib.import_module(f"{__package__}.{m}").FAMILY for m in _MODULES]
+FAMILIES: list[Family] = [module.FAMILY for module in (siglip, clip, bert, resnet, detr, swin)]
 
-Finetunable = ClipImage | VideoSwin
+Finetunable = clip.ClipImage | swin.VideoSwin
 
 
 @contextlib.contextmanager
@@ -86,7 +83,10 @@ def load_backbone(name: str) -> tuple[Backbone, Params]:
 
 
 def files_read(name: str, *, text: bool) -> PretrainedFiles:
-    """The files, once the text tower or else the tower that gives rows has used those it needs."""
+    """Reads one tower, and returns the model's files, which have recorded those that it used.
+
+    That is the image tower, unless `text` is set or the model has only a text tower.
+    """
     files = PretrainedFiles(name)
     if text or not _readers(files)[0]:
         read_text_tower(files)

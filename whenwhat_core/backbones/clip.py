@@ -8,8 +8,7 @@ from jax.typing import DTypeLike
 from whenwhat_core.backbones import transformer
 from whenwhat_core.backbones.base import Backbone, Family, TextTower
 from whenwhat_core.backbones.pictures import Pictures, side_of
-from whenwhat_core.backbones.pretrained import PretrainedFiles
-from whenwhat_core.backbones.tokenizer import TOKENIZER_FILE, Tokenizer
+from whenwhat_core.backbones.pretrained import TOKENIZER_FILE, PretrainedFiles, Tokenizer
 from whenwhat_core.backbones.weights import Weights
 
 _DEFAULTS = {"hidden_act": "quick_gelu", "layer_norm_eps": 1e-5, "num_attention_heads": 12}
@@ -74,7 +73,7 @@ class _TextNetwork(nn.Module):
         x = transformer.embed_tokens(ids, self.vocabulary_size, self.max_tokens, self.stack.width)
         x = self.stack.run(x, jnp.tri(ids.shape[1], dtype=bool)[None], self.dtype)
         x = self.stack.block().norm("final_layer_norm")(x)
-        # The first end token counts, as in transformers: it also stands for unknown characters.
+        # The end token also stands for unknown characters. As in transformers, the first is used.
         rows = jnp.arange(len(ids))
         end_token = ids[rows, mask.sum(1) - 1]
         pooled = x[rows, (ids == end_token[:, None]).argmax(1)]

@@ -1,6 +1,8 @@
 """A model's files as its publisher ships them: settings, tokenizer and weights."""
 
+import dataclasses
 import functools
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from whenwhat_core.io.files import digest, read_json
 
 WEIGHTS_FILE = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"
+TOKENIZER_FILE = "tokenizer.json"
 
 
 class _ShardIndex(msgspec.Struct):
@@ -76,3 +79,41 @@ class PretrainedFiles:
     def identity(self) -> str:
         """A digest of the contents of every file that has been used so far."""
         return digest(sorted(map(file_digest, self._used)) + [FAST] * self.fast)
+
+
+@dataclasses.dataclass(frozen=True)
+class Tokenizer:
+    """Turns texts into token ids, with `tokenizers` before or after its version 1.0."""
+
+    file: Path
+    max_tokens: int  # longer texts are cut, and keep their start and end tokens
+    pad_token: str | None = None  # needed only by a model that attends to its padding
+    clean: Callable[[str], str] = str  # what the publisher does to a text first
+
+    @functools.cached_property
+    def _backend(self) -> Any:
+        import tokenizers
+
+        try:
+            backend = tokenizers.Tokenizer.from_file(str(self.file))
+            if hasattr(backend, "compile"):  # version 1.0 and later
+                backend.truncation = tokenizers.Truncation(max_length=self.max_tokens)
+                backend.padding = None
+                return backend.compile()
+        except Exception as error:  # older versions raise no narrower class
+            raise InputError(f"{self.file} cannot be read as a tokenizer: {error}") from None
+        backend.enable_truncation(self.max_tokens)
+        backend.no_padding()
+        return backend
+
+    @property
+    def pad_id(self) -> int:
+        token = self._backend.token_to_id(self.pad_token) if self.pad_token else 0
+        if token is None:
+            raise InputError(f"{self.file} lacks the padding token {self.pad_token}.")
+        return int(token)
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """Each text's ids, with the start and end tokens and without padding."""
+        encodings = self._backend.encode_batch([self.clean(text) for text in texts])
+        return [list(encoding.ids) for encoding in encodings]

@@ -17,8 +17,7 @@ from jax.typing import DTypeLike
 from whenwhat_core.backbones import transformer
 from whenwhat_core.backbones.base import Backbone, Family, TextTower
 from whenwhat_core.backbones.pictures import Pictures, side_of
-from whenwhat_core.backbones.pretrained import PretrainedFiles
-from whenwhat_core.backbones.tokenizer import TOKENIZER_FILE, Tokenizer
+from whenwhat_core.backbones.pretrained import TOKENIZER_FILE, PretrainedFiles, Tokenizer
 from whenwhat_core.backbones.weights import Tensor, Weights, renamed
 from whenwhat_core.io.files import read_json
 from whenwhat_core.nn.layers import Attention, FeedForwardLayer

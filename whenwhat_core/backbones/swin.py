@@ -107,7 +107,7 @@ class _WindowAttention(nn.Module):
         return jnp.roll(x, shift, (1, 2, 3))[:, : sizes[0], : sizes[1], : sizes[2]]
 
     def _relative_bias(self, places: int) -> Array:
-        """[heads, places, places]. A smaller window takes the full one's first places."""
+        """[heads, places, places]. A smaller window uses the first places of the full one."""
         reach = 2 * np.array(self.window) - 1
         shape = (int(reach.prod()), self.block.heads)
         table = self.param("relative_position_bias_table", nn.initializers.zeros, shape)

@@ -101,5 +101,5 @@ def embedding_sizes(weights: Weights) -> tuple[int, int]:
 
 
 def logit_scale(weights: Weights) -> float | None:
-    """The weights hold its logarithm."""
+    """The factor from a cosine to a logit, which the weights store as its logarithm."""
     return math.exp(weights["logit_scale"].read().item()) if "logit_scale" in weights else None

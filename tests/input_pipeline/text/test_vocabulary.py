@@ -4,15 +4,14 @@ import zipfile
 import numpy as np
 import pytest
 
-from input_pipeline.text.splitting import split_words
 from input_pipeline.text.vocabulary import (
-    PADDING,
-    UNKNOWN,
     Vocabulary,
+    read_word_vectors,
+    split_words,
 )
-from input_pipeline.text.word_vectors import read_word_vectors
 from tests.support.fake_hub import NAME, fake_hub, files_in
 from whenwhat_core.errors import InputError
+from whenwhat_core.nn.tokens import PADDING, UNKNOWN
 from whenwhat_core.runs.folder import RunFolder
 
 GLOVE = "the 0.5 1.0\n. . . 9.0 9.0\ndoor -1.0 2.0\nthe name@domain.com 7.0 7.0\nrare 3.0 4.0\n"
