@@ -1,9 +1,10 @@
-"""Writing video: clips and the app's previews as H.264 and AAC, upright and in SDR."""
+"""Writing video: clips and the app's previews as upright, progressive SDR in H.264 and AAC."""
 
 import contextlib
 import io
 import itertools
 import math
+from collections import deque
 from collections.abc import Generator, Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from input_pipeline.video.containers import video_stream
+from input_pipeline.video.damage import warn_once
 from input_pipeline.video.decoding import ROUNDING, Display, shown_frames
 from input_pipeline.video.timeline import Excerpt
 from whenwhat_core.errors import InputError
@@ -30,6 +32,8 @@ _FRAGMENTS = {"movflags": "delay_moov+default_base_moof+frag_keyframe", "frag_du
 _SAMPLE_RATE = 48_000
 # Sound whose timestamps are off by less than this many seconds is not cut or padded to fit them.
 _SOUND_TOLERANCE = 0.05
+# This many bad packets of sound in a row cost a warning. A few are normal just after a seek.
+_NOTICEABLE_ERRORS = 10
 
 
 class _Segment(NamedTuple):
@@ -64,7 +68,7 @@ def preview(path: Path, start: float) -> tuple[str, Iterator[bytes]]:
 def picture_at(path: Path, seconds: float, short_side: int = 0) -> np.ndarray:
     """uint8 RGB: the frame on show at that time, or the last one."""
     with video_stream(path) as stream:
-        for frame, until in shown_frames(Excerpt(path, stream, seconds)):  # noqa: B007
+        for frame, until in _deinterlaced(shown_frames(Excerpt(path, stream, seconds))):  # noqa: B007
             if until > seconds + ROUNDING:
                 break
         return Display(stream).picture(frame, short_side)
@@ -91,7 +95,7 @@ def _segments(
         excerpt, display = Excerpt(path, stream, start, with_sound=True), Display(stream)
         rate = Fraction(stream.guessed_rate or 25)
         since, zero, sound = 0.0, None, None
-        for frame, until in shown_frames(excerpt):
+        for frame, until in _deinterlaced(shown_frames(excerpt)):
             if until > max(start + ROUNDING, since):
                 if zero is None:
                     zero = since = since if start - since < slack else start
@@ -110,6 +114,29 @@ def _segments(
             raise InputError(f"{path} ends at {since:.2f} s, before {start:.2f} s.")
 
 
+def _deinterlaced(frames: Iterator[tuple[Any, float]]) -> Iterator[tuple[Any, float]]:
+    """Replaces each frame that is flagged as interlaced by one progressive frame."""
+
+    def form(timed: tuple[Any, float]) -> tuple[bool, int, int, str]:
+        frame = timed[0]
+        return frame.interlaced_frame, frame.width, frame.height, frame.format.name
+
+    for (is_interlaced, width, height, pixel_format), run in itertools.groupby(frames, form):
+        if not is_interlaced:
+            yield from run
+            continue
+        graph = av.filter.Graph()
+        graph.link_nodes(
+            graph.add_buffer(None, width, height, pixel_format, time_base=_TICK),
+            graph.add("bwdif", "mode=send_frame"),
+            graph.add("buffersink"),
+        ).configure()
+        times = deque[float]()  # the filter gives each frame only once it has seen the next
+        for frame, until in itertools.chain(run, [(None, math.inf)]):
+            times.append(until)
+            yield from ((whole, times.popleft()) for whole in _filter(graph, frame))
+
+
 class _Sound:
     """An excerpt's sound from `start` on, as unbroken mono or stereo at 48 kHz.
 
@@ -124,13 +151,19 @@ class _Sound:
         self._graph: Any = None
         self._graph_input: tuple[str, str, int] | None = None
         self._graph_start = start  # the time of the first sample that the graph gives
+        self._errors_in_a_row = 0
 
     def until(self, end: float) -> Any:
         """An AudioFrame with the samples since the last call, or None if there are none."""
         for packet in self._excerpt.sound_before(end + 2 * _SOUND_TOLERANCE):
-            with contextlib.suppress(av.FFmpegError):  # a damaged packet becomes silence
+            try:
                 for frame in packet.decode():
                     self._resample(frame)
+                self._errors_in_a_row = 0
+            except av.FFmpegError:  # the packet becomes silence
+                self._errors_in_a_row += 1
+            if self._errors_in_a_row == _NOTICEABLE_ERRORS:
+                warn_once(f"{self._excerpt.path} has damaged sound, so its clips may be silent.")
         count = round((end - self._start) * _SAMPLE_RATE) - self._queue.samples_read
         if count > self._queue.samples:  # the sound has not begun, has paused or has ended
             zeros = np.zeros((av.AudioLayout(self.layout).nb_channels, count - self._queue.samples))

@@ -221,7 +221,7 @@ class Excerpt(Timeline):
 
     def __init__(self, path: Path, stream: Any, start: float, *, with_sound: bool = False) -> None:
         super().__init__(path, stream)
-        self.sound: Any = _sound_stream(stream.container) if with_sound else None
+        self.sound: Any = _sound_stream(stream.container, path) if with_sound else None
         self._from = start - max(_LEAD_SECONDS, _LEAD_FRAMES * self.interval)
         self._reader = super().packets()
         self._picture_packets, self._sound_packets = deque[Any](), deque[Any]()
@@ -293,10 +293,18 @@ class Excerpt(Timeline):
                 sounds.popleft()
 
 
-def _sound_stream(container: Any) -> Any:
-    """The one that a player would choose, or None if there is none that can be decoded."""
-    stream = container.streams.best("audio")
-    return stream if stream is not None and stream.codec_context is not None else None
+def _sound_stream(container: Any, path: Path) -> Any:
+    """The track that a player would choose or, if FFmpeg cannot decode that, the first that it can.
+
+    A recent iPhone, for one, records spatial audio beside its AAC track.
+    """
+    if not container.streams.audio:
+        return None
+    for stream in (container.streams.best("audio"), *container.streams.audio):
+        if stream is not None and stream.codec_context is not None:
+            return stream
+    warn_once(f"{path} has sound that FFmpeg cannot decode, so its clips are silent.")
+    return None
 
 
 def duration_of(path: Path) -> float:

@@ -1,5 +1,6 @@
 """Clips hold exactly the frames that a player shows, and the sound that goes with them."""
 
+import re
 from fractions import Fraction
 
 import av
@@ -153,3 +154,77 @@ def test_the_sound_keeps_its_time_through_gaps_and_changes_of_format(tmp_path, s
     onsets, end = beeps(cut(write_with_sound(tmp_path / "a.mkv", pieces), start, 8))
     assert np.add(onsets, start) == pytest.approx([1.5, 4.5, 5.5], abs=0.05)
     assert end + start == pytest.approx(8, abs=0.03)
+
+
+def write_two_tracks(path, undecodable):
+    """Track n beeps at n + 1 seconds. The `undecodable` ones are labelled as Apple's APAC."""
+    with av.open(str(path), "w") as container:
+        video = container.add_stream("libx264", 1, width=32, height=32)
+        tracks = [container.add_stream("aac", 48_000, layout="mono") for _ in range(2)]
+        for number, track in enumerate(tracks):
+            samples = np.zeros((1, 3 * 48_000), np.float32)
+            samples[0, (number + 1) * 48_000 :][:4800] = 0.6 * np.sin(np.arange(4800) / 4)
+            frame = av.AudioFrame.from_ndarray(samples, "fltp", "mono")
+            frame.sample_rate, frame.pts = 48_000, 0
+            container.mux(track.encode(frame) + track.encode())
+        for _ in range(3):
+            container.mux(video.encode(av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8))))
+        container.mux(video.encode())
+    content = bytearray(path.read_bytes())
+    for old, new in [(b"mp4a", b"apac"), (b"esds", b"free")]:
+        places = [match.start() for match in re.finditer(old, content)]
+        for track in undecodable:
+            content[places[track] : places[track] + 4] = new
+    path.write_bytes(content)
+    return path
+
+
+@pytest.mark.parametrize(("undecodable", "beep"), [(0, 2), (1, 1)])
+def test_a_clip_takes_the_sound_that_can_be_decoded(tmp_path, caplog, undecodable, beep):
+    onsets, _ = beeps(cut(write_two_tracks(tmp_path / "a.mp4", [undecodable]), 0, 3))
+    assert onsets == pytest.approx([beep], abs=0.01) and not caplog.records
+
+
+def test_sound_with_no_decoder_costs_a_warning(tmp_path, caplog):
+    with av.open(str(cut(write_two_tracks(tmp_path / "a.mp4", [0, 1]), 0, 3))) as container:
+        assert not container.streams.audio
+    assert "a.mp4 has sound that FFmpeg cannot decode" in caplog.text
+
+
+def test_damaged_sound_costs_a_warning(tmp_path, caplog):
+    content = bytearray((path := write_two_tracks(tmp_path / "a.mp4", [1])).read_bytes())
+    with av.open(str(path)) as container:
+        for packet in filter(lambda packet: packet.size, container.demux(audio=0)):
+            content[packet.pos : packet.pos + packet.size] = b"\x55" * packet.size
+    path.write_bytes(content)
+    assert beeps(cut(path, 0, 3))[0] == []
+    assert "a.mp4 has damaged sound" in caplog.text
+
+
+@pytest.mark.parametrize(("field_order", "first_field"), [("tff", 0), ("bff", 1)])
+def test_an_interlaced_video_gives_a_clip_with_no_combing(tmp_path, field_order, first_field):
+    """A bar moves 8 pixels from each field to the next."""
+    with av.open(str(path := tmp_path / "a.mp4"), "w") as container:
+        options = {"crf": "4", "x264-params": f"{field_order}=1"}
+        stream = container.add_stream("libx264", 25, options=options, width=192, height=64)
+        graph = av.filter.Graph()
+        graph.link_nodes(
+            graph.add_buffer(None, 192, 64, "rgb24", time_base=Fraction(1, 25)),
+            graph.add("setfield", field_order),
+            graph.add("buffersink"),
+        ).configure()
+        for number in range(10):
+            pixels = np.zeros((64, 192, 3), np.uint8)
+            pixels[first_field::2, 16 * number :][:, :16] = 255
+            pixels[1 - first_field :: 2, 16 * number + 8 :][:, :16] = 255
+            frame = av.VideoFrame.from_ndarray(pixels)
+            frame.pts = number
+            graph.push(frame)
+            container.mux(stream.encode(graph.pull()))
+        container.mux(stream.encode())
+    with av.open(str(cut(path, 0.08, 0.4))) as container:
+        pictures = [frame.to_ndarray(format="gray") for frame in container.decode(video=0)]
+    pictures.append(clips.picture_at(path, 0.2)[..., 0])
+    for picture, number in zip(pictures, [*range(2, 10), 5], strict=True):
+        bar = np.arange(192) // 16 == number
+        assert ((picture[4:-4] > 128) == bar).all()
