@@ -308,9 +308,12 @@ def _sound_stream(container: Any, path: Path) -> Any:
 
 
 def duration_of(path: Path) -> float:
-    """The seconds from the video's start to the end of its picture, without decoding."""
+    """The seconds from the video's start to the end of its picture, on the player's clock.
+
+    Nothing is decoded. Of an MP4, Matroska or AVI file, only the first and last packets are read.
+    """
     with video_stream(path) as stream:
-        return Timeline(path, stream).duration()
+        return Excerpt(path, stream, _stated_duration(stream.container)).duration()
 
 
 def _stated_duration(container: Any) -> float:

@@ -10,7 +10,7 @@ import pytest
 from input_pipeline.video import clips
 from input_pipeline.video.clips import write_video
 from input_pipeline.video.containers import video_stream
-from input_pipeline.video.timeline import Excerpt, duration_of
+from input_pipeline.video.timeline import Timeline, duration_of
 from tests.support.clock_videos import dial, number_on, numbers_shown, write_clock
 from whenwhat_core.errors import InputError
 
@@ -61,7 +61,7 @@ def test_a_clip_has_the_frames_on_show(tmp_path, name, options):
         assert number_on(clips.picture_at(path, start / 100)) == expected[0]
     assert number_on(clips.picture_at(path, 99)) == 199
     with video_stream(path) as stream:
-        assert Excerpt(path, stream, 99).duration() == pytest.approx(duration_of(path))
+        assert Timeline(path, stream).duration() == pytest.approx(duration_of(path))
     with pytest.raises(InputError, match=r"before 99\.00 s"):
         cut(path, 99, 100)
 

@@ -10,7 +10,7 @@ import pytest
 
 from input_pipeline.demo.backbone import DemoBackbone
 from input_pipeline.video.pixels import PixelRows
-from input_pipeline.video.timeline import duration_of
+from input_pipeline.video.timeline import Timeline, duration_of
 from tests.support.clock_videos import numbers_shown, write_clock
 from whenwhat_core.errors import InputError
 
@@ -85,6 +85,13 @@ def test_time_runs_on_where_timestamps_restart(tmp_path, ending, codec, second_s
 @pytest.mark.parametrize("codec", ["libx264", "mpeg4"])
 def test_b_frames_in_an_avi_keep_their_times(tmp_path, codec):
     assert numbers_shown(write_clock(tmp_path / "a.avi", codec=codec), 0.1) == list(range(100))
+
+
+@pytest.mark.parametrize("ending", ["mp4", "mkv", "avi"])
+def test_the_duration_is_exact_and_takes_few_packets(tmp_path, monkeypatch, ending):
+    path, read, advance = write_clock(tmp_path / f"a.{ending}", 301, fps=25), [], Timeline._advance
+    monkeypatch.setattr(Timeline, "_advance", lambda *a: read.append(1) or advance(*a))
+    assert duration_of(path) == pytest.approx(12.04) and len(read) < 40
 
 
 def test_a_live_recording_has_its_true_duration(tmp_path):
