@@ -1,10 +1,11 @@
-"""Choosing the packets to decode where about one frame in every step will do."""
+"""The frames that a fast backbone does without: those not decoded, and those that are unchanged."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 from av.video.frame import PictureType
 
 from input_pipeline.video.timeline import Timeline
@@ -13,6 +14,14 @@ from input_pipeline.video.timeline import Timeline
 _LONGEST, _SHORTEST = 1.1, 0.5
 # If a step has at least this many frames, those that no other frame refers to are skipped.
 _DENSE = 10
+
+# Pictures are compared by the means of blocks of these sizes, in pixels a side. Large blocks
+# average noise away and show a faint change, and small ones show a small object or other text.
+_BLOCK_SIDES = (16, 4, 2)
+# A block is unchanged if it differs by no more than rounding and noise explain, and also by no
+# more than a share of the picture's contrast. Normal noise stays within 8 median deviations.
+_ROUNDING_LEVELS, _NOISE_DEVIATIONS, _CONTRAST_SHARE = 1.5, 8, 0.04
+MOST_REPEATS = 9  # so at least every tenth row is computed from its own picture
 
 
 class Thinning:
@@ -69,3 +78,38 @@ class Thinning:
         skip = "NONREF" if len(packets) >= _DENSE else "DEFAULT"
         self._timeline.stream.codec_context.skip_frame = skip
         return packets
+
+
+def changed_pictures(pictures: Iterable[np.ndarray]) -> Iterator[np.ndarray | None]:
+    """Each uint8 RGB picture, or None if the last one that was given can stand for it."""
+    last, repeats = None, 0
+    for picture in pictures:
+        if last is None or repeats == MOST_REPEATS or _differs(picture, last):
+            last, repeats = picture, 0
+            yield picture
+        else:
+            repeats += 1
+            yield None
+
+
+def _differs(picture: np.ndarray, last: np.ndarray) -> bool:
+    if picture.shape != last.shape:
+        return True
+    # The contrast leaves out the extremes, such as a lamp or a clock in a dark scene.
+    darkest, brightest = np.percentile(last[::4, ::4], [5, 95])
+    ceiling = _CONTRAST_SHARE * (brightest - darkest)
+    difference = picture.astype(np.float32) - last
+    for side in _BLOCK_SIDES:
+        change = _block_means(difference, side)
+        # The median absolute deviation measures noise, as long as most of the scene is still.
+        noise = np.median(np.abs(change - np.median(change)))
+        if np.abs(change).max() > min(_ROUNDING_LEVELS + _NOISE_DEVIATIONS * noise, ceiling):
+            return True
+    return False
+
+
+def _block_means(pixels: np.ndarray, side: int) -> np.ndarray:
+    """[height, width, 3] -> [blocks down, blocks across, 3], with zeros past the edges."""
+    for axis in (0, 1):
+        pixels = np.add.reduceat(pixels, np.arange(0, pixels.shape[axis], side), axis)
+    return pixels / side**2

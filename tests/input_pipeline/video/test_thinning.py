@@ -1,12 +1,14 @@
-"""Decoding only what a fast backbone needs."""
+"""A fast backbone decodes few frames, and skips only those that have not changed."""
 
 import av
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw
 
 from input_pipeline.video import decoding, extraction
 from input_pipeline.video.clips import write_video
 from input_pipeline.video.decoding import frames_of_rows
+from input_pipeline.video.thinning import changed_pictures
 from tests.support.tiny_backbones import write_backbone
 
 FPS, SECONDS = 24, 9
@@ -72,8 +74,51 @@ def test_a_fast_backbone_skips_unchanged_frames_and_stays_close(tmp_path, monkey
     start = fast._start
     monkeypatch.setattr(fast, "_start", lambda rows: batches.append(len(rows)) or start(rows))
     rows = fast.features(tmp_path / "still.mp4", 1.0)
-    assert sum(batches) == 2
+    assert sum(batches) == 4  # rows 0, 10, 20 and 30
     assert np.flatnonzero(np.diff(rows, axis=0).any(1)).tolist() == [29]
     exact = extraction.extractor(str(tmp_path)).features(tmp_path / "still.mp4", 1.0)
     assert rows.shape == exact.shape and not np.array_equal(rows, exact)
     assert np.corrcoef(rows[0], exact[0])[0, 1] > 0.9
+
+
+def scene(kind, with_event):
+    """1280 x 720. Each event changes no 8 x 8 block of the shrunk picture by over 4%."""
+    ground, sky = {"night": (14, 28), "slide": (255, 60)}.get(kind, (110, 200))
+    image = Image.new("RGB", (1280, 720), (ground,) * 3)
+    draw = ImageDraw.Draw(image)
+    draw.rectangle((0, 0, 1280, 100), (sky,) * 3)
+    if kind == "slide":
+        title = "Holiday schedule" if with_event else "Quarterly revenue"
+        draw.text((80, 130), title, (60, 60, 60), font_size=24)
+    elif kind == "night":
+        draw.ellipse((40, 20, 100, 80), (255, 255, 255))  # a lamp
+    if with_event and kind == "night":
+        draw.ellipse((700, 350, 850, 430), (21, 21, 21))
+    if with_event and kind == "small":
+        draw.rectangle((700, 400, 722, 412), (200, 30, 30))
+    if with_event and kind == "faint":
+        draw.rectangle((500, 300, 800, 500), (113, 113, 113))
+    return np.asarray(image.resize((160, 160), Image.Resampling.BICUBIC))
+
+
+def computed_rows(pictures, noise=0):
+    rng = np.random.default_rng(0)
+    noisy = [np.rint(p + rng.normal(0, noise, p.shape)).clip(0, 255) for p in pictures]
+    given = changed_pictures(picture.astype(np.uint8) for picture in noisy)
+    return [row for row, picture in enumerate(given) if picture is not None]
+
+
+@pytest.mark.parametrize("kind", ["night", "small", "slide", "faint"])
+def test_a_slight_event_is_not_taken_for_an_unchanged_frame(kind):
+    pictures = [scene(kind, 4 <= row < 8) for row in range(12)]
+    assert computed_rows(pictures) == [0, 4, 8]
+    for noise in (1, 3):
+        assert {4, 8} <= set(computed_rows(pictures, noise))
+
+
+def test_noise_is_no_change_but_a_row_is_repeated_only_nine_times():
+    assert computed_rows([scene("small", False)] * 25, noise=1) == [0, 10, 20]
+
+
+def test_a_slow_change_of_the_whole_picture_is_not_taken_for_noise():
+    assert computed_rows([scene("small", False) + row for row in range(6)]) == [0, 2, 4]
