@@ -36,7 +36,6 @@ from input_pipeline.annotations.times import (
 )
 from input_pipeline.video.ids import VideoIds
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.csv_text import unescape_formula
 from whenwhat_core.io.files import numbered_lines
 from whenwhat_core.io.limits import check_sentence
 
@@ -174,17 +173,27 @@ def sheet_sentences(source: Source) -> list[tuple[str, Sentence]]:
     table.check_clock()
     whole_minutes = table.whole_minutes("start", "end")
     placed = []
-    for index, row in enumerate(table.rows):
-        video, text = (unescape_formula(table.text(row, name)) for name in ("video", "sentence"))
+    qids = _fill_qids([row.cells.get("qid", "") for row in table.rows])
+    for qid, row in zip(qids, table.rows, strict=True):
+        video, text = table.text(row, "video"), table.text(row, "sentence")
         start, end = table.seconds(row, "start"), table.seconds(row, "end")
         if (start is None) != (end is None):
             raise InputError(f"{table.place(row)}: give both start and end, or neither.")
         spans = () if start is None or end is None else ((start, end),)
-        qid = row.cells.get("qid") or index
         sentence = Sentence(qid, video, text, spans, duration_in(table, row), (), whole_minutes)
         placed.append((f"line {row.line}", sentence))
     check_not_span_lengths((sentence for _, sentence in placed), source.path)
     return placed
+
+
+def _fill_qids(given: Sequence[str]) -> list[int | str]:
+    """A row with no qid gets its place in the sheet or, if that is taken, the next free number."""
+    taken, qids = set(given), list[int | str](given)
+    number = -1
+    for place in (place for place, qid in enumerate(given) if not qid):
+        number = next(n for n in itertools.count(max(place, number + 1)) if str(n) not in taken)
+        qids[place] = number
+    return qids
 
 
 def _sheet_durations(source: Source) -> dict[str, float]:

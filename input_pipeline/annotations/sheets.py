@@ -18,6 +18,7 @@ from input_pipeline.annotations.times import (
     parse_seconds,
 )
 from whenwhat_core.errors import InputError, first_few
+from whenwhat_core.io.csv_text import unescape_cell
 
 DELIMITERS = ",;\t|"
 # The header may stand below a title, within this many lines.
@@ -113,7 +114,7 @@ class Layout(NamedTuple):
 
 class Row(NamedTuple):
     line: int
-    cells: dict[str, str]  # by the layout's name for the column; only those that the file has
+    cells: dict[str, str]  # unescaped, by the layout's name for each column that the file has
     raw: Sequence[Cell]  # every cell, in the header's order
 
 
@@ -192,7 +193,8 @@ class Table:
             raw = [*cells, *[""] * width][:width]
             texts = [cell_text(cell) for cell in raw]
             if any(texts) and texts != self.header.cells:
-                yield Row(line, {name: texts[index] for name, index in self.columns.items()}, raw)
+                named = {name: unescape_cell(texts[index]) for name, index in self.columns.items()}
+                yield Row(line, named, raw)
 
     def place(self, row: Row | None = None) -> str:
         """Where a row is, or else the header."""
@@ -215,7 +217,7 @@ class Table:
         """A cell that must be filled."""
         if not (cell := row.cells[column]):
             raise InputError(f"{self.place(row)}: the {column} is empty.")
-        if cell in _FORMULA_ERRORS:
+        if cell_text(row.raw[self.columns[column]]) in _FORMULA_ERRORS:
             raise InputError(
                 f"{self.place(row)}: the {column} is {cell}, since the spreadsheet took it for a "
                 "formula. Format that column as text, and enter it again."

@@ -19,6 +19,7 @@ from input_pipeline.annotations.sentences import (
 )
 from input_pipeline.text.vocabulary import read_word_vectors
 from whenwhat_core.errors import InputError
+from whenwhat_core.io.csv_text import encode_csv
 
 HEADER = "video,start,end,sentence\n"
 CLEAN = HEADER + '-a.1,1.5,62,"opens, then shuts"\n007,0,3725.25,café 开门\n'
@@ -175,3 +176,20 @@ def test_damage_anywhere_gives_a_result_or_a_message(write, sample, place, cut, 
     for reader in (read_sentences, read_boundaries, lambda p: read_word_vectors(p, ())):
         with contextlib.suppress(InputError):
             assert len(reader(path)) > 0
+
+
+@pytest.mark.parametrize("text", ["-a", "=a", "+a", "@a", " a", "  -a", "'-a", "' a", "'a", "#N/A"])
+def test_a_sheet_reads_back_as_it_was_written(tmp_path, text):
+    header = "video", "sentence", "qid", "start", "end", "duration"
+    header += "time", "subject", "before", "after"
+    row = text, text, text, 1, 2, 9, 3, text, text, text
+    (path := tmp_path / "a.csv").write_bytes(encode_csv([header, row]))
+    (sentence,), (boundary,) = read_sentences(path), read_boundaries(path)
+    assert (sentence.video, sentence.text, sentence.qid) == (text, text, text)
+    assert (boundary.video, *boundary.captions) == (text, text, text, text)
+    assert read_durations([path]) == {text: 9}
+
+
+def test_a_row_with_no_qid_does_not_take_that_of_another(write):
+    text = "qid,video,sentence\n" + "".join(f"{qid},a,b\n" for qid in ["", 2, 3, "", "", 5])
+    assert [s.qid for s in read_sentences(write("a.csv", text))] == [0, "2", "3", 4, 6, "5"]
