@@ -14,6 +14,7 @@ from typing import Any
 import huggingface_hub
 import huggingface_hub.constants
 import humanize
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.files import replace_file
@@ -72,8 +73,7 @@ class HubRepository:
             ):
                 if request.author != CONVERTER or request.status != "open":
                     continue
-                info = huggingface_hub.model_info(self.name, revision=request.git_reference)
-                candidate = HubRepository(self.name, str(info.sha))
+                candidate = HubRepository(self.name, self._commit_of(request.git_reference))
                 # A pull request may be older than the weights on the main branch.
                 if candidate._pytorch_weights() == weights:
                     self._write_ref(ref, candidate._commit)
@@ -98,15 +98,23 @@ class HubRepository:
 
     @functools.cached_property
     def _listing(self) -> dict[str, Any]:
+        self._commit_of(None)  # listing has no timeout, so first make sure that the hub answers
         with self._reporting_errors():
             tree = huggingface_hub.list_repo_tree(self.name, revision=self._commit, recursive=True)
             return {entry.path: entry for entry in tree if hasattr(entry, "blob_id")}
 
     def _current_commit(self) -> str:
-        with self._reporting_errors():
-            commit = str(huggingface_hub.model_info(self.name).sha)
+        commit = self._commit_of(None)
         self._write_ref("main", commit)
         return commit
+
+    def _commit_of(self, revision: str | None) -> str:
+        """Asks the hub. None stands for the main branch."""
+        timeout = huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT
+        with self._reporting_errors():
+            return str(
+                huggingface_hub.model_info(self.name, revision=revision, timeout=timeout).sha
+            )
 
     def _read_ref(self, ref: str) -> str:
         file = self._cache / "refs" / ref
@@ -123,7 +131,17 @@ class HubRepository:
         except InputError:
             raise
         except Exception as error:  # those of the client, HTTP and Xet share no narrower class
-            cause = str(error).strip().partition("\n")[0] or type(error).__name__
             raise InputError(
-                f"{self.name} is no folder here, and could not be downloaded: {cause}"
+                f"{self.name} is no folder here, and could not be downloaded: {_cause(error)}"
             ) from None
+
+
+def _cause(error: Exception) -> str:
+    """The hub answers 401 for a gated model and for an unknown one alike."""
+    if isinstance(error, GatedRepoError):
+        return "it is gated. Ask for access on its page on the hub, and then run `hf auth login`."
+    if isinstance(error, RepositoryNotFoundError):
+        return (
+            "the hub has no such model. Check the name or, if it is private, run `hf auth login`."
+        )
+    return " ".join(str(error).split()) or type(error).__name__

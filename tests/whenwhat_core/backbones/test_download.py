@@ -102,3 +102,41 @@ def test_any_error_of_a_download_is_a_message(hub, clip, error):
 def test_an_unknown_name_is_a_message(hub):
     with pytest.raises(InputError, match="someone/else is no folder here, and could not be down"):
         load_backbone("someone/else")
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "cause"),
+    [
+        (401, {}, "the hub has no such model"),
+        (401, {"X-Error-Code": "GatedRepo"}, "it is gated"),
+        (403, {"X-Error-Message": "Access to this resource is disabled."}, "resource is disabled"),
+    ],
+)
+def test_a_refusal_gives_its_cause(hub, status, headers, cause):
+    refusing = serving(lambda _: httpx.Response(status, headers=headers))
+    with refusing, pytest.raises(InputError, match=cause):
+        load_backbone(NAME)
+
+
+def test_a_gated_model_that_lists_its_files_is_called_gated(hub, clip):
+    def gated(request):
+        if "/resolve/" in request.url.path:
+            return httpx.Response(401, headers={"X-Error-Code": "GatedRepo"})
+        return hub.answer(request)
+
+    hub.publish(files_in(clip))
+    with serving(gated), pytest.raises(InputError, match="it is gated"):
+        load_backbone(NAME)
+
+
+@pytest.mark.parametrize("partly_cached", [False, True])
+def test_a_hub_that_does_not_answer_is_given_up(hub, clip, monkeypatch, partly_cached):
+    def silent(request):
+        raise httpx.ConnectTimeout(f"waited {request.extensions['timeout']['connect']} s")
+
+    hub.publish(files_in(clip))
+    if partly_cached:
+        huggingface_hub.hf_hub_download(NAME, "config.json")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 3)
+    with serving(silent), pytest.raises(InputError, match="waited 3 s"):
+        load_backbone(NAME)
