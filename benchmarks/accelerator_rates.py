@@ -10,7 +10,7 @@ from benchmarks import models, operations
 from benchmarks.timing import Row, fastest
 from input_pipeline.batching.loader import Loader
 from input_pipeline.demo import world
-from input_pipeline.video.decoding import write_video
+from input_pipeline.video.clips import write_video
 from input_pipeline.video.extraction import Piece, extractor
 from whenwhat.batch_scale import with_batch_scale
 from whenwhat.checking import Checked

@@ -16,7 +16,7 @@ from input_pipeline.annotations.boundaries import FIELDS, read_boundaries
 from input_pipeline.annotations.sentences import read_sentences
 from input_pipeline.batching.loader import Loader
 from input_pipeline.demo import world
-from input_pipeline.video.decoding import write_video
+from input_pipeline.video.clips import write_video
 from input_pipeline.video.extraction import extractor
 from whenwhat.checking import Checked
 from whenwhat_core.devices.mesh import Replicas

@@ -17,8 +17,9 @@ from hlgt_jax.indexed import IndexedGrounder
 from input_pipeline.features.collection import Item, Prepared
 from input_pipeline.features.recipe import unit_rows
 from input_pipeline.features.sources import DEFAULT_BACKBONE
+from input_pipeline.video.clips import write_video
 from input_pipeline.video.content import SETTLING_SECONDS
-from input_pipeline.video.decoding import frames_of_rows, write_video
+from input_pipeline.video.decoding import frames_of_rows
 from whenwhat_core.errors import InputError
 
 SENTENCES = ABSENT.read_text().splitlines()[:20]

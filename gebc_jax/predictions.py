@@ -8,7 +8,6 @@ import msgspec
 from input_pipeline.annotations.boundaries import CAPTION_COLUMNS
 from input_pipeline.annotations.records import FIELDS
 from input_pipeline.annotations.sheets import Layout, Table
-from whenwhat_core.io.csv_text import unescape_formula
 
 SHEET_LAYOUT = Layout(
     {"boundary_id": ("boundary id",), **CAPTION_COLUMNS},
@@ -46,8 +45,8 @@ def sheet_rows(predictions: Sequence[Prediction]) -> Iterator[Sequence[object]]:
 def from_sheet(table: Table) -> list[Prediction]:
     return [
         Prediction(
-            unescape_formula(table.text(row, "boundary_id")),
-            *(unescape_formula(row.cells[name]) for name in CAPTION_COLUMNS),
+            table.text(row, "boundary_id"),
+            *(row.cells[name] for name in CAPTION_COLUMNS),
         )
         for row in table.rows
     ]

@@ -8,7 +8,6 @@ import msgspec
 from input_pipeline.annotations.records import Seconds
 from input_pipeline.annotations.sheets import Layout, Table
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.csv_text import unescape_formula
 from whenwhat_core.io.files import checked
 
 # Start, end and score. Without scores, windows rank in the order given.
@@ -53,7 +52,7 @@ def from_sheet(table: Table) -> list[Prediction]:
     windows: dict[tuple[str, str], list[tuple[float, Window]]] = {}
     for row in table.rows:
         qid, video = table.text(row, "qid"), row.cells.get("video", "")
-        own = windows.setdefault((unescape_formula(qid), unescape_formula(video)), [])
+        own = windows.setdefault((qid, video), [])
         start, end, score, rank = (table.seconds(row, name) for name in SHEET_LAYOUT.times)
         if (start is None) != (end is None):
             raise InputError(f"{table.place(row)}: give both start and end, or neither.")

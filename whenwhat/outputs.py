@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from input_pipeline.annotations.boundaries import per_field_files
-from input_pipeline.annotations.sentence_lines import charades_duration_files
+from input_pipeline.annotations.sentences import charades_duration_files
 from input_pipeline.annotations.source import split_part
 from input_pipeline.config import as_paths
 from whenwhat_core.errors import InputError

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 
 from input_pipeline import audit
-from input_pipeline.annotations import headings
 from input_pipeline.annotations.records import (
     FIELDS,
     Boundary,
@@ -19,12 +18,16 @@ from input_pipeline.annotations.records import (
     Span,
     other_spellings,
 )
-from input_pipeline.annotations.sentence_sheets import duration_in
 from input_pipeline.annotations.sentences import read_durations
-from input_pipeline.annotations.sheets import Layout, Table
+from input_pipeline.annotations.sheets import (
+    DURATION_HEADINGS,
+    VIDEO_HEADINGS,
+    Layout,
+    Table,
+    duration_in,
+)
 from input_pipeline.annotations.source import Source, read_source
-from input_pipeline.annotations.times import EXCEL_CLOCK
-from input_pipeline.annotations.units import Timed, check_duration, check_in_seconds
+from input_pipeline.annotations.times import EXCEL_CLOCK, Timed, check_duration, check_in_seconds
 from input_pipeline.video.ids import VideoIds
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import checked, read_json
@@ -37,11 +40,11 @@ CAPTION_COLUMNS = {
 }
 _LAYOUT = Layout(
     {
-        "video": headings.VIDEO,
+        "video": VIDEO_HEADINGS,
         "time": ("time", "timestamp", "at"),
         **CAPTION_COLUMNS,
         "label": ("label", "type"),
-        "duration": headings.DURATION,
+        "duration": DURATION_HEADINGS,
         "id": ("boundary id",),
     },
     required=("video", "time"),

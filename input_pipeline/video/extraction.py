@@ -11,7 +11,6 @@ from typing import BinaryIO, NamedTuple
 
 import jax
 import numpy as np
-from PIL import Image, ImageChops
 from tqdm import tqdm
 
 from input_pipeline.demo.backbone import DemoBackbone
@@ -19,6 +18,7 @@ from input_pipeline.features.origin import Extraction
 from input_pipeline.video.content import ContentIds, identify
 from input_pipeline.video.decoding import frames_of_rows
 from input_pipeline.video.progress import Meter, Report, progress_bar
+from input_pipeline.video.thinning import changed_pictures
 from whenwhat_core.backbones.base import Backbone
 from whenwhat_core.backbones.catalogue import has_image_tower, load_backbone
 from whenwhat_core.backbones.hub import DEMO_BACKBONE, FAST, weights_id
@@ -35,8 +35,6 @@ from whenwhat_core.training.task import Params
 logger = logging.getLogger(__name__)
 
 BATCH_BYTES = 64 * 224 * 224 * 3  # of prepared pictures, in one device's batch
-# A block of so many pixels a side is unchanged if they differ by at most this on average, of 255.
-_BLOCK, _UNCHANGED = 8, 10
 _REPEAT = np.empty(0)  # in place of a picture: the row's features are those of the row before
 _MOST_PIECES = 1024  # in a batch, so that still footage shows progress too
 
@@ -107,7 +105,8 @@ class FrameExtractor(Extractor):
         if not self._fast or len(backbone.offsets) > 1:
             return map(backbone.prepare, frames_of_rows(video, step, backbone.offsets, rows))
         frames = frames_of_rows(video, step, [0.5], rows, rough=backbone.pictures.short_side)
-        return _without_repeats(map(backbone.prepare, frames))
+        pictures = changed_pictures(map(backbone.prepare, frames))
+        return (_REPEAT if picture is None else picture for picture in pictures)
 
     def _batch_size(self, row: np.ndarray) -> int:
         budget = BATCH_BYTES_ON_CPU if on_cpu() else BATCH_BYTES
@@ -145,20 +144,6 @@ class FrameExtractor(Extractor):
                 if piece.row is not None:
                     row = row if piece.row is _REPEAT else next(features)
                 yield piece if piece.row is None else piece._replace(row=row)
-
-
-def _without_repeats(pictures: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
-    """Gives `_REPEAT` for a picture in which no block has changed since the last that was given."""
-    last = None
-    for picture in pictures:
-        image = Image.fromarray(picture)
-        if last and last.size == image.size:
-            change = ImageChops.difference(image, last).reduce(_BLOCK)
-            if np.asarray(change).max() <= _UNCHANGED:
-                yield _REPEAT
-                continue
-        last = image
-        yield picture
 
 
 def extractor(name: str) -> Extractor:

@@ -12,10 +12,11 @@ import numpy as np
 from tqdm import tqdm
 
 from input_pipeline.features.origin import Extraction
-from input_pipeline.video.decoding import count_rows, duration_of
+from input_pipeline.video.decoding import count_rows
 from input_pipeline.video.extraction import extractor
 from input_pipeline.video.ledger import Ledger
 from input_pipeline.video.listing import as_text
+from input_pipeline.video.timeline import duration_of
 from whenwhat_core.backbones.hub import DEMO_BACKBONE
 from whenwhat_core.errors import InputError, first_few
 

@@ -19,7 +19,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import whenwhat
 from input_pipeline.demo import world
-from input_pipeline.video.decoding import write_video
+from input_pipeline.video.clips import write_video
 from tests.support.clock_videos import write_clock
 from tests.support.small_runs import command
 from tests.whenwhat.test_captioning import SMALL

@@ -13,7 +13,7 @@ from PIL import Image
 
 import whenwhat
 from input_pipeline.features.recipe import unit_rows
-from input_pipeline.video.decoding import write_video
+from input_pipeline.video.clips import write_video
 from input_pipeline.video.subtitles import read_track, track_rows
 from tests.support.fake_hub import serving
 from tests.support.small_runs import command

@@ -10,7 +10,7 @@ import whenwhat
 from hlgt_jax.shared_space import Lines
 from input_pipeline.features.origin import RECIPE_FILE, Extraction
 from input_pipeline.video import extraction
-from input_pipeline.video.decoding import write_video
+from input_pipeline.video.clips import write_video
 from tests.support.tiny_backbones import write_backbone
 from whenwhat_core.backbones.text_encoder import text_encoder
 from whenwhat_core.io.files import write_json

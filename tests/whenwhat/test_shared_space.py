@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import whenwhat
-from input_pipeline.video.decoding import write_video
+from input_pipeline.video.clips import write_video
 from tests.support.small_runs import lines
 from tests.support.tiny_backbones import write_backbone
 from whenwhat.checking import check_data, resolve

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import filelock
 
-from input_pipeline.annotations.sentence_sheets import SENTENCES, sheet_sentences
+from input_pipeline.annotations.sentences import SENTENCES, sheet_sentences
 from input_pipeline.annotations.sheets import Row, Table
 from input_pipeline.annotations.source import Source
-from input_pipeline.text.splitting import split_words
+from input_pipeline.text.vocabulary import split_words
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.csv_text import BYTE_ORDER_MARK, csv_line
 from whenwhat_core.io.files import read_text, write_output

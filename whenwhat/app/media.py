@@ -9,8 +9,7 @@ from PIL import Image
 
 from input_pipeline.video.clips import picture_at
 from input_pipeline.video.containers import video_stream
-from input_pipeline.video.excerpts import Excerpt
-from input_pipeline.video.timeline import JITTER
+from input_pipeline.video.timeline import JITTER, Excerpt
 from whenwhat_core.io.paths import version_of
 
 _THUMBNAIL_SIDE = 200

@@ -13,9 +13,9 @@ from PIL import Image
 from input_pipeline.features.prediction_input import holds_many, video_file
 from input_pipeline.features.readers import FeatureSource
 from input_pipeline.features.sources import holds_videos, resolve_ids
-from input_pipeline.video.decoding import duration_of
 from input_pipeline.video.finding import find_videos, locate_videos
 from input_pipeline.video.ids import VideoIds, may_be_same, unify
+from input_pipeline.video.timeline import duration_of
 from tests.support.clock_videos import numbers_shown, write_clock
 from whenwhat_core.errors import InputError
 

@@ -3,8 +3,8 @@ import pytest
 
 from input_pipeline.video.subtitles import Cue, read_track, track_rows
 from tests.support.tiny_backbones import write_backbone
+from whenwhat_core.backbones.pretrained import Tokenizer
 from whenwhat_core.backbones.text_encoder import TextEncoder
-from whenwhat_core.backbones.tokenizer import Tokenizer
 from whenwhat_core.errors import InputError
 
 CUES = [Cue(1, 2.5, "Tom & Jerry's café"), Cue(3, 4, "42"), Cue(3661, 3662, "if a < b")]

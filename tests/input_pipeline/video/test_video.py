@@ -10,7 +10,8 @@ import pytest
 
 from input_pipeline.demo.files import write_demo
 from input_pipeline.features.origin import Extraction
-from input_pipeline.video.decoding import frames_of_rows, write_video
+from input_pipeline.video.clips import write_video
+from input_pipeline.video.decoding import frames_of_rows
 from input_pipeline.video.feature_folder import extract_to_folder
 from tests.whenwhat.test_training import command, lines
 from whenwhat_core.backbones.hub import weights_id
