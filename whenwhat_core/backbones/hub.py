@@ -71,16 +71,3 @@ def open_repository(name: str) -> Repository:
     if not (folder := Path(name).expanduser()).is_dir():
         raise InputError(f"{name} is neither a folder nor a hub name such as microsoft/resnet-50.")
     return LocalRepository(folder)
-
-
-def weights_id(name: str, *, text: bool = False) -> str:
-    """Identifies the exact weights and settings behind a backbone's rows, wherever its files are.
-
-    With `text`, those behind its text features, which depend on the tokenizer and not on the
-    preprocessing of pictures. For a sentence encoder the two are the same.
-    """
-    if name == DEMO_BACKBONE:
-        return name
-    from whenwhat_core.backbones.catalogue import files_read  # here, as it imports JAX
-
-    return files_read(name, text=text).identity()
