@@ -21,9 +21,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.growth import measured
-from gebc_jax.captioner import Captioner, PreparedVideo
-from gebc_jax.detection.scores import boundary_f1
 from gebc_jax.experiment import CaptioningExperiment
+from gebc_jax.extensions.detection import boundary_f1
+from gebc_jax.serving.captioner import Captioner, PreparedVideo
 from input_pipeline.annotations.boundaries import read_boundaries
 from input_pipeline.annotations.sentences import read_sentences
 from input_pipeline.video.ids import VideoIds
@@ -109,7 +109,7 @@ def topic(args: argparse.Namespace) -> dict[str, float]:
         sentences[each.video] = f"{sentences.get(each.video, '')} {each.text}"
     captioner, names = Captioner.load(args.run), [*sentences]
     captions = [
-        (number, " ".join(captioner.caption(video, (n + 0.5) / MOMENTS * video.duration)))
+        (number, " ".join(captioner.caption(video, (n + 0.5) / MOMENTS * video.duration)[:3]))
         for number, video in enumerate(_videos(captioner, args.videos, names))
         for n in range(MOMENTS)
     ]

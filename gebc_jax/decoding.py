@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from gebc_jax.inputs import END, Windows
 from gebc_jax.losses import next_word
-from gebc_jax.model import Cache, DualStreamTransformer
 from gebc_jax.model_config import LossConfig
 from whenwhat_core.nn.masking import MASKED
 from whenwhat_core.nn.tokens import PADDING
@@ -25,12 +25,14 @@ class Decoded(NamedTuple):
     log_probability: Array  # [B, C]
 
 
-class Candidates(NamedTuple):
+class Beam(NamedTuple):
+    """The candidates for each caption when the search has ended."""
+
     captions: Decoded  # with an axis for the beam after C
     scores: Array  # [B, C, beam], best first; `MASKED` where there is no candidate
 
     def take(self, chosen: Array) -> Decoded:
-        """By their places [B, C] in the beam."""
+        """The candidates at the indices `chosen` [B, C]."""
         return jax.tree.map(lambda x: x[*jnp.indices(chosen.shape), chosen], self.captions)
 
     def best(self) -> Decoded:
@@ -57,8 +59,8 @@ def _repeats(words: Array, step: Array, n: int, vocabulary_size: int) -> Array:
     for back in range(1, n):
         follows &= jnp.roll(words, back, -1) == words[..., step - back, None]
     blocked = jnp.where(follows, words, PADDING).reshape(-1, len(places))
-    marks = jax.vmap(lambda ids: jnp.zeros(vocabulary_size, bool).at[ids].set(True))(blocked)
-    return marks.reshape(*words.shape[:-1], vocabulary_size)
+    banned = jax.vmap(lambda ids: jnp.zeros(vocabulary_size, bool).at[ids].set(True))(blocked)
+    return banned.reshape(*words.shape[:-1], vocabulary_size)
 
 
 def beam_candidates(
@@ -72,7 +74,7 @@ def beam_candidates(
     no_repeat: int = 0,
     margin: float = 0.0,
     bonus: Array | None = None,
-) -> Candidates:
+) -> Beam:
     """The likeliest captions found from the tokens `starts` [B, C].
 
     The cache needs room for steps x C x beam words. Windows that are not `wanted` [B] are padding,
@@ -142,7 +144,7 @@ def beam_candidates(
         cache=cache,
     )
     search = jax.lax.while_loop(unfinished, advance, first)
-    return Candidates(Decoded(search.words, search.log_probability), search.scores)
+    return Beam(Decoded(search.words, search.log_probability), search.scores)
 
 
 def beam_search(
@@ -155,20 +157,22 @@ def beam_search(
 class Member(NamedTuple):
     """One model of an ensemble, with its input."""
 
-    model: DualStreamTransformer
+    model: nn.Module  # a `DualStreamTransformer`, or a wrapper that has its methods
     variables: chex.ArrayTree
     windows: Windows
     streams: LossConfig  # how the two streams are weighted
 
 
-def candidates(ensemble: Sequence[Member], *, beam: int, steps: int, **options: Any) -> Candidates:
+def ensemble_candidates(
+    ensemble: Sequence[Member], *, beam: int, steps: int, **options: Any
+) -> Beam:
     """`beam_candidates` for the windows' fields. Several models are Section 2.3's ensemble."""
     windows = ensemble[0].windows
     hypotheses = windows.fields.shape[1] * beam
 
     def advance_models(
-        caches: list[Cache], words: Array, step: Array, visible: Array
-    ) -> tuple[Array, list[Cache]]:
+        caches: list[chex.ArrayTree], words: Array, step: Array, visible: Array
+    ) -> tuple[Array, list[chex.ArrayTree]]:
         probabilities, updated = [], []
         for (model, variables, _, streams), cache in zip(ensemble, caches, strict=True):
             logits, cache = model.apply(
@@ -178,7 +182,6 @@ def candidates(ensemble: Sequence[Member], *, beam: int, steps: int, **options: 
                 step[None, None],
                 visible,
                 step * hypotheses,
-                jnp.arange(hypotheses)[None] // beam,
                 method="extend",
             )
             probabilities.append(next_word(logits, streams))
@@ -200,4 +203,4 @@ def decode(
     ensemble: Sequence[Member], *, beam: int = 1, steps: int = 22, no_repeat: int = 0
 ) -> Decoded:
     """The likeliest caption found for each of the windows' fields."""
-    return candidates(ensemble, beam=beam, steps=steps, no_repeat=no_repeat).best()
+    return ensemble_candidates(ensemble, beam=beam, steps=steps, no_repeat=no_repeat).best()

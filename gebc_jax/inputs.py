@@ -26,7 +26,7 @@ class Windows(NamedTuple):
     """The prefix, and the captions that are wanted from it."""
 
     frames: dict[str, Frames]  # by the setting that names the features
-    label: Array  # [B, ?] word ids; a missing label is one unknown word
+    label: Array  # [B, ?] the boundary's type as word ids, or one unknown word if it is not given
     fields: Array  # [B, C] 0 subject, 1 before, 2 after
 
 

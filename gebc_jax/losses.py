@@ -1,7 +1,5 @@
 """Eq. 7, and the next word's distribution from both streams."""
 
-from typing import Any
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -10,8 +8,6 @@ from jax import Array
 from gebc_jax.model import GLOBAL, LOCAL
 from gebc_jax.model_config import LossConfig
 from whenwhat_core.nn.tokens import PADDING
-
-PROJECTION_PENALTY = 20.0
 
 
 def loss(logits: Array, words: Array, config: LossConfig) -> dict[str, Array]:
@@ -34,13 +30,3 @@ def next_word(logits: Array, config: LossConfig) -> Array:
         config.local_weight * probabilities[LOCAL] + config.global_weight * probabilities[GLOBAL]
     )
     return mixed / (config.local_weight + config.global_weight)
-
-
-def squared_span_weights(params: Any) -> Array:
-    """For a pooled model's ridge penalty. Attention overfits sooner than the direct path does."""
-    total = jnp.zeros(())
-    for kind in (name.removeprefix("direct_") for name in params if name.startswith("direct_")):
-        total += jnp.square(params[f"direct_{kind}"]["words"]["kernel"]).sum()
-        projection = params[f"embed_frames_{kind}"]["Dense_0"]["kernel"]
-        total += PROJECTION_PENALTY * jnp.square(projection).sum()
-    return total

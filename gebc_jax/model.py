@@ -5,7 +5,6 @@ causal in both kinds of attention, so the prefix is computed once, on its own, a
 to it: all at once in training, and one at a time in decoding. `extend` serves both.
 """
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import chex
@@ -17,7 +16,6 @@ from jax.typing import DTypeLike
 
 from gebc_jax.inputs import Captions, Frames, Windows
 from gebc_jax.model_config import ModelConfig
-from gebc_jax.pooling import DirectPath, Pooling
 from whenwhat_core.nn.layers import (
     BlockConfig,
     Dropout,
@@ -31,7 +29,7 @@ from whenwhat_core.nn.tokens import PADDING, UNKNOWN
 LOCAL, GLOBAL = STREAMS = (0, 1)
 STREAM_OF = {"regions": LOCAL, "features": GLOBAL, "motion": GLOBAL}  # Eq. 2
 # Times are in eighths of a second when they become sinusoids, whose shortest period is 2 pi.
-TICKS = 8.0
+TIME_SCALE = 8.0
 
 
 class LayerCache(NamedTuple):
@@ -42,13 +40,15 @@ class LayerCache(NamedTuple):
 
 
 class Cache(NamedTuple):
+    """The key-value cache of all layers."""
+
     layers: list[LayerCache]
     prefix_masks: tuple[Array, ...]  # [B, L] for each stream
-    word_bias: Array | None = None  # [B, C, U] from the direct path, if the model has one
 
 
 def _write(cache: KeyValues, new: KeyValues, place: Array | int) -> KeyValues:
-    if isinstance(place, int) and place == cache.keys.shape[2]:  # training leaves none spare
+    # Training reserves no spare places, so its words are appended.
+    if isinstance(place, int) and place == cache.keys.shape[2]:
         return jax.tree.map(lambda x, y: jnp.concatenate([x, y], axis=2), cache, new)
     return jax.tree.map(
         lambda x, y: jax.lax.dynamic_update_slice_in_dim(x, y, place, 2), cache, new
@@ -86,7 +86,7 @@ class FrameEmbedding(nn.Module):
     """Eq. 1 for one kind of feature, with each token's time."""
 
     block: BlockConfig
-    noise: float = 0.0  # in training, against features of root mean square 1
+    noise: float = 0.0  # its standard deviation in training, where the features have an RMS of 1
 
     def _noisy(self, x: Array) -> Array:
         if not (self.noise and self.has_rng("dropout")):
@@ -101,7 +101,7 @@ class FrameEmbedding(nn.Module):
         chex.assert_equal_shape_prefix([features, frames.times, frames.mask], 2)
         # Sinusoids change smoothly across the boundary, so a learned vector marks the two sides.
         side = self.param("side", nn.initializers.normal(0.5), (self.block.width,))
-        time = sinusoids(TICKS * frames.times, self.block.width)
+        time = sinusoids(TIME_SCALE * frames.times, self.block.width)
         time += jnp.where(frames.times[..., None] < 0, -side, side)
         tokens = self.block.dense()(self._noisy(rms_normalize(features)))
         tokens += time[:, :, None].astype(self.block.dtype)
@@ -111,17 +111,14 @@ class FrameEmbedding(nn.Module):
         return tokens.reshape(len(tokens), -1, self.block.width), mask.reshape(len(mask), -1)
 
 
-def pooled_kinds(config: ModelConfig, kinds: Iterable[str]) -> list[str]:
-    return [kind for kind in kinds if config.pooled and STREAM_OF[kind] == GLOBAL]
-
-
 class DualStreamTransformer(nn.Module):
+    """Predicts each word of a boundary's captions from its frames, its type and earlier words."""
+
     config: ModelConfig
     vocabulary_size: int
     word_width: int
     kinds: tuple[str, ...]  # of features
     dtype: DTypeLike = jnp.float32
-    whitened: tuple[str, ...] = ()  # the kinds whose statistics are known, in a pooled model
 
     def setup(self) -> None:
         config = self.config
@@ -137,9 +134,6 @@ class DualStreamTransformer(nn.Module):
         self.embed_frames = {
             kind: FrameEmbedding(block, config.feature_noise) for kind in self.kinds
         }
-        pooled = pooled_kinds(config, self.kinds)
-        self.pool = {kind: Pooling(kind in self.whitened, self.dtype) for kind in pooled}
-        self.direct = {kind: DirectPath(self.vocabulary_size, self.dtype) for kind in pooled}
         # A caption begins with its field's own token; those follow the vocabulary.
         self.embed_words = nn.Embed(self.vocabulary_size + 3, self.word_width)
         self.project_label = block.dense()
@@ -156,14 +150,6 @@ class DualStreamTransformer(nn.Module):
     def _normalize_inputs(self, streams: list[Array]) -> list[Array]:
         return [self.dropout(self.input_norm[s](streams[s])) for s in STREAMS]
 
-    def _pooled(self, windows: Windows) -> tuple[dict[str, Frames], Array | None]:
-        """The frames as attention reads them, and the direct path's bias on the words."""
-        spans = {kind: pool(windows.frames[kind]) for kind, pool in self.pool.items()}
-        if not spans:
-            return windows.frames, None
-        bias = sum(self.direct[kind](own.features) for kind, own in spans.items())
-        return windows.frames | spans, jax.nn.one_hot(windows.fields, 3, dtype=self.dtype) @ bias
-
     def prefix(self, windows: Windows, spare: int) -> Cache:
         """Runs the prefix through every layer, and leaves `spare` places in the cache for words."""
         label = windows.label
@@ -172,11 +158,10 @@ class DualStreamTransformer(nn.Module):
             hidden = jax.random.bernoulli(key, self.config.label_dropout, (len(label), 1))
             label = jnp.where(hidden, jnp.zeros_like(label).at[:, 0].set(UNKNOWN), label)
         label_tokens = self._words(self.project_label, label, jnp.arange(label.shape[1]))
-        frames, word_bias = self._pooled(windows)
         streams, masks = [], []
         for stream in STREAMS:
             kinds = [kind for kind in self.kinds if STREAM_OF[kind] == stream]
-            parts = [self.embed_frames[kind](frames[kind]) for kind in kinds]
+            parts = [self.embed_frames[kind](windows.frames[kind]) for kind in kinds]
             tokens, token_masks = zip(*parts, (label_tokens, label != PADDING), strict=True)
             streams.append(jnp.concatenate(tokens, axis=1))
             masks.append(jnp.concatenate(token_masks, axis=1))
@@ -187,22 +172,15 @@ class DualStreamTransformer(nn.Module):
             streams, cache = layer(streams, [mask[:, None] for mask in masks])
             caches.append(cache)
         caches = jax.tree.map(lambda x: jnp.pad(x, ((0, 0), (0, 0), (0, spare), (0, 0))), caches)
-        return Cache(caches, tuple(masks), word_bias)
+        return Cache(caches, tuple(masks))
 
     def extend(
-        self,
-        cache: Cache,
-        words: Array,
-        positions: Array,
-        visible: Array,
-        place: Array | int,
-        caption: Array | None = None,
+        self, cache: Cache, words: Array, positions: Array, visible: Array, place: Array | int
     ) -> tuple[Array, Cache]:
         """Adds words [B, Q] to the cache's spare places from `place`. Returns logits [2, B, Q, U].
 
         positions [B or 1, Q] are those in their captions. visible [B, Q, spare] says which of the
-        added words each may attend to. A pooled model needs to know which of the window's captions
-        each word is in: caption [B or 1, Q].
+        added words each may attend to.
         """
         chex.assert_shape(visible, (*words.shape, None))
         tokens = self._words(self.project_caption, words, positions)
@@ -216,9 +194,6 @@ class DualStreamTransformer(nn.Module):
             streams, past = layer(streams, masks, past, places)
             layers.append(past)
         logits = jnp.stack([self.heads[s](streams[s]) for s in STREAMS]).astype(jnp.float32)
-        if cache.word_bias is not None:
-            own = jax.nn.one_hot(caption, cache.word_bias.shape[1], dtype=self.dtype)
-            logits += own @ cache.word_bias
         return logits, cache._replace(layers=layers)
 
     def __call__(self, windows: Windows, captions: Captions) -> Array:
@@ -235,4 +210,4 @@ class DualStreamTransformer(nn.Module):
         previous = jnp.where(position == 0, starts, jnp.roll(words, 1, axis=1))
         visible = (caption[..., None] == caption[:, None]) & jnp.tri(words.shape[1], dtype=bool)
         cache = self.prefix(windows, spare=0)
-        return self.extend(cache, previous, position, visible, 0, caption)[0]
+        return self.extend(cache, previous, position, visible, 0)[0]

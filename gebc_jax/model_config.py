@@ -22,6 +22,7 @@ class ModelConfig:
     label_dropout: Fraction = 0.2
     # Pools the appearance and the motion into a few spans of time, which also bias the words
     # directly. It learns far more from little data. It needs the shared window.
+    # Training then wraps the model in `extensions.pooling.PooledTransformer`.
     pooled: bool = False
     # In training, the size of the noise on the features that attention reads, where theirs is 1.
     feature_noise: Weight = 0.0

@@ -30,6 +30,8 @@ from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import checked, read_json
 from whenwhat_core.io.limits import check_sentence
 
+# Kinetics-GEBC writes these markers for a subject that is absent or present. People see the words.
+MARKERS = {"/0": "(not in view)", "/1": "(in view)"}
 CAPTION_COLUMNS = {
     "subject": ("subject",),
     "before": ("before", "status before"),

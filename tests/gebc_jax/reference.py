@@ -57,6 +57,39 @@ def logits(p, config, frames, label, words):
     return np.array([linear(p[f"heads_{s}"], x[-len(words) :]) for s, x in enumerate(streams)])
 
 
+def spans(features, times, statistics):
+    """The pooled frames [S, 2F] and their times. A span's weights are Gaussian in time."""
+    rows, centres = [], []
+    for centre, reach in [(0, 40), (0, 1), (-1, 1), (1, 1), (-3, 4), (-1, 4), (1, 4), (3, 4)]:
+        weights = [softmax(-4 * ((times - centre) / reach - s) ** 2) for s in (-0.5, 0, 0.5)]
+        means, damping = weights @ features - statistics["mean"], statistics["damping"]
+        first, whole, second = (means - means @ damping @ damping.T) / statistics["scale"]
+        mean, change = (x / np.sqrt(x @ x + 0.05**2) for x in (whole, second - first))
+        rows.append(np.concatenate([mean, 0.6 * change]))
+        centres.append(weights[1] @ times)
+    return np.array(rows), np.array(centres)
+
+
+def pooled_logits(variables, config, frames, label, words, field):
+    """The transformer on the spans of appearance and motion, plus the direct path's bias."""
+    p, frames, bias = variables["params"], dict(frames), 0
+    for kind in frames.keys() - {"regions"}:
+        frames[kind] = spans(*frames[kind], variables["statistics"][f"pool_{kind}"]["whitening"])
+        direct, (means, changes) = p[f"direct_{kind}"], np.hsplit(frames[kind][0], 2)
+        of_means, of_changes = softmax(direct["shares"].reshape(3, 2, -1)[field])
+        read = np.concatenate([of_means @ means, (field > 0) * of_changes @ changes])
+        bias += linear(direct["words"], read)
+    return logits(p, config, frames, label, words) + bias
+
+
+def ridge_penalty(p):
+    return sum(
+        (p[f"direct_{kind}"]["words"]["kernel"] ** 2).sum()
+        + 20 * (p[f"embed_frames_{kind}"]["Dense_0"]["kernel"] ** 2).sum()
+        for kind in ("features", "motion")
+    )
+
+
 def loss(logits, targets, config):  # Eq. 7
     size, smoothing = logits.shape[-1], config.label_smoothing
     wanted = (1 - smoothing) * np.eye(size)[targets] + smoothing / size

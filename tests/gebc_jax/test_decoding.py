@@ -4,10 +4,10 @@ import jax
 import numpy as np
 import pytest
 
-from gebc_jax.consensus import Wording, choose, overlaps
-from gebc_jax.decoding import Candidates, Decoded, beam_search
+from gebc_jax.decoding import Beam, Decoded, beam_search
+from gebc_jax.extensions.consensus import WordStatistics, choose, overlaps
 from gebc_jax.inputs import END
-from gebc_jax.metrics import cider
+from gebc_jax.training.metrics import cider
 
 A, B, C, D = 3, 4, 5, 6
 
@@ -50,16 +50,16 @@ def test_overlaps_are_cider_where_every_ngram_is_equally_rare():
 def test_consensus_beats_the_likeliest_and_the_statuses_differ(must_differ, before):
     words = np.tile([[D, END, 0], [A, B, END], [A, C, END]], (1, 3, 1, 1))
     scores = np.log([[[0.4, 0.31, 0.29], [0.1, 0.5, 0.4], [0.1, 0.8, 0.1]]])
-    wording = Wording(np.ones((3, 7)), np.array(must_differ))
-    found = Candidates(Decoded(words, scores), scores)
-    chosen = jax.jit(choose)(found, np.array([[0, 1, 2]]), wording)
+    statistics = WordStatistics(np.ones((3, 7)), np.array(must_differ))
+    found = Beam(Decoded(words, scores), scores)
+    chosen = jax.jit(choose)(found, np.array([[0, 1, 2]]), statistics)
     assert chosen.words[0].tolist() == [[A, B, END], before, [A, B, END]]
 
 
-def test_the_wording_is_read_off_the_training_captions():
+def test_the_statistics_are_read_off_the_training_captions():
     captions = np.array([[[A, A], [B, 0], [C, 0]], [[A, 0], [C, 0], [D, 0]]])
-    wording = Wording.of(captions, 7)
-    assert wording.rarity[[0, 1], [A, B]] == pytest.approx(np.log([3 / 2, 3]))
-    assert wording.must_differ
+    statistics = WordStatistics.of(captions, 7)
+    assert statistics.rarity[[0, 1], [A, B]] == pytest.approx(np.log([3 / 2, 3]))
+    assert statistics.must_differ
     captions[0, 2] = captions[0, 1]
-    assert not Wording.of(captions, 7).must_differ
+    assert not WordStatistics.of(captions, 7).must_differ

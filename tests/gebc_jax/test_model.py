@@ -11,7 +11,7 @@ import pytest
 from gebc_jax.config import CaptionDataConfig, Config, DecodeConfig, LossConfig, ModelConfig
 from gebc_jax.decoding import beam_search
 from gebc_jax.inputs import END, Captions, Example, Frames, Windows
-from gebc_jax.task import CaptioningTask
+from gebc_jax.training.task import CaptioningTask
 from input_pipeline.text.vocabulary import Vocabulary
 from tests.gebc_jax import reference
 from tests.support.reference_layers import float64, random_like, softmax
@@ -68,6 +68,10 @@ def reference_logits(params, index, field, words, task=TASK):
             np.broadcast_to(float64(times[mask])[:, None], real.shape)[real],
         )
     label, start = own.label[own.label > 0], len(VOCABULARY) + field
+    if task.config.model.pooled:
+        return reference.pooled_logits(
+            float64(params), task.config.model, frames, label, [start, *words], field
+        )
     return reference.logits(
         float64(params["params"]), task.config.model, frames, label, [start, *words]
     )
@@ -86,10 +90,19 @@ def decoded(seeds=(0,), beam=1):
     return jax.device_get(predict([weights(seed) for seed in seeds], BATCH))
 
 
-@pytest.mark.parametrize("left_out", [(), ("motion",), ("features", "motion", "regions")], ids=str)
-def test_the_equations_equal_float64_numpy(left_out):
-    data = dataclasses.replace(CONFIG.data, **dict.fromkeys(left_out, ""))
-    task = CaptioningTask(dataclasses.replace(CONFIG, data=data), VOCABULARY)
+@pytest.mark.parametrize(
+    ("left_out", "pooled"),
+    [((), False), (("motion",), False), (("features", "motion", "regions"), False), ((), True)],
+    ids=str,
+)
+def test_the_equations_equal_float64_numpy(left_out, pooled):
+    config = dataclasses.replace(
+        CONFIG,
+        data=dataclasses.replace(CONFIG.data, **dict.fromkeys(left_out, "")),
+        model=dataclasses.replace(CONFIG.model, pooled=pooled),
+        loss=dataclasses.replace(CONFIG.loss, ridge=0.01),
+    )
+    task = CaptioningTask(config, VOCABULARY)
     params, keys = weights(0, task), jax.random.split(jax.random.key(0), 4)
     logits = jax.jit(task.model.apply)(params, *BATCH)
     loss = jax.jit(jax.vmap(task.loss, (None, 0, 0)))(params, BATCH, keys)
@@ -100,6 +113,8 @@ def test_the_equations_equal_float64_numpy(left_out):
         own = (BATCH.captions.caption[index] == field) & (BATCH.captions.words[index] > 0)
         chex.assert_trees_all_close(logits[:, index][:, own], truth, atol=1e-4)
         expected[index] += reference.loss(truth, caption, CONFIG.loss)
+    if pooled:
+        expected += 3 * 0.01 * reference.ridge_penalty(float64(params["params"]))
     chex.assert_trees_all_close(loss.sums["loss"], expected, rtol=1e-5)
     assert loss.items.tolist() == [3] * 4
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import whenwhat
-from gebc_jax.detection.scores import boundary_f1
+from gebc_jax.extensions.detection import boundary_f1
 from input_pipeline.annotations.boundaries import FIELDS, read_boundaries
 from input_pipeline.demo.files import write_demo
 from tests.support.small_runs import lines
@@ -44,7 +44,7 @@ def test_caption_gives_the_predictions_of_training(run, cli):
     for boundary, row in zip(boundaries, lines(run / "predictions/test.jsonl"), strict=True):
         video = captioner.encode(run / "data/features", video_id=boundary.video)
         caption = captioner.caption(video, boundary.time, label=boundary.label)
-        assert {"boundary_id": boundary.id, **caption._asdict()} == row
+        assert (boundary.id, *caption[:3]) == tuple(row.values())
 
         if caption.status_before == "/0":
             features = run / f"data/features/{boundary.video}.npy"
@@ -147,9 +147,7 @@ def test_the_papers_form_trains_on_three_kinds_of_features(tmp_path, write):
     video = captioner.encode(tmp_path / "data/features/val-0.npy", **kinds, duration=24)
     b = read_boundaries(tmp_path / "data/val_boundaries.json")[1]
     caption = captioner.caption(video, b.time, label=b.label, previous=b.previous, next=b.next)
-    assert {"boundary_id": b.id, **caption._asdict()} == lines(
-        tmp_path / "run/predictions/val.jsonl"
-    )[1]
+    assert (b.id, *caption[:3]) == tuple(lines(tmp_path / "run/predictions/val.jsonl")[1].values())
 
 
 def test_the_log_has_the_true_boundaries_with_the_captions_of_at(run):
@@ -165,8 +163,9 @@ def test_the_log_has_the_true_boundaries_with_the_captions_of_at(run):
 
     video, change = last
     caption = captioner.caption(video, change.timestamp)
-    assert change[1:] == pytest.approx((*caption, caption.confidence), abs=0.011)
+    assert change[1:] == pytest.approx(tuple(caption), abs=0.011)
     assert 0 < caption.in_words().confidence == caption.confidence <= 1
+    assert caption._replace(subject="it").confidence == caption.confidence
 
 
 def test_a_long_video_is_logged_like_its_parts_and_stillness_gives_nothing(run, tmp_path, cli):

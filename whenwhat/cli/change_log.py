@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from gebc_jax.captioner import Captioner, PreparedVideo
-from gebc_jax.results import Change
+from gebc_jax.serving.captioner import Captioner, Change, PreparedVideo
 from input_pipeline.annotations.sentences import read_durations
 from input_pipeline.config import as_paths
 from input_pipeline.features.prediction_input import holds_many
@@ -85,7 +84,7 @@ def _changes(captioner: Captioner, video: PreparedVideo, args: Namespace) -> Ite
         return captioner.changes(video, label=args.label)
     context = {"label": args.label, "previous": args.previous, "next": args.next}
     captions = [captioner.caption(video, at, **context) for at in args.at]
-    return [Change(at, *each, each.confidence) for at, each in zip(args.at, captions, strict=True)]
+    return [Change(at, *each) for at, each in zip(args.at, captions, strict=True)]
 
 
 def _sentence(change: Change) -> str:

@@ -8,20 +8,17 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import jax
 import numpy as np
 
-from gebc_jax.detection.edges import Detector, find_boundaries
-from gebc_jax.detection.learned import DETECTOR, LearnedDetector
-from gebc_jax.detection.novelty import by_novelty
 from gebc_jax.experiment import CaptioningExperiment
+from gebc_jax.extensions.detection import Detector, by_novelty, find_boundaries
+from gebc_jax.extensions.learned_detector import DETECTOR, LearnedDetector
 from gebc_jax.inputs import Example, Frames, Windows
-from gebc_jax.results import Caption, Change
-from gebc_jax.sampling import frames_at, sample
-from gebc_jax.task import CaptioningTask
-from gebc_jax.words import decode_words, label_ids
+from gebc_jax.training.preprocessing import decode_words, frames_at, label_ids, sample
+from input_pipeline.annotations.boundaries import MARKERS
 from input_pipeline.features.opening import Opened, open_folder, open_video
 from input_pipeline.features.prediction_input import Features, video_file
 from input_pipeline.features.sources import holds_videos
@@ -41,6 +38,34 @@ Source = TypeVar("Source")
 Times = tuple[float, float, float]  # of the previous boundary, of this one and of the next
 
 
+class Caption(NamedTuple):
+    """What changed at one moment."""
+
+    subject: str
+    status_before: str
+    status_after: str
+    confidence: float  # the geometric mean of the probabilities that the model gives the words
+
+    def in_words(self) -> "Caption":
+        """With the markers /0 and /1 spelled out, for people."""
+        subject, before, after = (MARKERS.get(text, text) for text in self[:3])
+        return Caption(subject, before, after, self.confidence)
+
+
+class Change(NamedTuple):
+    """A boundary's time in seconds, and the fields of its `Caption`."""
+
+    timestamp: float
+    subject: str
+    status_before: str
+    status_after: str
+    confidence: float
+
+    def in_words(self) -> "Change":
+        """With the markers /0 and /1 spelled out, for people."""
+        return Change(self.timestamp, *Caption(*self[1:]).in_words())
+
+
 @dataclasses.dataclass(frozen=True)
 class PreparedVideo:
     """A video's features as one `Captioner` takes them, ready for any number of moments."""
@@ -55,7 +80,7 @@ class Captioner:
 
     >>> captioner = Captioner.load("runs/demo_gebc")
     >>> video = captioner.encode("runs/demo_gebc/data/videos/test-0.mp4")
-    >>> subject, before, after = captioner.caption(video, at=4.2)
+    >>> subject, before, after, confidence = captioner.caption(video, at=4.2)
     >>> log = list(captioner.changes(video))
     """
 
@@ -65,7 +90,7 @@ class Captioner:
         self._experiment, self._weights = experiments[0], jax.device_put(list(weights))
         self.labels = self._experiment.labels  # the types of boundary that the runs know
         tasks = [experiment.task for experiment in experiments]
-        self._predict = compiled(functools.partial(CaptioningTask.predict, tasks))
+        self._predict = compiled(functools.partial(tasks[0].predict, tasks))
         self._detector: Detector = by_novelty
         if learned := [each[DETECTOR] for each in weights if DETECTOR in each]:
             self._detector = LearnedDetector.of_weights(learned[0]).boundaries
@@ -92,7 +117,7 @@ class Captioner:
         `duration` is in seconds, and needed if the run has no step. `video_id` picks the video
         from an HDF5 file or a folder.
         """
-        sources = self._sources(features, motion, regions, pictures=bool(video_file(features)))
+        sources = self._sources(features, motion, regions, are_videos=bool(video_file(features)))
         kinds = {
             name: open_video(source, self._experiment.recipes[name], duration, video_id)
             for name, source in sources.items()
@@ -108,10 +133,12 @@ class Captioner:
         durations: Mapping[str, float] | None = None,
     ) -> Iterator[tuple[str, PreparedVideo]]:
         """Each video of a folder or an HDF5 file, with its path there. Warns of unusable ones."""
-        pictures = holds_videos(as_path(os.fspath(folder)))
+        are_videos = holds_videos(as_path(os.fspath(folder)))
         kinds = {
             name: open_folder(os.fspath(source), self._experiment.recipes[name], durations or {})
-            for name, source in self._sources(folder, motion, regions, pictures=pictures).items()
+            for name, source in self._sources(
+                folder, motion, regions, are_videos=are_videos
+            ).items()
         }
         if not kinds:
             raise InputError("The run was trained with no features, so it cannot read videos.")
@@ -138,18 +165,18 @@ class Captioner:
         motion: Source | None,
         regions: Source | None,
         *,
-        pictures: bool,
+        are_videos: bool,
     ) -> dict[str, Source]:
-        """For each kind that the run reads. If `features` are `pictures`, they serve any kind."""
+        """The source of each kind of feature that the run reads. Videos can supply every kind."""
         given, sources = {"features": features, "motion": motion, "regions": regions}, {}
         for name in self._experiment.recipes:
             source = given.pop(name)
-            if (source := features if source is None and pictures else source) is None:
+            if (source := features if source is None and are_videos else source) is None:
                 flag = "--video" if name == "features" else f"--{name}"
                 raise InputError(f"The run was trained with data.{name}. Give those too ({flag}).")
             sources[name] = source
         for name, source in given.items():
-            if source is not None and not (name == "features" and pictures):
+            if source is not None and not (name == "features" and are_videos):
                 logger.warning("The run was trained without data.%s, and ignores them.", name)
         return sources
 
@@ -205,7 +232,7 @@ class Captioner:
         while batch := list(itertools.islice(triples, BATCH_SIZE)):
             padded = batch + batch[-1:] * (BATCH_SIZE - len(batch))
             for own, caption in zip(batch, self._captions(video, padded, label), strict=False):
-                yield Change(own[1], *caption, caption.confidence)
+                yield Change(own[1], *caption)
 
     def _check_own(self, video: PreparedVideo) -> None:
         if not isinstance(video, PreparedVideo) or video._captioner is not self:
@@ -237,11 +264,9 @@ class Captioner:
         labels = label_ids([label] * count, experiment.labels, experiment.vocabulary)
         example = Example(Windows(frames, labels, sampling.fields), None)
         words, scores = jax.device_get(self._predict(self._weights, example))
-        return [
-            Caption(*(decode_words(each, experiment.vocabulary) for each in ids)).with_confidence(
-                round(math.exp(own.sum() / np.count_nonzero(ids)), 2)
-            )
-            for ids, own in zip(
-                words.reshape(len(times), 3, -1), scores.reshape(-1, 3), strict=True
-            )
-        ]
+        captions = []
+        for ids, own in zip(words.reshape(len(times), 3, -1), scores.reshape(-1, 3), strict=True):
+            subject, before, after = (decode_words(each, experiment.vocabulary) for each in ids)
+            confidence = round(math.exp(own.sum() / np.count_nonzero(ids)), 2)
+            captions.append(Caption(subject, before, after, confidence))
+        return captions

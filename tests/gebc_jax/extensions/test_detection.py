@@ -1,11 +1,9 @@
 import numpy as np
 import pytest
 
-from gebc_jax.detection import edges
-from gebc_jax.detection.edges import blocks, find_boundaries
-from gebc_jax.detection.learned import LabelledVideo, LearnedDetector, fit_detector
-from gebc_jax.detection.novelty import by_novelty
-from gebc_jax.detection.scores import boundary_f1, matches
+from gebc_jax.extensions import detection
+from gebc_jax.extensions.detection import blocks, boundary_f1, by_novelty, find_boundaries, matches
+from gebc_jax.extensions.learned_detector import LabelledVideo, LearnedDetector, fit_detector
 
 
 def shots(lengths, width=32, noise=0.05, seed=0):
@@ -41,7 +39,7 @@ def test_a_still_picture_has_no_boundaries(rows):
 def test_blocks_change_nothing(monkeypatch):
     rows = shots(np.random.default_rng(0).integers(1, 20, 90), noise=1.0)
     whole = [*find_boundaries(rows, 1, by_novelty)]
-    monkeypatch.setattr(edges, "BLOCK_ROWS", 210)
+    monkeypatch.setattr(detection, "BLOCK_ROWS", 210)
     assert len([*blocks(rows, 1)]) > 3 and len(whole) > 40
     assert [*find_boundaries(rows, 1, by_novelty)] == whole
 

@@ -1,4 +1,8 @@
-"""Boundaries with no videos: the embedding of "subject + status" stands in for a side's frames."""
+"""Training on captions alone, with no videos.
+
+The embedding of "subject + status" stands in for the frames on that side of a boundary. The trained
+run reads real frames through a `SentenceMemory`.
+"""
 
 import math
 from collections import Counter
@@ -7,28 +11,33 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from jax import Array
 
 from gebc_jax.config import CaptionDataConfig
-from gebc_jax.results import MARKERS
-from gebc_jax.words import caption_words
-from input_pipeline.annotations.boundaries import Boundary
+from gebc_jax.extensions.sentence_memory import SENTENCE_MEMORY, SentenceMemory
+from gebc_jax.inputs import END, Windows
+from gebc_jax.training.dataset import CaptionDataset
+from gebc_jax.training.preprocessing import caption_words
+from gebc_jax.training.task import CaptioningTask
+from input_pipeline.annotations.boundaries import MARKERS, Boundary
 from input_pipeline.features.recipe import Recipe, Stream
 from input_pipeline.features.sources import DEFAULT_BACKBONE, DEFAULT_STEP
 from input_pipeline.features.video_set import VideoSet
 from input_pipeline.text.embedding_cache import cached_embeddings
-from input_pipeline.text.vocabulary import join_words
+from input_pipeline.text.vocabulary import Vocabulary, join_words
 from whenwhat_core.backbones.hub import weights_id
 from whenwhat_core.backbones.text_encoder import text_encoder
 from whenwhat_core.errors import InputError
+from whenwhat_core.training.task import Params
 
-SIDE_ROWS = 5
+SIDE_ROWS = 5  # the rows on each side of a boundary
 # One training boundary in this many takes its before from another video. Many changes in real
 # videos are cuts, where each status must follow its own side.
 CUT_EVERY = 4
 
 
 def text_recipe(data: CaptionDataConfig) -> Recipe:
-    """That of the frames which the run will read, in the space of the backbone's sentences."""
+    """The recipe of the frames that the run will read, which share a space with its sentences."""
     backbone = data.backbone or DEFAULT_BACKBONE
     width = text_encoder(backbone).embedding_width
     stream = Stream("features", width, backbone, weights_id(backbone))
@@ -58,7 +67,7 @@ def most_telling(boundaries: Sequence[Boundary], per_video: int) -> list[Boundar
     uses = Counter(w for own in videos.values() for w in {w for b in own for w in words[b.id]})
 
     def rarity(boundary: Boundary) -> float:
-        own = words[boundary.id]  # a word of only one video is often a slip
+        own = words[boundary.id]  # a word that only one video has is often a typing error
         total = math.fsum(math.log(len(videos) / uses[w]) for w in set(own) if uses[w] > 1)
         return total / math.sqrt(len(own) or 1)
 
@@ -66,7 +75,7 @@ def most_telling(boundaries: Sequence[Boundary], per_video: int) -> list[Boundar
     return [boundary for own in ranked for boundary in own[:per_video]]
 
 
-class _Store:
+class _RepeatedEmbeddings:
     """Each boundary's two embeddings, as a video of its own."""
 
     def __init__(self, embeddings: np.ndarray) -> None:
@@ -83,6 +92,7 @@ class StandIns(NamedTuple):
 
 
 def stand_ins(boundaries: Sequence[Boundary], recipe: Recipe, *, with_cuts: bool) -> StandIns:
+    """Makes a short video of sentence embeddings for each boundary."""
     boundaries, rng = sorted(boundaries, key=lambda each: each.id), np.random.default_rng(0)
     captions = np.array([boundary.captions for boundary in boundaries], object)
     sentences = [
@@ -105,4 +115,28 @@ def stand_ins(boundaries: Sequence[Boundary], recipe: Recipe, *, with_cuts: bool
         for b, time, own in zip(boundaries, times, captions, strict=True)
     ]
     durations = dict.fromkeys((boundary.id for boundary in placed), duration)
-    return StandIns(placed, VideoSet(durations, _Store(embeddings), recipe))
+    return StandIns(placed, VideoSet(durations, _RepeatedEmbeddings(embeddings), recipe))
+
+
+def sentence_memory(training: CaptionDataset, vocabulary: Vocabulary, recipe: Recipe) -> Params:
+    """The collection of weights that holds the training sentences and the vocabulary's words."""
+    words = embed(vocabulary.words[END + 1 :], recipe)
+    sentences = training.some_rows("features", per_video=2)
+    return {SENTENCE_MEMORY: SentenceMemory.of(sentences, words, END + 1)._asdict()}
+
+
+class TextOnlyTask(CaptioningTask):
+    """Trains on noisy sentence embeddings, and predicts from frames that it projects onto them."""
+
+    @property
+    def whitened(self) -> tuple[str, ...]:
+        return ()  # the memory's sentences are centred already
+
+    def model_inputs(self, params: Params, windows: Windows, key: Array | None = None) -> Windows:
+        memory, frames = SentenceMemory(**params[SENTENCE_MEMORY]), windows.frames["features"]
+        frames = memory.project(frames) if key is None else memory.add_noise(frames, key)
+        return windows._replace(frames={"features": frames})
+
+    def word_bonus(self, params: Params, windows: Windows) -> Array:
+        memory = SentenceMemory(**params[SENTENCE_MEMORY])
+        return memory.word_bonus(windows.frames["features"], windows.fields)

@@ -11,18 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from chex import Array
 
-from gebc_jax.decoding import Candidates, Decoded
+from gebc_jax.decoding import Beam, Decoded
 from gebc_jax.inputs import END
 from whenwhat_core.nn.masking import MASKED
 from whenwhat_core.nn.tokens import PADDING
 
-WORDING = "wording"  # its collection in a run's weights
+WORD_STATISTICS = "wording"  # the name under which runs store `WordStatistics` with their weights
 
 LONGEST_NGRAM, LENGTH_SIGMA = 4, 6.0  # as in CIDEr-D
 MARGIN = 12.0  # a caption whose score is this far below the best is no candidate
+# Before and after must differ if they are the same in less than this share of training boundaries.
 SELDOM = 0.05
-# Penalties beyond any overlap: for the same words on both sides, and for an empty place in a beam.
-THE_SAME, NO_CANDIDATE = 4.0, 16.0
+# Penalties that exceed any overlap: for equal statuses, and for an empty place in a beam.
+SAME_STATUSES, NO_CANDIDATE = 4.0, 16.0
 
 
 def overlaps(words: Array, rarity: Array) -> Array:
@@ -41,15 +42,15 @@ def overlaps(words: Array, rarity: Array) -> Array:
     return penalty * sum(cosines) / LONGEST_NGRAM
 
 
-class Wording(NamedTuple):
-    """What the training captions say about their words."""
+class WordStatistics(NamedTuple):
+    """What consensus decoding needs to know about the training captions."""
 
     rarity: Array  # [3, U] each word's inverse document frequency in each field
     must_differ: Array  # whether before and after are hardly ever the same
 
     @staticmethod
-    def of(captions: np.ndarray, vocabulary_size: int) -> "Wording":
-        """From the ids [boundaries, 3, N]."""
+    def of(captions: np.ndarray, vocabulary_size: int) -> "WordStatistics":
+        """Counts the word ids [boundaries, 3, N] of the training captions."""
         ordered = np.sort(captions)
         distinct = np.where(np.diff(ordered, prepend=-1) > 0, ordered, PADDING)
         uses = [
@@ -57,22 +58,24 @@ class Wording(NamedTuple):
         ]
         rarity = np.log((len(captions) + 1) / np.clip(uses, 1, len(captions)))
         same = (captions[:, 1] == captions[:, 2]).all(-1).mean()
-        return Wording(rarity.astype(np.float32), np.array(same < SELDOM, np.float32))
+        return WordStatistics(rarity.astype(np.float32), np.array(same < SELDOM, np.float32))
 
 
-def choose(found: Candidates, fields: Array, wording: Wording) -> Decoded:
+def choose(found: Beam, fields: Array, statistics: WordStatistics) -> Decoded:
     """One of the candidates for each of the `fields` [B, C].
 
-    A window that has all three fields gets the best pair of statuses that the wording allows.
+    A window with all three fields gets the best pair of statuses, which differ if they must.
     """
     words = found.captions.words
-    overlap = jax.vmap(jax.vmap(overlaps))(words, jnp.asarray(wording.rarity)[fields])
+    overlap = jax.vmap(jax.vmap(overlaps))(words, jnp.asarray(statistics.rarity)[fields])
     gains = (overlap * jax.nn.softmax(found.scores)[:, :, None]).sum(-1)
     gains += jnp.where(found.scores > MASKED / 2, 0, -NO_CANDIDATE)
     best = gains.argmax(-1)
     if fields.shape[1] == 3:
         same = (words[:, 1, :, None] == words[:, 2, None]).all(-1)
-        pairs = gains[:, 1, :, None] + gains[:, 2, None] - THE_SAME * same * wording.must_differ
+        pairs = (
+            gains[:, 1, :, None] + gains[:, 2, None] - SAME_STATUSES * same * statistics.must_differ
+        )
         before, after = jnp.divmod(pairs.reshape(len(pairs), -1).argmax(-1), gains.shape[-1])
         best = jnp.stack([best[:, 0], before, after], -1)
     return found.take(best)

@@ -9,9 +9,9 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
-from gebc_jax import metrics
-from gebc_jax.predictions import Prediction
-from gebc_jax.treebank import tokenize
+from gebc_jax.training import metrics
+from gebc_jax.training.predictions import Prediction
+from gebc_jax.training.treebank import tokenize
 from input_pipeline.annotations.boundaries import Boundary
 from whenwhat_core.errors import InputError
 

@@ -2,8 +2,15 @@ import jax
 import numpy as np
 import pytest
 
+from gebc_jax.extensions.pooling import (
+    CENTRES,
+    CHANGE_WEIGHT,
+    STATISTICS,
+    Pooling,
+    Whitening,
+    whitening,
+)
 from gebc_jax.inputs import Frames
-from gebc_jax.pooling import CENTRES, CHANGE_WEIGHT, STATISTICS, Pooling, Whitening, whitening
 
 
 def test_spans_hold_each_side_and_the_change_and_nothing_of_the_padding():

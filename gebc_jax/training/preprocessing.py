@@ -1,13 +1,19 @@
-"""Cutting the window of frames around a boundary from a video's rows."""
+"""Turning boundaries into the model's inputs: windows of frames, and word ids.
 
-from collections.abc import Callable
+Training, evaluation and `Captioner` all use these functions.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gebc_jax.config import WindowConfig
-from gebc_jax.inputs import Frames
+from gebc_jax.inputs import END, Frames
 from input_pipeline.features.recipe import Recipe
+from input_pipeline.text.vocabulary import Vocabulary, join_words, split_words
+
+END_WORD = "<end>"  # the word whose id is END
 
 
 class Sampling(NamedTuple):
@@ -17,7 +23,7 @@ class Sampling(NamedTuple):
     fields: np.ndarray  # [B, C]
     times: np.ndarray  # [B, T] seconds from the video's start, in order
     mask: np.ndarray  # [B, T] True first
-    origin: np.ndarray  # [B] the time that the model is told frames' times from
+    origin: np.ndarray  # [B] the model gets each frame's time relative to this one
 
 
 def sample(times: np.ndarray, durations: np.ndarray, config: WindowConfig) -> Sampling:
@@ -65,3 +71,21 @@ def frames_at(
         features = features.reshape(*indices.shape, recipe.regions, -1)
     times = (indices * steps - sampling.origin[:, None]) * sampling.mask
     return Frames(features, times.astype(np.float32), sampling.mask)
+
+
+def caption_words(text: str) -> list[str]:
+    return split_words(text, compounds=True)
+
+
+def label_ids(
+    labels: Sequence[str | None], known: Sequence[str], vocabulary: Vocabulary
+) -> np.ndarray:
+    """The word ids [B, ?] of boundary types. A type that is not `known` counts as missing."""
+    words = {label.lower(): caption_words(label) for label in known}
+    length = max([1, *map(len, words.values())])
+    return vocabulary.ids([words.get((label or "").lower(), []) for label in labels], length)
+
+
+def decode_words(ids: np.ndarray, vocabulary: Vocabulary) -> str:
+    """A caption's text, up to its end."""
+    return join_words([vocabulary.words[word] for word in ids.tolist() if word > END])

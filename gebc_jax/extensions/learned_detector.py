@@ -11,18 +11,27 @@ import jax
 import numpy as np
 import optax
 from chex import Array
+from jax.flatten_util import ravel_pytree
 
-from gebc_jax.detection.edges import Block, blocks, is_peak, neighbours, rows_per_tick
-from gebc_jax.detection.scores import Times, boundary_f1
+from gebc_jax.extensions.detection import (
+    Block,
+    Times,
+    blocks,
+    boundary_f1,
+    is_peak,
+    neighbours,
+    rows_per_tick,
+)
 from input_pipeline.features.lazy_rows import Rows
 
-DETECTOR = "detector"  # its collection in a run's weights
+DETECTOR = "detector"  # the name under which runs store it with their weights
 
 REACHES, AROUND = (1, 2, 4), 3  # novelty over that many ticks, at that many edges on each side
 END_SECONDS = np.array([1, 2, 4, 8, 16])
 DIRECTIONS, HIDDEN = 32, 32
-STEPS, BATCH_SIZE, LEARNING_RATE, PENALTY = 400, 512, 1e-2, 2e-3
-MOST_EDGES = 100_000  # that are learned from
+ITERATIONS, PENALTY = 100, 2e-3  # of L-BFGS, and on the squared weights
+BOUNDARY_SHARE = 1 / 8  # the edges near boundaries get at least this share of the loss
+MOST_EDGES = 100_000  # the detector is fitted to a sample of about this many edges
 # No boundary is found where there is less novelty than at nearly all of those in training.
 QUIET_PERCENTILE, ROUNDING = 2, 1e-6
 
@@ -46,7 +55,7 @@ def _cues(block: Block, directions: np.ndarray, floor: float) -> np.ndarray:
 
 
 def _logits(network: dict[str, Array], cues: Array) -> Any:
-    """In NumPy or JAX."""
+    """The network, which has one hidden layer. It runs in NumPy and in JAX."""
     hidden = (cues @ network["hidden"] + network["hidden_bias"]).clip(0)
     return hidden @ network["out"] + network["out_bias"]
 
@@ -57,7 +66,7 @@ def _activity(block: Block) -> np.ndarray:
 
 class LearnedDetector(NamedTuple):
     directions: np.ndarray
-    floor: float  # novelty below this is as good as none
+    floor: float  # novelty below this counts as none
     mean: np.ndarray  # of the cues
     spread: np.ndarray
     network: dict[str, Array]
@@ -109,37 +118,40 @@ def _main_directions(samples: Sequence[_Sample]) -> np.ndarray:
     return np.pad(axes, ((0, DIRECTIONS - len(axes)), (0, 0))).T
 
 
-_OPTIMIZER = optax.adam(optax.linear_schedule(LEARNING_RATE, 0, STEPS))
+def _fit_network(
+    cues: np.ndarray, targets: np.ndarray, rng: np.random.Generator
+) -> dict[str, Array]:
+    """Minimises the weighted cross-entropy of all the edges at once, with SciPy's L-BFGS."""
+    from scipy.optimize import minimize  # slow to import, and only training needs it
 
-
-@jax.jit
-def _step(network: Any, state: Any, cues: Array, targets: Array) -> tuple[Any, Any]:
-    def loss(network: Any) -> Array:
-        errors = optax.sigmoid_binary_cross_entropy(_logits(network, cues), targets)
-        return errors.mean() + PENALTY * sum((network[n] ** 2).sum() for n in ("hidden", "out"))
-
-    updates, state = _OPTIMIZER.update(jax.grad(loss)(network), state)
-    return optax.apply_updates(network, updates), state
-
-
-def _train(cues: np.ndarray, targets: np.ndarray, rng: np.random.Generator) -> dict[str, Array]:
-    network = {
+    initial = {
         "hidden": rng.normal(0, cues.shape[1] ** -0.5, (cues.shape[1], HIDDEN)),
         "hidden_bias": np.zeros(HIDDEN),
         "out": rng.normal(0, HIDDEN**-0.5, HIDDEN),
         "out_bias": np.zeros(()),
     }
-    state = _OPTIMIZER.init(network := jax.tree.map(np.float32, network))
-    # However rare boundaries are, a batch has some.
-    near = rng.choice(np.flatnonzero(targets), (STEPS, BATCH_SIZE // 8))
-    anywhere = rng.integers(len(cues), size=(STEPS, BATCH_SIZE - near.shape[1]))
-    for batch in np.hstack([near, anywhere]):
-        network, state = _step(network, state, cues[batch], targets[batch])
-    return jax.device_get(network)
+    start, unravel = ravel_pytree(jax.tree.map(np.float32, initial))
+    near = targets > 0
+    weights = (1 - BOUNDARY_SHARE) / len(near) + BOUNDARY_SHARE * near / near.sum()
+
+    def loss(flat: Array, cues: Array, targets: Array, weights: Array) -> Array:
+        network = unravel(flat)
+        errors = optax.sigmoid_binary_cross_entropy(_logits(network, cues), targets)
+        return weights @ errors + PENALTY * sum((network[n] ** 2).sum() for n in ("hidden", "out"))
+
+    objective, data = jax.jit(jax.value_and_grad(loss)), jax.device_put((cues, targets, weights))
+    result = minimize(
+        lambda flat: jax.device_get(objective(np.float32(flat), *data)),
+        start,
+        jac=True,
+        method="L-BFGS-B",
+        options={"maxiter": ITERATIONS},
+    )
+    return jax.device_get(unravel(np.float32(result.x)))
 
 
 def _best_threshold(detector: LearnedDetector, samples: Sequence[_Sample]) -> float:
-    """That with the highest F1 within one tick."""
+    """The threshold that gives the highest F1 within one tick."""
     logits = [np.where(s.block.own, detector.peaks(s.block), -np.inf) for s in samples]
     truth = [np.divide(each.truth, each.tick).tolist() for each in samples]
 
@@ -155,7 +167,7 @@ def _best_threshold(detector: LearnedDetector, samples: Sequence[_Sample]) -> fl
 
 
 def fit_detector(videos: Sequence[LabelledVideo], seed: int) -> LearnedDetector | None:
-    """None if no boundary lies near an edge, as in videos of one row."""
+    """Returns None if no boundary lies near an edge, as in videos of one row."""
     rng = np.random.default_rng(seed)
     samples = _samples(videos, rng)
     if not any((each.distances <= 1).any() for each in samples):
@@ -167,6 +179,6 @@ def fit_detector(videos: Sequence[LabelledVideo], seed: int) -> LearnedDetector 
     distances = np.concatenate([each.distances[each.block.own] for each in samples])
     mean, spread = cues.mean(0), cues.std(0) + 1e-3
     targets = (1.5 - distances).clip(0, 1).astype(np.float32) ** 2
-    network = _train((cues - mean) / spread, targets, rng)
+    network = _fit_network((cues - mean) / spread, targets, rng)
     detector = LearnedDetector(directions, floor, mean, spread, network)
     return detector._replace(threshold=_best_threshold(detector, samples))

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from gebc_jax.extensions.sentence_memory import SentenceMemory
 from gebc_jax.inputs import Frames
-from gebc_jax.memory import Memory
-from gebc_jax.stand_ins import most_telling
+from gebc_jax.training.text_only import most_telling
 from input_pipeline.annotations.boundaries import Boundary
 from input_pipeline.text.embedding_cache import SAVED_TOGETHER, cached_embeddings
 
@@ -27,12 +27,12 @@ def test_each_video_gives_its_boundary_with_the_rarest_words():
 
 def test_frames_are_read_as_the_sentences_and_words_that_they_match():
     texts = np.eye(41, dtype=np.float32)[:40]
-    memory = Memory.of(texts, texts, reserved=3)
+    memory = SentenceMemory.of(texts, texts, reserved=3)
     # The last channel is the gap between pictures and text.
     pictures = (0.1 * texts[[7, 7, 9, 9]] + np.eye(41)[40])[None]
     frames = Frames(pictures, np.array([[-2.5, -1.5, 1.5, 2.5]]), np.ones((1, 4), bool))
-    recalled = memory.recall(frames).features[0]
-    np.testing.assert_allclose(recalled, memory.sentences[[7, 7, 9, 9]], atol=1e-3)
+    projected = memory.project(frames).features[0]
+    np.testing.assert_allclose(projected, memory.sentences[[7, 7, 9, 9]], atol=1e-3)
     bonus = memory.word_bonus(frames, np.array([[0, 1, 2]]))[0]
     assert [(np.flatnonzero(each) - 3).tolist() for each in bonus] == [[7, 9], [7], [9]]
 

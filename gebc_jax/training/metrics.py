@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gebc_jax.predictions import Prediction
-from gebc_jax.treebank import tokenize
+from gebc_jax.training.predictions import Prediction
+from gebc_jax.training.treebank import tokenize
 from input_pipeline import audit
 from input_pipeline.annotations.boundaries import FIELDS, Boundary
 from whenwhat_core.errors import InputError

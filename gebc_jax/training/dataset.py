@@ -10,14 +10,20 @@ import jax
 import numpy as np
 
 from gebc_jax.config import Config
-from gebc_jax.consensus import Wording
 from gebc_jax.decoding import Decoded
-from gebc_jax.detection.learned import LabelledVideo
+from gebc_jax.extensions.consensus import WordStatistics
+from gebc_jax.extensions.learned_detector import LabelledVideo
 from gebc_jax.inputs import Captions, Example, Frames, Windows
-from gebc_jax.metrics import mark
-from gebc_jax.predictions import Prediction
-from gebc_jax.sampling import frames_at, sample
-from gebc_jax.words import END_WORD, caption_words, decode_words, label_ids
+from gebc_jax.training.metrics import mark
+from gebc_jax.training.predictions import Prediction
+from gebc_jax.training.preprocessing import (
+    END_WORD,
+    caption_words,
+    decode_words,
+    frames_at,
+    label_ids,
+    sample,
+)
 from input_pipeline import audit
 from input_pipeline.annotations.boundaries import Boundary, check_boundary_times
 from input_pipeline.batching.padding import ShapeLimits, Shapes
@@ -29,6 +35,8 @@ from whenwhat_core.training.task import Usage
 
 
 class CaptionDataset:
+    """An example is one window, with the captions that are wanted from it."""
+
     def __init__(
         self,
         boundaries: list[Boundary],
@@ -72,9 +80,10 @@ class CaptionDataset:
             length = min(max(map(len, words)), most)
             self._captions = vocabulary.ids(words, length).reshape(len(boundaries), 3, length)
 
-        # Not by the captions' lengths: batches of equally long captions train a worse model.
+        # Batches are grouped by their number of frames only. Grouping them by the captions' lengths
+        # as well trains a worse model.
         self._sizes = self._sampling.mask.sum(1).clip(1)
-        # A pooled frame is no token.
+        # The tokens that a frame adds. A pooled frame adds none, as the number of spans is fixed.
         per_frame = sum(kind.recipe.regions or not config.model.pooled for kind in kinds.values())
         limits = ShapeLimits(config.model.width, config.train.most_shapes)
         self._shapes = Shapes(self._sizes, limits, tokens=per_frame)
@@ -143,11 +152,11 @@ class CaptionDataset:
         wrong._kinds = {name: kind.shuffled() for name, kind in self._kinds.items()}
         return wrong
 
-    def wording(self) -> Wording:
-        return Wording.of(self._captions, len(self._vocabulary))
+    def word_statistics(self) -> WordStatistics:
+        return WordStatistics.of(self._captions, len(self._vocabulary))
 
     def some_rows(self, kind: str, videos: int | None = None, per_video: int = 8) -> np.ndarray:
-        """Evenly spaced rows of that many of the videos, or of all, in float32."""
+        """A sample of evenly spaced rows in float32, from `videos` videos or from all."""
         own = self._kinds[kind]
         chosen = np.linspace(0, len(own.ids), min(videos or len(own.ids), len(own.ids)), False)
         shares = (np.arange(per_video) + 0.5) / per_video
@@ -160,7 +169,9 @@ class CaptionDataset:
         if kind is None or kind.recipe.network:
             return []
         return [
-            LabelledVideo(_RowsOf(kind, n), kind.extents[n] / kind.lengths[n], self._times[video])
+            LabelledVideo(
+                _VideoRows(kind, n), kind.extents[n] / kind.lengths[n], self._times[video]
+            )
             for n, video in enumerate(self.videos)
         ]
 
@@ -180,7 +191,7 @@ class CaptionDataset:
 
 
 @dataclasses.dataclass(frozen=True)
-class _RowsOf:
+class _VideoRows:
     videos: VideoSet
     video: int
 

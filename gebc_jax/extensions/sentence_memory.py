@@ -16,11 +16,11 @@ from gebc_jax.inputs import Frames
 from input_pipeline.features.recipe import unit_rows
 from whenwhat_core.nn.masking import masked_softmax
 
-MEMORY = "memory"  # its collection in a run's weights
+SENTENCE_MEMORY = "memory"  # the name under which runs store it with their weights
 
 SHARPNESS = 4.0  # of the softmax over the sentences' standardised matches
-# A word's bonus is this much for each standard deviation by which its match is above that many.
-# The subject gets less, or it would be named after the activity.
+# A word's bonus is its field's gain times the amount by which its standardised match exceeds the
+# threshold. The subject's gain is lower, since it would otherwise be named after the activity.
 WORD_GAINS, WORD_THRESHOLD = np.array([[1], [2], [2]], np.float32), 2.0
 # The words of the subject, before and after are matched with the frames around these seconds.
 FIELD_CENTRES, FIELD_REACHES = np.array([(0, 4), (-2, 1.5), (2, 1.5)], np.float32).T[..., None]
@@ -32,23 +32,23 @@ def _standardized(matches: Array) -> Array:
     return jax.nn.standardize(matches, epsilon=1e-12)
 
 
-class Memory(NamedTuple):
-    """Embeddings less their mean, with length 1."""
+class SentenceMemory(NamedTuple):
+    """The embeddings of the training sentences and words, centred and scaled to length 1."""
 
     sentences: Array  # [M, F]
     words: Array  # [U, F], with zeros for the ids that are no words
     mean_sentence: Array  # [F]
 
     @staticmethod
-    def of(sentences: np.ndarray, words: np.ndarray, reserved: int) -> "Memory":
+    def of(sentences: np.ndarray, words: np.ndarray, reserved: int) -> "SentenceMemory":
         def centred(rows: np.ndarray) -> np.ndarray:
             return unit_rows(rows - rows.mean(0, np.float32)).astype(np.float16)
 
         padded = np.pad(centred(words), ((reserved, 0), (0, 0)))
-        return Memory(centred(sentences), padded, sentences.mean(0, np.float32))
+        return SentenceMemory(centred(sentences), padded, sentences.mean(0, np.float32))
 
-    def recall(self, frames: Frames) -> Frames:
-        """Each frame as a mean of the sentences that match it."""
+    def project(self, frames: Frames) -> Frames:
+        """Replaces each frame by a weighted mean of the sentences that match it."""
         sentences = self.sentences.astype(jnp.float32)
         matches = frames.features.astype(jnp.float32) @ sentences.T
         weights = jax.nn.softmax(SHARPNESS * _standardized(matches))
@@ -62,7 +62,7 @@ class Memory(NamedTuple):
         bonus = WORD_GAINS * jax.nn.relu(_standardized(matches) - WORD_THRESHOLD)
         return jnp.take_along_axis(bonus, fields[..., None], axis=1)
 
-    def blurred(self, stand_ins: Frames, key: Array) -> Frames:
+    def add_noise(self, stand_ins: Frames, key: Array) -> Frames:
         """For training: the sentences that stand in for frames, mixed with others."""
         batch, length = stand_ins.mask.shape
         picks = jax.random.randint(key, (batch, 5 + length), 0, len(self.sentences))

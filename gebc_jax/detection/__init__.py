@@ -1,1 +1,0 @@
-"""Finding the boundaries in a video, which the paper takes as given."""

@@ -1,0 +1,1 @@
+"""What this project adds to the paper: pooling, sentence memory, consensus and detection."""

@@ -1,0 +1,1 @@
+"""Training a captioner on annotated boundaries, and scoring its predictions."""
