@@ -67,6 +67,10 @@ class CaptionDataset:
         audit.note("boundaries past their features' end", (boundary.id for boundary in late))
         self._sampling = sample(times, ends, config.window)
         self._labels = label_ids([boundary.label for boundary in boundaries], labels, vocabulary)
+        # The same for boundaries of unknown type, if the run was trained to do without the type.
+        self._unknown_labels = None
+        if config.model.label_dropout and labels and any(b.label for b in boundaries):
+            self._unknown_labels = label_ids([None] * len(boundaries), labels, vocabulary)
         self.capacity = self._sampling.fields.shape[1]
 
         self._captions = np.zeros((len(boundaries), 3, 0), np.int32)
@@ -151,6 +155,14 @@ class CaptionDataset:
         wrong = copy.copy(self)
         wrong._kinds = {name: kind.shuffled() for name, kind in self._kinds.items()}
         return wrong
+
+    def without_types(self) -> Self | None:
+        """The split with no boundary's type given, which is how users ask about a video."""
+        if self._unknown_labels is None:
+            return None
+        untyped = copy.copy(self)
+        untyped._labels = self._unknown_labels
+        return untyped
 
     def word_statistics(self) -> WordStatistics:
         return WordStatistics.of(self._captions, len(self._vocabulary))

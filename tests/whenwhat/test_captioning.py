@@ -38,6 +38,22 @@ def test_a_run_learns_from_the_video_and_score_agrees(run, cli):
     assert json.loads(cli("evaluate", run, run, "--ensemble", "--json"))["test"] == metrics["test"]
 
 
+def test_a_run_is_also_scored_and_chosen_with_no_type_of_change(run, write, cli):
+    metrics = json.loads((run / "metrics.json").read_text())
+    videos = json.loads((run / "data/test_boundaries.json").read_text())
+    untyped = {name: [each | {"label": None} for each in own] for name, own in videos.items()}
+    flags = ["--annotations", write("untyped.json", json.dumps(untyped)), "--json"]
+    scored = json.loads(cli("evaluate", run, *flags))
+    assert scored["test"] == metrics["test_no_type"] != metrics["test"]
+    assert "test_no_type" not in scored
+    assert "test, no type" in cli("evaluate", run)
+
+    epochs = [line for line in lines(run / "history.jsonl") if "val/CIDEr" in line]
+    best = max(line["val/CIDEr"] + line["val/ROUGE_L"] for line in epochs)
+    both = [metrics[name]["CIDEr"] + metrics[name]["ROUGE_L"] for name in ("val", "val_no_type")]
+    assert best == pytest.approx(np.mean(both))
+
+
 def test_caption_gives_the_predictions_of_training(run, cli):
     captioner = whenwhat.Captioner.load(run)
     boundaries = read_boundaries(run / "data/test_boundaries.json")
