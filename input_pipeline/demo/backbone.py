@@ -1,6 +1,10 @@
 """A backbone with no weights, for the demo world: colour, outline and motion from the pixels."""
 
-from collections.abc import Sequence
+import contextlib
+import itertools
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import ClassVar
 
 import flax.linen as nn
@@ -10,9 +14,18 @@ from jax.typing import DTypeLike
 
 from input_pipeline.demo.world import PIXELS
 from whenwhat_core.backbones.base import Backbone
+from whenwhat_core.backbones.hub import DEMO_BACKBONE
 from whenwhat_core.backbones.pictures import Pictures
+from whenwhat_core.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 _OUTLINE = np.linspace(-1.9, 1.9, 6, dtype=np.float32)  # in units of the shape's spread
+# Fainter pixels count as background, since compression leaves them all over a video.
+_FAINT = 24
+_LARGEST_SHAPE = 0.2  # no shape of the demo world covers this share of a frame
+# A frame is looked at every so many seconds, in the first so many videos of a folder.
+_CHECK_SECONDS, _CHECKED_VIDEOS = 3.0, 10
 
 
 def describe_frames(frames: np.ndarray) -> np.ndarray:
@@ -21,10 +34,8 @@ def describe_frames(frames: np.ndarray) -> np.ndarray:
     brightness = np.maximum(np.maximum(frames[..., 0], frames[..., 1]), frames[..., 2])
     peak = brightness.max((1, 2))
     present = peak > 100
-    # Faint pixels are left out, as compression leaves them all over a video's background.
-    cover = (
-        np.where(brightness > 24, brightness, 0) / peak.clip(1).astype(np.float32)[:, None, None]
-    )
+    levels = peak.clip(1).astype(np.float32)[:, None, None]
+    cover = np.where(brightness > _FAINT, brightness, 0) / levels
     area = cover.sum((1, 2)).clip(1e-6)
     lit = cover.reshape(count, 1, -1) @ frames.reshape(count, -1, 3).astype(np.float32)
     colour = lit[:, 0] / lit.max(-1).clip(1e-6)
@@ -56,3 +67,24 @@ class DemoBackbone(Backbone, frozen=True, kw_only=True):
 
     def module(self, dtype: DTypeLike = jnp.float32, *, remat: bool = False) -> nn.Module:
         return nn.Sequential([jnp.asarray])
+
+
+def warn_of_real_videos(backbones: Iterable[str], videos: Iterable[Path]) -> None:
+    """Warns once if the demo's backbone is given more than a shape on a black background.
+
+    The features cannot tell, because they describe any picture as a shape.
+    """
+    if DEMO_BACKBONE not in backbones:
+        return
+    from input_pipeline.video.decoding import frames_of_rows
+
+    for video in itertools.islice(videos, _CHECKED_VIDEOS):
+        with contextlib.suppress(InputError):  # extraction reports a video that cannot be read
+            frames = (frame for (frame,) in frames_of_rows(video, _CHECK_SECONDS, [0.0]))
+            if any((frame.max(-1) > _FAINT).mean() > _LARGEST_SHAPE for frame in frames):
+                logger.warning(
+                    "A demo run knows only the demo's shapes, and %s shows something else. Its "
+                    "answers about that video mean nothing.",
+                    video,
+                )
+                return

@@ -13,6 +13,7 @@ import whenwhat
 from gebc_jax.extensions.detection import boundary_f1
 from input_pipeline.annotations.boundaries import FIELDS, read_boundaries
 from input_pipeline.demo.files import write_demo
+from input_pipeline.video.decoding import write_video
 from tests.support.small_runs import lines
 from tests.whenwhat.test_training import run_exported
 
@@ -82,6 +83,17 @@ def test_caption_takes_the_demos_sample_video(run, cli):
         json.loads(cli("caption", run, "--video", file, *flags)) for file in files
     )
     assert from_video == pytest.approx(from_features, abs=0.02)  # the video is compressed
+
+
+def test_a_demo_run_says_that_it_knows_only_the_demos_shapes(run, tmp_path, cli):
+    frames = np.random.default_rng(0).integers(0, 256, (10, 48, 64, 3), np.uint8)
+    frames[:2] = 0  # a fade from black
+    write_video(tmp_path / "real.mp4", frames, 2)
+    for _ in ("extracted", "cached"):
+        cli("caption", run, "--video", tmp_path / "real.mp4", "--at", 2)
+        assert cli.err.count("knows only the demo's shapes") == 1
+    cli("caption", run, "--video", run / "data/videos/test-0.mp4", "--at", 2)
+    assert "knows only" not in cli.err
 
 
 def test_an_export_runs_without_this_project(run, tmp_path, cli):
