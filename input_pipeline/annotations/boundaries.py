@@ -32,6 +32,7 @@ from whenwhat_core.io.limits import check_sentence
 
 # Kinetics-GEBC writes these markers for a subject that is absent or present. People see the words.
 MARKERS = {"/0": "(not in view)", "/1": "(in view)"}
+_MARKER_OF = {words: marker for marker, words in MARKERS.items()}
 CAPTION_COLUMNS = {
     "subject": ("subject",),
     "before": ("before", "status before"),
@@ -128,7 +129,10 @@ def per_field_files(path: Path) -> list[Path]:
 
 
 def _spreadsheet(source: Source, durations: dict[str, float]) -> list[Boundary]:
-    """A row for each boundary. The previous and the next one are its neighbours in time."""
+    """A row for each boundary. The previous and the next one are its neighbours in time.
+
+    A log of changes spells out the markers, and here they become markers again.
+    """
     table = Table(source, _LAYOUT)
     _check_caption_columns(table)
     table.check_clock()
@@ -147,7 +151,8 @@ def _spreadsheet(source: Source, durations: dict[str, float]) -> list[Boundary]:
     for video, row in zip(videos, table.rows, strict=True):
         time, neighbours = times[video][counts[video]], in_order[video]
         duration = own[video] or durations.get(ids.find(video) or "")
-        subject, before, after = texts = [row.cells.get(name) for name in CAPTION_COLUMNS]
+        cells = (row.cells.get(name, "") for name in CAPTION_COLUMNS)
+        subject, before, after = texts = [_MARKER_OF.get(cell, cell) for cell in cells]
         if any(texts) and not (subject and before and after):
             raise InputError(f"{table.place(row)}: give subject, before and after, or none.")
         index = bisect.bisect_left(neighbours, time)

@@ -14,6 +14,8 @@ from gebc_jax.extensions.detection import boundary_f1
 from input_pipeline.annotations.boundaries import FIELDS, read_boundaries
 from input_pipeline.demo.files import write_demo
 from input_pipeline.video.decoding import write_video
+from input_pipeline.video.finding import locate_videos
+from input_pipeline.video.ids import VideoIds
 from tests.support.small_runs import lines
 from tests.whenwhat.test_training import run_exported
 
@@ -239,6 +241,33 @@ def test_the_log_as_files(run, tmp_path, cli):
         assert message in cli(
             "caption", run, "--video", videos, "--out", tmp_path / out, fails=True
         )
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "sub/a.mp4", "-b.mp4"])
+def test_a_log_reads_back_as_it_was_written(run, tmp_path, cli, name):
+    videos, out = tmp_path / "videos", tmp_path / "log.csv"
+    (videos / "sub").mkdir(parents=True)
+    for each in ("a.mp4", "sub/a.mp4", "-b.mp4"):
+        shutil.copy(run / "data/videos/test-0.mp4", videos / each)
+
+    def logged_files(video):
+        cli("caption", run, "--video", video, "--out", out)
+        names, files = locate_videos(videos, [b.video for b in read_boundaries(out)])
+        return {files[each] for each in names.values()}
+
+    assert logged_files(videos / name) == {videos / name}
+    assert videos / name in logged_files(videos)
+
+
+def test_a_log_of_features_reads_back_with_its_markers(run, tmp_path, cli):
+    boundaries, out = read_boundaries(run / "data/test_boundaries.json"), tmp_path / "log.csv"
+    truth = next(b for b in boundaries if b.captions[1] == "/0")
+    flags = ["--video", run / f"data/features/{truth.video}.npy", "--at", truth.time]
+    said = json.loads(cli("caption", run, *flags, "--label", truth.label, "--json", "--out", out))
+    assert "in view)" in out.read_text()
+    (read,) = read_boundaries(out)
+    assert read.captions == tuple(said[field] for field in FIELDS)
+    assert VideoIds(b.video for b in boundaries).find(read.video) == truth.video
 
 
 def test_custom_gebc_suits_itself_to_a_sheet_and_keeps_its_sizes(run, tmp_path, write, cli):

@@ -5,6 +5,7 @@ import json
 import logging
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from tqdm import tqdm
@@ -12,13 +13,14 @@ from tqdm import tqdm
 from gebc_jax.serving.captioner import Captioner, Change, PreparedVideo
 from input_pipeline.annotations.sentences import read_durations
 from input_pipeline.config import as_paths
-from input_pipeline.features.prediction_input import holds_many
+from input_pipeline.features.prediction_input import holds_many, video_file
 from input_pipeline.features.sources import holds_videos
 from input_pipeline.video.ids import VideoIds
 from input_pipeline.video.listing import as_text
 from whenwhat.outputs import check_output
 from whenwhat.timed_files import TimedRecord, check_timed_name, clock_time, is_track, write_timed
 from whenwhat_core.errors import InputError
+from whenwhat_core.io.paths import absolute, in_bucket
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +78,14 @@ def _videos(
     known = durations.get(VideoIds(durations).find(name) or "")
     duration = known if args.duration is None else args.duration
     video = captioner.encode(args.video, **kinds, duration=duration, video_id=args.id)
-    return [(args.id or "".join(as_text(file.name) for file in files), video)]
+    return [(args.id or "".join(_logged_path(file, args.out) for file in files), video)]
+
+
+def _logged_path(file: Path, out: Path | None) -> str:
+    """A sheet may become training data, where a bare name could mean another folder's video."""
+    if not (out and out.suffix.lower() == ".csv") or in_bucket(file):
+        return as_text(file.name)
+    return as_text(absolute(file if video_file(file) else file.with_suffix("")))
 
 
 def _changes(captioner: Captioner, video: PreparedVideo, args: Namespace) -> Iterable[Change]:
