@@ -6,7 +6,7 @@ import itertools
 import logging
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
@@ -131,8 +131,12 @@ class Captioner:
         motion: str | Path | None = None,
         regions: str | Path | None = None,
         durations: Mapping[str, float] | None = None,
+        on_error: Callable[[InputError], object] | None = None,
     ) -> Iterator[tuple[str, PreparedVideo]]:
-        """Each video of a folder or an HDF5 file, with its path there. Warns of unusable ones."""
+        """Each video of a folder or an HDF5 file, with its path there.
+
+        An unusable video is left out with a warning, and `on_error` is called with its error.
+        """
         are_videos = holds_videos(as_path(os.fspath(folder)))
         kinds = {
             name: open_folder(os.fspath(source), self._experiment.recipes[name], durations or {})
@@ -158,6 +162,8 @@ class Captioner:
             raise errors[0]
         for each in errors:
             logger.warning("Left out: %s", each)
+            if on_error:
+                on_error(each)
 
     def _sources(
         self,

@@ -222,10 +222,14 @@ def test_the_log_as_files(run, tmp_path, cli):
     (videos / "broken.mp4").write_bytes(b"no video")
     log = [*map(json.loads, cli("caption", run, "--video", video, "--json").splitlines())]
 
-    cli("caption", run, "--video", videos, "--out", tmp_path / "log.jsonl")
+    cli("caption", run, "--video", videos, "--out", tmp_path / "log.jsonl", fails=True)
     assert "broken.mp4" in cli.err
     assert lines(tmp_path / "log.jsonl") == [{"path": "day/one.mp4"} | each for each in log]
 
+    assert "lacks 1 of the videos" in cli("caption", run, "--video", videos, "--json", fails=True)
+    assert len(cli.out.splitlines()) == len(log)
+
+    (videos / "broken.mp4").unlink()
     cli("caption", run, "--video", videos, "--out", tmp_path / "log.csv")
     sheet = read_boundaries(tmp_path / "log.csv")  # so a corrected log can be trained on
     assert [(b.time, b.captions[0]) for b in sheet] == [(c["timestamp"], c["subject"]) for c in log]

@@ -28,6 +28,8 @@ CUE_SECONDS = 5.0  # a subtitle stays this long, or until the next change
 
 
 class Log(NamedTuple):
+    """One video's changes."""
+
     path: str
     duration: float
     changes: Iterable[Change]
@@ -43,17 +45,20 @@ def log_changes(args: Namespace) -> None:
     if args.out:
         _check_out(args, many=many)
     captioner = Captioner.load(*args.runs, beam=args.beam)
+    left_out: list[InputError] = []
     logs: Iterable[Log] = (
         Log(path, video.duration, _changes(captioner, video, args))
-        for path, video in _videos(captioner, args, many=many)
+        for path, video in _videos(captioner, args, left_out, many=many)
     )
     if args.out:
         records = (record for log in logs for record in _records(log, args, many=many))
         write_timed(args.out, ("path", *Change._fields), records)
         logger.info("Wrote %s.", args.out)
-        return
-    for log in logs:
-        _print(log, args, many=many)
+    else:
+        for log in logs:
+            _print(log, args, many=many)
+    if left_out:
+        raise InputError(f"The log lacks {len(left_out)} of the videos; they are named above.")
 
 
 def _check_out(args: Namespace, *, many: bool) -> None:
@@ -67,12 +72,15 @@ def _check_out(args: Namespace, *, many: bool) -> None:
 
 
 def _videos(
-    captioner: Captioner, args: Namespace, *, many: bool
+    captioner: Captioner, args: Namespace, left_out: list[InputError], *, many: bool
 ) -> Iterable[tuple[str, PreparedVideo]]:
+    """Each video with its path in the log. Errors of unusable ones are added to `left_out`."""
     kinds = {"motion": args.motion, "regions": args.regions}
     durations = read_durations(as_paths(args.durations))
     if many:
-        return captioner.encode_all(args.video, **kinds, durations=durations)
+        return captioner.encode_all(
+            args.video, **kinds, durations=durations, on_error=left_out.append
+        )
     files = as_paths(args.video or args.motion or args.regions or "")[:1]
     name = args.id or "".join(file.stem for file in files)
     known = durations.get(VideoIds(durations).find(name) or "")
