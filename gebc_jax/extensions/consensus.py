@@ -73,9 +73,8 @@ def choose(found: Beam, fields: Array, statistics: WordStatistics) -> Decoded:
     best = gains.argmax(-1)
     if fields.shape[1] == 3:
         same = (words[:, 1, :, None] == words[:, 2, None]).all(-1)
-        pairs = (
-            gains[:, 1, :, None] + gains[:, 2, None] - SAME_STATUSES * same * statistics.must_differ
-        )
+        penalty = SAME_STATUSES * same * statistics.must_differ
+        pairs = gains[:, 1, :, None] + gains[:, 2, None] - penalty
         before, after = jnp.divmod(pairs.reshape(len(pairs), -1).argmax(-1), gains.shape[-1])
         best = jnp.stack([best[:, 0], before, after], -1)
     return found.take(best)

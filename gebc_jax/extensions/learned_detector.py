@@ -29,7 +29,7 @@ DETECTOR = "detector"  # the name under which runs store it with their weights
 REACHES, AROUND = (1, 2, 4), 3  # novelty over that many ticks, at that many edges on each side
 END_SECONDS = np.array([1, 2, 4, 8, 16])
 DIRECTIONS, HIDDEN = 32, 32
-ITERATIONS, PENALTY = 100, 2e-3  # of L-BFGS, and on the squared weights
+ITERATIONS, PENALTY = 30, 2e-3  # of L-BFGS, and on the squared weights
 BOUNDARY_SHARE = 1 / 8  # the edges near boundaries get at least this share of the loss
 MOST_EDGES = 100_000  # the detector is fitted to a sample of about this many edges
 # No boundary is found where there is less novelty than at nearly all of those in training.
@@ -141,13 +141,13 @@ def _fit_network(
 
     objective, data = jax.jit(jax.value_and_grad(loss)), jax.device_put((cues, targets, weights))
     result = minimize(
-        lambda flat: jax.device_get(objective(np.float32(flat), *data)),
+        lambda flat: jax.device_get(objective(flat.astype(np.float32), *data)),
         start,
         jac=True,
         method="L-BFGS-B",
         options={"maxiter": ITERATIONS},
     )
-    return jax.device_get(unravel(np.float32(result.x)))
+    return jax.device_get(unravel(result.x.astype(np.float32)))
 
 
 def _best_threshold(detector: LearnedDetector, samples: Sequence[_Sample]) -> float:

@@ -136,7 +136,7 @@ class PooledCache(NamedTuple):
 
 
 class PooledTransformer(nn.Module):
-    """Has the methods of the transformer that it wraps, which must read a kind that is pooled."""
+    """Wraps a transformer that reads appearance or motion, and has the same methods."""
 
     transformer: DualStreamTransformer
     whitened: tuple[str, ...] = ()  # the kinds of feature that have `STATISTICS`

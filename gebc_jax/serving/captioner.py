@@ -138,11 +138,10 @@ class Captioner:
         An unusable video is left out with a warning, and `on_error` is called with its error.
         """
         are_videos = holds_videos(as_path(os.fspath(folder)))
+        sources = self._sources(folder, motion, regions, are_videos=are_videos)
         kinds = {
             name: open_folder(os.fspath(source), self._experiment.recipes[name], durations or {})
-            for name, source in self._sources(
-                folder, motion, regions, are_videos=are_videos
-            ).items()
+            for name, source in sources.items()
         }
         if not kinds:
             raise InputError("The run was trained with no features, so it cannot read videos.")

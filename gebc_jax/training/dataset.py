@@ -67,7 +67,7 @@ class CaptionDataset:
         audit.note("boundaries past their features' end", (boundary.id for boundary in late))
         self._sampling = sample(times, ends, config.window)
         self._labels = label_ids([boundary.label for boundary in boundaries], labels, vocabulary)
-        # The same for boundaries of unknown type, if the run was trained to do without the type.
+        # The labels with every type hidden, if the run was trained to do without types.
         self._unknown_labels = None
         if config.model.label_dropout and labels and any(b.label for b in boundaries):
             self._unknown_labels = label_ids([None] * len(boundaries), labels, vocabulary)

@@ -34,7 +34,7 @@ class CaptioningTask:
 
     @property
     def whitened(self) -> tuple[str, ...]:
-        """The pooled kinds of feature, but for those whose statistics change in training."""
+        """The pooled kinds of feature, except fine-tuned ones, whose statistics keep changing."""
         kinds = self.config.data.feature_kinds() if self.config.model.pooled else ()
         return tuple(kind for kind in pooled_kinds(kinds) if kind not in self.backbones)
 

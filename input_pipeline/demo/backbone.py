@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 _OUTLINE = np.linspace(-1.9, 1.9, 6, dtype=np.float32)  # in units of the shape's spread
 # Fainter pixels count as background, since compression leaves them all over a video.
 _FAINT = 24
-_LARGEST_SHAPE = 0.2  # no shape of the demo world covers this share of a frame
+_LARGEST_SHAPE = 0.25  # no shape of the demo world covers this share of a frame
 # A frame is looked at every so many seconds, in the first so many videos of a folder.
 _CHECK_SECONDS, _CHECKED_VIDEOS = 3.0, 10
 
