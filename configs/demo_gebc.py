@@ -20,4 +20,6 @@ def get_config(variant: str = "") -> ConfigDict:
     config.model.dropout = 0.0
     config.train.epochs = 6
     config.train.learning_rate = 3e-3
+    if not variant:
+        config.model.label_dropout = 0.8  # users ask about a video without giving a type of change
     return config

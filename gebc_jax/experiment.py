@@ -9,20 +9,19 @@ from typing import Self
 import jax
 import numpy as np
 
-from gebc_jax import stand_ins
 from gebc_jax.config import CaptionDataConfig, Config
-from gebc_jax.consensus import WORDING
-from gebc_jax.dataset import CaptionDataset
-from gebc_jax.detection.edges import find_boundaries
-from gebc_jax.detection.learned import DETECTOR, fit_detector
-from gebc_jax.detection.scores import boundary_f1
-from gebc_jax.inputs import END, Example, Frames, Windows
-from gebc_jax.memory import MEMORY, Memory
-from gebc_jax.pooling import STATISTICS, whitening
-from gebc_jax.predictions import Prediction
+from gebc_jax.extensions.consensus import WORD_STATISTICS
+from gebc_jax.extensions.detection import boundary_f1, find_boundaries
+from gebc_jax.extensions.learned_detector import DETECTOR, fit_detector
+from gebc_jax.extensions.pooling import STATISTICS, whitening
+from gebc_jax.extensions.sentence_memory import SENTENCE_MEMORY
+from gebc_jax.inputs import Example, Frames, Windows
 from gebc_jax.sizing import SIZED, sized
-from gebc_jax.task import CaptioningTask
-from gebc_jax.words import END_WORD, caption_words, label_ids
+from gebc_jax.training import text_only
+from gebc_jax.training.dataset import CaptionDataset
+from gebc_jax.training.predictions import Prediction
+from gebc_jax.training.preprocessing import END_WORD, caption_words, label_ids
+from gebc_jax.training.task import CaptioningTask
 from input_pipeline.annotations.boundaries import Boundary, read_boundaries
 from input_pipeline.config import DataConfig
 from input_pipeline.experiment import Arrays, Experiment
@@ -45,7 +44,7 @@ class CaptioningExperiment(Experiment[Config, Boundary, CaptionDataset, Predicti
     demo_annotations = "{}_boundaries.json"
     input_settings = ("window", "data.max_words", "data.text_only")
     sized_settings = SIZED
-    refitted = (WORDING, MEMORY)
+    refitted = (WORD_STATISTICS, SENTENCE_MEMORY)
 
     @staticmethod
     def read(path: Path, data: DataConfig) -> list[Boundary]:
@@ -61,8 +60,8 @@ class CaptioningExperiment(Experiment[Config, Boundary, CaptionDataset, Predicti
     ) -> Self:
         boundaries, fewest_uses = splits["train"], 1
         if config.data.text_only:
-            recipes = {"features": stand_ins.text_recipe(config.data)}
-            boundaries = stand_ins.most_telling(boundaries, config.data.stand_ins)
+            recipes = {"features": text_only.text_recipe(config.data)}
+            boundaries = text_only.most_telling(boundaries, config.data.stand_ins)
             fewest_uses = 2 if len(boundaries) > MANY_BOUNDARIES else 1
             logger.info(
                 "Captions stand in for the frames of %s boundaries.", f"{len(boundaries):,}"
@@ -72,7 +71,7 @@ class CaptioningExperiment(Experiment[Config, Boundary, CaptionDataset, Predicti
         config = sized(config, boundaries, earlier.config if earlier else None)
         # Only words of the training captions, since the model chooses among them.
         labels = sorted({b.label for b in boundaries if b.label and config.model.label})
-        uses = Counter(word for b in boundaries for word in set(stand_ins.words_of(b)))
+        uses = Counter(word for b in boundaries for word in set(text_only.words_of(b)))
         words = {word for word in uses if uses[word] >= fewest_uses}
         words.update(*map(caption_words, labels))
         if config.model.label and not labels:
@@ -87,32 +86,32 @@ class CaptioningExperiment(Experiment[Config, Boundary, CaptionDataset, Predicti
         backbones = {
             name: recipe.backbone() for name, recipe in self.recipes.items() if recipe.network
         }
-        return CaptioningTask(self.config, self.vocabulary, backbones)
+        task = text_only.TextOnlyTask if self.config.data.text_only else CaptioningTask
+        return task(self.config, self.vocabulary, backbones)
 
     def pretrained(self, training: CaptionDataset) -> Params:
         names = {kind: self.recipes[kind].streams[0].backbone for kind in self.task.backbones}
         weights = {kind: load_backbone(name)[1] for kind, name in names.items()}
         pretrained: Params = {BACKBONES: weights} if weights else {}
-        if whitened := self.task.model.whitened:
+        if whitened := self.task.whitened:
             rows = {kind: training.some_rows(kind, WHITENED_VIDEOS) for kind in whitened}
             pretrained[STATISTICS] = {
                 f"pool_{kind}": {"whitening": whitening(rows[kind])} for kind in rows
             }
         if self.config.decode.consensus:
-            pretrained[WORDING] = training.wording()._asdict()
+            pretrained[WORD_STATISTICS] = training.word_statistics()._asdict()
         if self.config.data.text_only:
-            words = stand_ins.embed(self.vocabulary.words[END + 1 :], self.recipes["features"])
-            sentences = training.some_rows("features", per_video=2)
-            pretrained[MEMORY] = Memory.of(sentences, words, END + 1)._asdict()
+            recipe = self.recipes["features"]
+            pretrained |= text_only.sentence_memory(training, self.vocabulary, recipe)
         return pretrained
 
     def dataset(
         self, records: Sequence[Boundary], data: DataConfig, *, training: bool = False
     ) -> CaptionDataset:
         if isinstance(data, CaptionDataConfig) and data.text_only:
-            chosen = stand_ins.most_telling(records, data.stand_ins)
+            chosen = text_only.most_telling(records, data.stand_ins)
             recipe = self.recipes["features"]
-            records, videos = stand_ins.stand_ins(chosen, recipe, with_cuts=training)
+            records, videos = text_only.stand_ins(chosen, recipe, with_cuts=training)
             kinds = {"features": videos}
         else:
             kinds = {name: self.video_set(name, records, data) for name in self.recipes}

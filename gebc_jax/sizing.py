@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from gebc_jax.config import Config
-from gebc_jax.words import caption_words
+from gebc_jax.training.preprocessing import caption_words
 from input_pipeline.annotations.boundaries import Boundary
 from whenwhat_core.config import with_settings
 

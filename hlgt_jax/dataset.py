@@ -226,6 +226,9 @@ class GroundingDataset:
         first = self._crops.first[crop]
         return self._set.take(self._crops.video[crop])[first : first + self._crops.rows[crop]]
 
+    def without_types(self) -> None:
+        """Sentences have no types to hide."""
+
     def with_wrong_videos(self) -> Self:
         wrong = copy.copy(self)
         wrong._set = self._set.shuffled()

@@ -53,6 +53,9 @@ class Dataset(Examples[Example], Protocol[Example, Output, Prediction]):
 
     def with_wrong_videos(self) -> Self: ...
 
+    def without_types(self) -> Self | None:
+        """The split with the boundaries' types hidden, if it has any and they are optional."""
+
 
 C = TypeVar("C", bound=ExperimentConfig)
 D = TypeVar("D", bound=Dataset)

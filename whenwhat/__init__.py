@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 from whenwhat_core.errors import InputError
 
 if TYPE_CHECKING:
-    from gebc_jax.captioner import Captioner
-    from gebc_jax.results import Caption, Change
+    from gebc_jax.serving.captioner import Caption, Captioner, Change
     from hlgt_jax.grounder import Answer, Grounder, Moment
     from hlgt_jax.search import Found
     from whenwhat.library import Library, Result
@@ -31,9 +30,9 @@ __all__ = [
 
 # Imported on first use, so that the command line starts without JAX.
 _MODULES = {
-    "Caption": "gebc_jax.results",
-    "Change": "gebc_jax.results",
-    "Captioner": "gebc_jax.captioner",
+    "Caption": "gebc_jax.serving.captioner",
+    "Change": "gebc_jax.serving.captioner",
+    "Captioner": "gebc_jax.serving.captioner",
     "Answer": "hlgt_jax.grounder",
     "Found": "hlgt_jax.search",
     "Library": "whenwhat.library",

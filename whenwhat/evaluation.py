@@ -25,10 +25,10 @@ from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.errors import InputError
 from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.runs.weights import load_weights
-from whenwhat_core.training.scores import Marks, averaged, calibration_error
+from whenwhat_core.training.scores import Marks, Scores, averaged, calibration_error
 from whenwhat_core.training.task import Params
 
-WRONG_VIDEO = "_wrong_video"
+WRONG_VIDEO, NO_TYPE = "_wrong_video", "_no_type"
 # Prediction keeps nothing for a gradient, so an accelerator takes this many times a training batch.
 LARGER_BATCH = 4
 
@@ -75,6 +75,11 @@ class Predictor:
         with explaining_memory(self._memory_settings):
             return split.predictions(loader.outputs(functools.partial(self._predict, weights)))
 
+    def validate(self, weights: list[Params], val: Dataset) -> Scores:
+        """The scores that choose a checkpoint: the mean with and without optional types."""
+        forms = [each for each in (val, val.without_types()) if each is not None]
+        return averaged([each.mark(self.predict(weights, each)) for each in forms]).scores()
+
     def evaluate(
         self,
         weights: list[Params],
@@ -82,13 +87,15 @@ class Predictor:
         split: Dataset[Any, Any, Prediction],
         **scoring: bool,
     ) -> tuple[list[Prediction], dict[str, Marks]]:
-        """A split's predictions; and if it has labels, its scores and those of the control."""
+        """A split's predictions; and if it has labels, its scores and those of the controls."""
         if not on_cpu():
             concurrent.futures.wait(self.compile_ahead(weights, split))
         predictions = self.predict(weights, split)
         scores = {}
         if split.labelled:
             scores[name] = split.mark(predictions, **scoring)
+            if untyped := split.without_types():
+                scores[name + NO_TYPE] = split.mark(self.predict(weights, untyped), **scoring)
             if len(split.videos) > 1:
                 wrong = self.predict(weights, split.with_wrong_videos())
                 scores[name + WRONG_VIDEO] = split.mark(wrong, **scoring)
@@ -185,6 +192,8 @@ def summarize(runs: Sequence[dict[str, Marks]]) -> dict[str, Any]:
         marks = run.get(split)
         if not marks or (marks.videos, [*marks.values]) != (first.videos, [*first.values]):
             raise InputError("These runs have different tasks or splits. Evaluate them one by one.")
+    # Only some runs may have been scored with no types.
+    runs = [{name: run[name] for name in run if all(name in each for each in runs)} for run in runs]
     mean = averaged([run[split] for run in runs])
     each = [{name: marks.scores() for name, marks in run.items()} for run in runs]
     summary: dict[str, Any] = {

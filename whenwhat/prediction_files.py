@@ -14,7 +14,7 @@ from whenwhat_core.errors import InputError
 from whenwhat_core.io.csv_text import encode_csv
 from whenwhat_core.io.files import checked, write_output
 
-_PACKAGES = {"grounding": "hlgt_jax", "captioning": "gebc_jax"}
+_PACKAGES = {"grounding": "hlgt_jax", "captioning": "gebc_jax.training"}
 
 
 def _forms(task: str) -> Any:

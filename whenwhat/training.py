@@ -85,7 +85,7 @@ def _train(experiment: Experiment, splits: dict[str, Dataset], run: RunFolder) -
     def validate(weights: Params) -> tuple[Params, Scores]:
         val = splits["val"]
         scored = [
-            (each, val.mark(predictor.predict([predictor.place(each)], val)).scores())
+            (each, predictor.validate([predictor.place(each)], val))
             for each in experiment.variants(weights, training, val)
         ]
         return max(scored, key=lambda each: quality(each[1], experiment.task))

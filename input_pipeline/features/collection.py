@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 from tqdm import tqdm
 
+from input_pipeline.demo.backbone import warn_of_real_videos
 from input_pipeline.features.origin import RECIPE_FILE
 from input_pipeline.features.prediction_input import (
     extractions_of,
@@ -73,6 +74,7 @@ class FileCollection:
         self._root, self._recipe, self._max_rows = root, for_videos(recipe), max_rows
         self.files, self._extractions = files, extractions_of(self._recipe, root)
         paths = {str(number): file for number, (_, file) in enumerate(files)}
+        warn_of_real_videos([stream.backbone for stream in recipe.streams], paths.values())
         with content_ids() as ids:
             contents, self.errors = identify(paths, ids)
         self._paths = {content: paths[number] for number, content in contents.items()}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from input_pipeline.config import as_paths
+from input_pipeline.demo.backbone import warn_of_real_videos
 from input_pipeline.features.lazy_rows import LazyRows, Rows, is_long_array
 from input_pipeline.features.prediction_input import (
     Features,
@@ -80,13 +81,17 @@ def _extracted(
     place: Path, videos: Mapping[str, Path], recipe: Recipe
 ) -> dict[str, Callable[[], Opened]]:
     """Through the cache of extracted features, which training and search use too."""
-    from input_pipeline.video.feature_cache import cached_features
+    from input_pipeline.video.feature_cache import cached_each
 
-    streams = [cached_features(place, videos, each) for each in extractions_of(recipe, place)]
-    if not (usable := [name for name in videos if all(name in files for files, _ in streams)]):
-        raise next(error for _, errors in streams for error in errors)
-    arrays = {name: [files[name] for files, _ in streams] for name in usable}
-    return {
-        name: functools.partial(open_video, files if files[1:] else files[0], recipe)
-        for name, files in arrays.items()
-    }
+    warn_of_real_videos([stream.backbone for stream in recipe.streams], videos.values())
+    streams = [dict(cached_each(place, videos, each)) for each in extractions_of(recipe, place)]
+
+    def opened(name: str) -> Opened:
+        files = []
+        for stream in streams:
+            if isinstance(result := stream[name], InputError):
+                raise result
+            files.append(result)
+        return open_video(files if files[1:] else files[0], recipe)
+
+    return {name: functools.partial(opened, name) for name in videos}

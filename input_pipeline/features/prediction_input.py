@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from input_pipeline.config import as_paths
+from input_pipeline.demo.backbone import warn_of_real_videos
 from input_pipeline.features.origin import Extraction
 from input_pipeline.features.readers import ARRAY_SUFFIXES, FeatureSource, read_array_file
 from input_pipeline.features.recipe import Recipe
@@ -126,6 +127,7 @@ def _from_video_file(path: Path, recipe: Recipe, max_rows: int | None) -> tuple[
     if recipe.network:
         pixels = PixelRows(path, recipe.backbone(), recipe.step)
         return pixels, recipe.extent(len(pixels), None, path)
+    warn_of_real_videos([stream.backbone for stream in recipe.streams], [path])
     arrays = [extractor(e.backbone).features(path, e.step) for e in extractions_of(recipe, path)]
     rows, count = recipe.prepare(arrays, [path] * len(arrays), max_rows)
     return rows, recipe.extent(count, None, path)

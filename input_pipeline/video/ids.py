@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from pathlib import PurePath
+from pathlib import PurePath, PureWindowsPath
 from typing import NamedTuple, Self
 
 # The usual endings. A file with another one is still a video if FFmpeg reads it as one.
@@ -31,16 +31,27 @@ class _Spelling(NamedTuple):
     clip: str
     ending: str
 
+    @property
+    def is_absolute(self) -> bool:
+        return bool(PureWindowsPath(self.folder).root)  # which is also true of POSIX paths
+
+    def lies_in(self, folder: str) -> bool:
+        """Whether that is its folder or, for an absolute path, the last part of its folder."""
+        is_tail = self.is_absolute and (not folder or self.folder.endswith(f"/{folder}"))
+        return self.folder == folder or is_tail
+
     def agrees(self, other: "_Spelling") -> bool:
         """Whether they state no different folders, clips or endings."""
-        parts = (self.folder, other.folder), (self.clip, other.clip), (self.ending, other.ending)
+        parts = [(self.clip, other.clip), (self.ending, other.ending)]
+        if not (self.lies_in(other.folder) or other.lies_in(self.folder)):
+            parts.append((self.folder, other.folder))
         return all(ours == theirs or not (ours and theirs) for ours, theirs in parts)
 
     def fits(self, name: "_Spelling") -> bool:
         """Whether this id can stand for a file of that name."""
         # Only Kinetics' files leave out their clip's times. Another would be the whole video.
         is_part = self.clip and not name.clip and not _YOUTUBE_ID.fullmatch(self.core)
-        return self.agrees(name) and self.folder in ("", name.folder) and not is_part
+        return self.agrees(name) and (not self.folder or self.lies_in(name.folder)) and not is_part
 
 
 def _normalized(video: str) -> str:
@@ -121,12 +132,13 @@ class VideoIds:
         if video in self._exact:
             return [self._exact[video]]
         wanted = _parse(video)
-        by_distance = defaultdict[tuple[bool, ...], list[str]](list)
+        by_distance = defaultdict[tuple[int, ...], list[str]](list)
         for spelling, name in self._by_core.get(wanted.core, ()):
             if wanted.fits(spelling):
                 distance = (
                     (wanted.prefix, wanted.clip) != (spelling.prefix, spelling.clip),
                     wanted.folder != spelling.folder,
+                    -len(spelling.folder) if wanted.is_absolute else 0,
                     wanted.ending != spelling.ending,
                 )
                 by_distance[distance].append(name)

@@ -20,6 +20,7 @@ from hlgt_jax.experiment import GroundingExperiment
 from hlgt_jax.metrics import iou
 from hlgt_jax.task import GroundingTask
 from input_pipeline.batching.loader import Loader
+from input_pipeline.video.decoding import write_video
 from tests.support.small_runs import SMALL, command, lines, snapshot, weights
 from whenwhat import settings
 from whenwhat.batch_scale import with_batch_scale
@@ -65,6 +66,15 @@ def test_a_run_learns_from_the_video_and_holds_its_results(run):
     # The checkpoint was chosen by the very scores that the finished run has.
     assert metrics["val"] == pytest.approx({name: best[f"val/{name}"] for name in metrics["val"]})
     assert next((run / "tensorboard").iterdir()).stat().st_size > 1000
+
+
+def test_a_demo_run_says_that_it_knows_only_the_demos_shapes(run, tmp_path, cli):
+    frames = np.random.default_rng(0).integers(0, 256, (10, 48, 64, 3), np.uint8)
+    write_video(tmp_path / "real.mp4", frames, 2)
+    for video in (tmp_path / "real.mp4", run / "data/videos/test-0.mp4"):
+        for arguments in (["ground", run, video], ["search", "--run", run, video]):
+            cli(*arguments, "the red circle grows")
+            assert cli.err.count("knows only the demo's shapes") == (video.stem == "real")
 
 
 def test_evaluate_predict_and_score_agree_after_the_run_has_moved(run, tmp_path, cli):

@@ -4,13 +4,12 @@ import functools
 import threading
 from pathlib import Path
 
-from gebc_jax.captioner import Captioner
-from gebc_jax.results import Change
+from gebc_jax.serving.captioner import Captioner, Change
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.paths import version_of
 
 
-class Captions:
+class SharedCaptioner:
     def __init__(self, captioner: Captioner) -> None:
         self._captioner, self.labels = captioner, captioner.labels
         self._lock = threading.Lock()
@@ -24,7 +23,7 @@ class Captions:
             video = self._encoded(path, version_of(path))
             # Features may end up to a row before the picture does.
             caption = self._captioner.caption(video, min(seconds, video.duration), label=label)
-        return Change(seconds, *caption, caption.confidence).in_words()
+        return Change(seconds, *caption).in_words()
 
     def changes(self, path: Path, label: str) -> list[Change]:
         self._wanted = path

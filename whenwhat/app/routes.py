@@ -20,7 +20,7 @@ from werkzeug.exceptions import HTTPException, NotFound
 from input_pipeline.video.clips import preview, write_clip
 from input_pipeline.video.ids import VideoIds, with_ending
 from whenwhat.app import media
-from whenwhat.app.captions import Captions
+from whenwhat.app.captions import SharedCaptioner
 from whenwhat.app.guard import guard
 from whenwhat.app.labels import Label, LabelSheet
 from whenwhat.app.shelves import Shelf, Uploads
@@ -47,7 +47,7 @@ class Session:
     folder: Shelf | None
     uploads: Uploads
     sheet: LabelSheet | None  # there is one if there is a folder
-    captions: Captions | None
+    captions: SharedCaptioner | None
     examples: Sequence[str]
     max_upload: int  # bytes
     searching: threading.Lock = dataclasses.field(default_factory=threading.Lock)
@@ -243,7 +243,7 @@ def timeline() -> dict[str, Any]:
     }
 
 
-def _captions() -> Captions:
+def _captions() -> SharedCaptioner:
     if not (captions := _session().captions):
         raise NotFound("Captions need a captioning run.")
     return captions

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from werkzeug.serving import make_server
 
-from gebc_jax.captioner import Captioner
+from gebc_jax.serving.captioner import Captioner
 from input_pipeline.video.finding import find_videos
-from whenwhat.app.captions import Captions
+from whenwhat.app.captions import SharedCaptioner
 from whenwhat.app.labels import LabelSheet
 from whenwhat.app.routes import Session, create_app
 from whenwhat.app.runs import by_task, example_sentences, own_videos
@@ -41,7 +41,7 @@ def open_session(
         examples += [label.sentence for label in reversed(sheet.labels())]
     if grounding:
         examples += example_sentences(grounding, videos)
-    captions = Captions(Captioner.load(*captioning)) if captioning else None
+    captions = SharedCaptioner(Captioner.load(*captioning)) if captioning else None
 
     with contextlib.ExitStack() as stack:
         shelf = Shelf(folder, Library(folder, grounding)) if folder else None

@@ -136,7 +136,7 @@ def score(args: Namespace) -> None:
     task, predictions = read_predictions(args.predictions)
     scoring = _scoring(args, task)
     if task == "captioning":
-        from gebc_jax import metrics as caption_metrics
+        from gebc_jax.training import metrics as caption_metrics
         from input_pipeline.annotations.boundaries import read_boundaries
 
         marks = caption_metrics.mark(read_boundaries(args.annotations), predictions, **scoring)

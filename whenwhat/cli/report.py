@@ -30,7 +30,7 @@ def table(
         return f"{splits[split][name]:.2f}" + (f" ± {spread[split][name]:.2f}" if spread else "")
 
     names = list(next(iter(splits.values())))
-    lines = [["", *(split.replace("_wrong_video", ", wrong video") for split in splits)]]
+    lines = [["", *(split.replace("_", ", ", 1).replace("_", " ") for split in splits)]]
     lines += [[name, *(cell(split, name) for split in splits)] for name in names]
     notes = ["In percent"]
     if "mIoU" in names:

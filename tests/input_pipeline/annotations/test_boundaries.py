@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from gebc_jax.config import WindowConfig
-from gebc_jax.sampling import frames_at, sample
-from gebc_jax.words import caption_words
+from gebc_jax.training.preprocessing import caption_words, frames_at, sample
 from input_pipeline.annotations.boundaries import Boundary, read_boundaries
 from input_pipeline.features.recipe import Recipe, Stream
 from input_pipeline.text.vocabulary import join_words
