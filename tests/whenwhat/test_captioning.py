@@ -10,9 +10,12 @@ import numpy as np
 import pytest
 
 import whenwhat
-from gebc_jax.detection.scores import boundary_f1
+from gebc_jax.extensions.detection import boundary_f1
 from input_pipeline.annotations.boundaries import FIELDS, read_boundaries
 from input_pipeline.demo.files import write_demo
+from input_pipeline.video.decoding import write_video
+from input_pipeline.video.finding import locate_videos
+from input_pipeline.video.ids import VideoIds
 from tests.support.small_runs import lines
 from tests.whenwhat.test_training import run_exported
 
@@ -38,13 +41,29 @@ def test_a_run_learns_from_the_video_and_score_agrees(run, cli):
     assert json.loads(cli("evaluate", run, run, "--ensemble", "--json"))["test"] == metrics["test"]
 
 
+def test_a_run_is_also_scored_and_chosen_with_no_type_of_change(run, write, cli):
+    metrics = json.loads((run / "metrics.json").read_text())
+    videos = json.loads((run / "data/test_boundaries.json").read_text())
+    untyped = {name: [each | {"label": None} for each in own] for name, own in videos.items()}
+    flags = ["--annotations", write("untyped.json", json.dumps(untyped)), "--json"]
+    scored = json.loads(cli("evaluate", run, *flags))
+    assert scored["test"] == metrics["test_no_type"] != metrics["test"]
+    assert "test_no_type" not in scored
+    assert "test, no type" in cli("evaluate", run)
+
+    epochs = [line for line in lines(run / "history.jsonl") if "val/CIDEr" in line]
+    best = max(line["val/CIDEr"] + line["val/ROUGE_L"] for line in epochs)
+    both = [metrics[name]["CIDEr"] + metrics[name]["ROUGE_L"] for name in ("val", "val_no_type")]
+    assert best == pytest.approx(np.mean(both))
+
+
 def test_caption_gives_the_predictions_of_training(run, cli):
     captioner = whenwhat.Captioner.load(run)
     boundaries = read_boundaries(run / "data/test_boundaries.json")
     for boundary, row in zip(boundaries, lines(run / "predictions/test.jsonl"), strict=True):
         video = captioner.encode(run / "data/features", video_id=boundary.video)
         caption = captioner.caption(video, boundary.time, label=boundary.label)
-        assert {"boundary_id": boundary.id, **caption._asdict()} == row
+        assert (boundary.id, *caption[:3]) == tuple(row.values())
 
         if caption.status_before == "/0":
             features = run / f"data/features/{boundary.video}.npy"
@@ -66,6 +85,17 @@ def test_caption_takes_the_demos_sample_video(run, cli):
         json.loads(cli("caption", run, "--video", file, *flags)) for file in files
     )
     assert from_video == pytest.approx(from_features, abs=0.02)  # the video is compressed
+
+
+def test_a_demo_run_says_that_it_knows_only_the_demos_shapes(run, tmp_path, cli):
+    frames = np.random.default_rng(0).integers(0, 256, (10, 48, 64, 3), np.uint8)
+    frames[:2] = 0  # a fade from black
+    write_video(tmp_path / "real.mp4", frames, 2)
+    for _ in ("extracted", "cached"):
+        cli("caption", run, "--video", tmp_path / "real.mp4", "--at", 2)
+        assert cli.err.count("knows only the demo's shapes") == 1
+    cli("caption", run, "--video", run / "data/videos/test-0.mp4", "--at", 2)
+    assert "knows only" not in cli.err
 
 
 def test_an_export_runs_without_this_project(run, tmp_path, cli):
@@ -147,9 +177,7 @@ def test_the_papers_form_trains_on_three_kinds_of_features(tmp_path, write):
     video = captioner.encode(tmp_path / "data/features/val-0.npy", **kinds, duration=24)
     b = read_boundaries(tmp_path / "data/val_boundaries.json")[1]
     caption = captioner.caption(video, b.time, label=b.label, previous=b.previous, next=b.next)
-    assert {"boundary_id": b.id, **caption._asdict()} == lines(
-        tmp_path / "run/predictions/val.jsonl"
-    )[1]
+    assert (b.id, *caption[:3]) == tuple(lines(tmp_path / "run/predictions/val.jsonl")[1].values())
 
 
 def test_the_log_has_the_true_boundaries_with_the_captions_of_at(run):
@@ -165,8 +193,9 @@ def test_the_log_has_the_true_boundaries_with_the_captions_of_at(run):
 
     video, change = last
     caption = captioner.caption(video, change.timestamp)
-    assert change[1:] == pytest.approx((*caption, caption.confidence), abs=0.011)
+    assert change[1:] == pytest.approx(tuple(caption), abs=0.011)
     assert 0 < caption.in_words().confidence == caption.confidence <= 1
+    assert caption._replace(subject="it").confidence == caption.confidence
 
 
 def test_a_long_video_is_logged_like_its_parts_and_stillness_gives_nothing(run, tmp_path, cli):
@@ -193,10 +222,14 @@ def test_the_log_as_files(run, tmp_path, cli):
     (videos / "broken.mp4").write_bytes(b"no video")
     log = [*map(json.loads, cli("caption", run, "--video", video, "--json").splitlines())]
 
-    cli("caption", run, "--video", videos, "--out", tmp_path / "log.jsonl")
+    cli("caption", run, "--video", videos, "--out", tmp_path / "log.jsonl", fails=True)
     assert "broken.mp4" in cli.err
     assert lines(tmp_path / "log.jsonl") == [{"path": "day/one.mp4"} | each for each in log]
 
+    assert "lacks 1 of the videos" in cli("caption", run, "--video", videos, "--json", fails=True)
+    assert len(cli.out.splitlines()) == len(log)
+
+    (videos / "broken.mp4").unlink()
     cli("caption", run, "--video", videos, "--out", tmp_path / "log.csv")
     sheet = read_boundaries(tmp_path / "log.csv")  # so a corrected log can be trained on
     assert [(b.time, b.captions[0]) for b in sheet] == [(c["timestamp"], c["subject"]) for c in log]
@@ -212,6 +245,33 @@ def test_the_log_as_files(run, tmp_path, cli):
         assert message in cli(
             "caption", run, "--video", videos, "--out", tmp_path / out, fails=True
         )
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "sub/a.mp4", "-b.mp4"])
+def test_a_log_reads_back_as_it_was_written(run, tmp_path, cli, name):
+    videos, out = tmp_path / "videos", tmp_path / "log.csv"
+    (videos / "sub").mkdir(parents=True)
+    for each in ("a.mp4", "sub/a.mp4", "-b.mp4"):
+        shutil.copy(run / "data/videos/test-0.mp4", videos / each)
+
+    def logged_files(video):
+        cli("caption", run, "--video", video, "--out", out)
+        names, files = locate_videos(videos, [b.video for b in read_boundaries(out)])
+        return {files[each] for each in names.values()}
+
+    assert logged_files(videos / name) == {videos / name}
+    assert videos / name in logged_files(videos)
+
+
+def test_a_log_of_features_reads_back_with_its_markers(run, tmp_path, cli):
+    boundaries, out = read_boundaries(run / "data/test_boundaries.json"), tmp_path / "log.csv"
+    truth = next(b for b in boundaries if b.captions[1] == "/0")
+    flags = ["--video", run / f"data/features/{truth.video}.npy", "--at", truth.time]
+    said = json.loads(cli("caption", run, *flags, "--label", truth.label, "--json", "--out", out))
+    assert "in view)" in out.read_text()
+    (read,) = read_boundaries(out)
+    assert read.captions == tuple(said[field] for field in FIELDS)
+    assert VideoIds(b.video for b in boundaries).find(read.video) == truth.video
 
 
 def test_custom_gebc_suits_itself_to_a_sheet_and_keeps_its_sizes(run, tmp_path, write, cli):

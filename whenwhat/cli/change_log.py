@@ -5,21 +5,22 @@ import json
 import logging
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from tqdm import tqdm
 
-from gebc_jax.captioner import Captioner, PreparedVideo
-from gebc_jax.results import Change
+from gebc_jax.serving.captioner import Captioner, Change, PreparedVideo
 from input_pipeline.annotations.sentences import read_durations
 from input_pipeline.config import as_paths
-from input_pipeline.features.prediction_input import holds_many
+from input_pipeline.features.prediction_input import holds_many, video_file
 from input_pipeline.features.sources import holds_videos
 from input_pipeline.video.ids import VideoIds
 from input_pipeline.video.listing import as_text
 from whenwhat.outputs import check_output
 from whenwhat.timed_files import TimedRecord, check_timed_name, clock_time, is_track, write_timed
 from whenwhat_core.errors import InputError
+from whenwhat_core.io.paths import absolute, in_bucket
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,8 @@ CUE_SECONDS = 5.0  # a subtitle stays this long, or until the next change
 
 
 class Log(NamedTuple):
+    """One video's changes."""
+
     path: str
     duration: float
     changes: Iterable[Change]
@@ -42,17 +45,20 @@ def log_changes(args: Namespace) -> None:
     if args.out:
         _check_out(args, many=many)
     captioner = Captioner.load(*args.runs, beam=args.beam)
+    left_out: list[InputError] = []
     logs: Iterable[Log] = (
         Log(path, video.duration, _changes(captioner, video, args))
-        for path, video in _videos(captioner, args, many=many)
+        for path, video in _videos(captioner, args, left_out, many=many)
     )
     if args.out:
         records = (record for log in logs for record in _records(log, args, many=many))
         write_timed(args.out, ("path", *Change._fields), records)
         logger.info("Wrote %s.", args.out)
-        return
-    for log in logs:
-        _print(log, args, many=many)
+    else:
+        for log in logs:
+            _print(log, args, many=many)
+    if left_out:
+        raise InputError(f"The log lacks {len(left_out)} of the videos; they are named above.")
 
 
 def _check_out(args: Namespace, *, many: bool) -> None:
@@ -66,18 +72,28 @@ def _check_out(args: Namespace, *, many: bool) -> None:
 
 
 def _videos(
-    captioner: Captioner, args: Namespace, *, many: bool
+    captioner: Captioner, args: Namespace, left_out: list[InputError], *, many: bool
 ) -> Iterable[tuple[str, PreparedVideo]]:
+    """Each video with its path in the log. Errors of unusable ones are added to `left_out`."""
     kinds = {"motion": args.motion, "regions": args.regions}
     durations = read_durations(as_paths(args.durations))
     if many:
-        return captioner.encode_all(args.video, **kinds, durations=durations)
+        return captioner.encode_all(
+            args.video, **kinds, durations=durations, on_error=left_out.append
+        )
     files = as_paths(args.video or args.motion or args.regions or "")[:1]
     name = args.id or "".join(file.stem for file in files)
     known = durations.get(VideoIds(durations).find(name) or "")
     duration = known if args.duration is None else args.duration
     video = captioner.encode(args.video, **kinds, duration=duration, video_id=args.id)
-    return [(args.id or "".join(as_text(file.name) for file in files), video)]
+    return [(args.id or "".join(_logged_path(file, args.out) for file in files), video)]
+
+
+def _logged_path(file: Path, out: Path | None) -> str:
+    """A sheet may become training data, where a bare name could mean another folder's video."""
+    if not (out and out.suffix.lower() == ".csv") or in_bucket(file):
+        return as_text(file.name)
+    return as_text(absolute(file if video_file(file) else file.with_suffix("")))
 
 
 def _changes(captioner: Captioner, video: PreparedVideo, args: Namespace) -> Iterable[Change]:
@@ -85,7 +101,7 @@ def _changes(captioner: Captioner, video: PreparedVideo, args: Namespace) -> Ite
         return captioner.changes(video, label=args.label)
     context = {"label": args.label, "previous": args.previous, "next": args.next}
     captions = [captioner.caption(video, at, **context) for at in args.at]
-    return [Change(at, *each, each.confidence) for at, each in zip(args.at, captions, strict=True)]
+    return [Change(at, *each) for at, each in zip(args.at, captions, strict=True)]
 
 
 def _sentence(change: Change) -> str:
