@@ -19,10 +19,10 @@ from gebc_jax.extensions.learned_detector import DETECTOR, LearnedDetector
 from gebc_jax.inputs import Example, Frames, Windows
 from gebc_jax.training.preprocessing import decode_words, frames_at, label_ids, sample
 from input_pipeline.annotations.boundaries import MARKERS
-from input_pipeline.features.opening import Opened, open_folder, open_video
+from input_pipeline.features.collection import VideoRows, open_collection
 from input_pipeline.features.prediction_input import Features, video_file
 from input_pipeline.features.sources import holds_videos
-from input_pipeline.video.ids import VideoIds
+from input_pipeline.video.ids import with_ending
 from whenwhat_core.devices.compilation import compiled
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.paths import as_path
@@ -71,7 +71,7 @@ class PreparedVideo:
     """A video's features as one `Captioner` takes them, ready for any number of moments."""
 
     duration: float
-    _kinds: dict[str, Opened] = dataclasses.field(repr=False)
+    _kinds: dict[str, VideoRows] = dataclasses.field(repr=False)
     _captioner: "Captioner" = dataclasses.field(repr=False)
 
 
@@ -118,8 +118,9 @@ class Captioner:
         from an HDF5 file or a folder.
         """
         sources = self._sources(features, motion, regions, are_videos=bool(video_file(features)))
+        wanted, recipes = [video_id] if video_id else [], self._experiment.recipes
         kinds = {
-            name: open_video(source, self._experiment.recipes[name], duration, video_id)
+            name: open_collection(source, recipes[name], wanted=wanted, lazy=True).one(video_id, duration)
             for name, source in sources.items()
         }
         return self._prepared(kinds, duration)
@@ -139,28 +140,27 @@ class Captioner:
         """
         are_videos = holds_videos(as_path(os.fspath(folder)))
         sources = self._sources(folder, motion, regions, are_videos=are_videos)
+        recipes = self._experiment.recipes
         kinds = {
-            name: open_folder(os.fspath(source), self._experiment.recipes[name], durations or {})
+            name: open_collection(os.fspath(source), recipes[name], lazy=True, durations=durations)
             for name, source in sources.items()
         }
         if not kinds:
             raise InputError("The run was trained with no features, so it cannot read videos.")
-        ids, errors = {name: VideoIds(videos) for name, videos in kinds.items()}, []
-
-        def opened(name: str, video: str) -> Opened:
-            if not (found := ids[name].find(video)):
-                raise InputError(f"{video} is not among the {name} features.")
-            return kinds[name][found]()
-
-        for video in (videos := next(iter(kinds.values()))):
-            try:
-                yield video, self._prepared({name: opened(name, video) for name in kinds}, None)
-            except InputError as error:
-                errors.append(error)
-        if len(errors) == len(videos):
-            raise errors[0]
-        for each in errors:
-            logger.warning("Left out: %s", each)
+        first = next(iter(kinds.values()))
+        failed = {n: e for kind in kinds.values() for n, e in kind.make(kind.names) if e}
+        for name in first.names:
+            if name not in failed:
+                try:
+                    rows = {kind: collection.video(name) for kind, collection in kinds.items()}
+                except InputError as error:
+                    logger.warning("Left out: %s", failed.setdefault(name, error))
+                    continue
+                file = Path(first.sources[0].place(name))
+                yield with_ending(name, file) if are_videos else name, self._prepared(rows, None)
+        if failed.keys() >= {*first.names}:
+            raise failed[first.names[0]]
+        for each in failed.values():
             if on_error:
                 on_error(each)
 
@@ -185,7 +185,7 @@ class Captioner:
                 logger.warning("The run was trained without data.%s, and ignores them.", name)
         return sources
 
-    def _prepared(self, kinds: dict[str, Opened], duration: float | None) -> PreparedVideo:
+    def _prepared(self, kinds: dict[str, VideoRows], duration: float | None) -> PreparedVideo:
         extent = min((extent for _, extent in kinds.values()), default=np.inf)
         return PreparedVideo(duration or extent, kinds, self)
 

@@ -14,7 +14,6 @@ from jax.typing import DTypeLike
 
 from input_pipeline.demo.world import PIXELS
 from whenwhat_core.backbones.base import Backbone
-from whenwhat_core.backbones.hub import DEMO_BACKBONE
 from whenwhat_core.backbones.pictures import Pictures
 from whenwhat_core.errors import InputError
 
@@ -69,13 +68,11 @@ class DemoBackbone(Backbone, frozen=True, kw_only=True):
         return nn.Sequential([jnp.asarray])
 
 
-def warn_of_real_videos(backbones: Iterable[str], videos: Iterable[Path]) -> None:
+def warn_of_real_videos(videos: Iterable[Path]) -> None:
     """Warns once if the demo's backbone is given more than a shape on a black background.
 
     The features cannot tell, because they describe any picture as a shape.
     """
-    if DEMO_BACKBONE not in backbones:
-        return
     from input_pipeline.video.decoding import frames_of_rows
 
     for video in itertools.islice(videos, _CHECKED_VIDEOS):

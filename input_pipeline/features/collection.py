@@ -34,7 +34,7 @@ from input_pipeline.video.finding import (
     locate_videos,
 )
 from input_pipeline.video.ids import VideoIds, unify
-from whenwhat_core.backbones.hub import fast
+from whenwhat_core.backbones.hub import DEMO_BACKBONE, fast
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.files import digest
 from whenwhat_core.io.paths import as_path, local_path, name_as_text
@@ -154,7 +154,9 @@ class Collection:
         rows, count = recipe.prepare(streams, [s.place(name) for s in sources], self.max_rows)
         return rows, count, max(map(len, streams)) > count
 
-    def _timed(self, name: str, duration: float | None) -> VideoRows:
+    def video(self, name: str, duration: float | None = None) -> VideoRows:
+        """One whose features have been made, with its times."""
+        duration = duration or self._durations.get(name)
         (rows, count, _), place = self.prepare(name), self.sources[0].place(name)
         if self.recipe.contradicts(count, duration):
             step = self.recipe.step
@@ -164,25 +166,31 @@ class Collection:
             )
         return VideoRows(rows, self.recipe.extent(count, duration, place), duration)
 
+    def make(
+        self, names: Sequence[str], report: Report | None = None
+    ) -> Iterator[tuple[str, InputError | None]]:
+        """Extracts what is missing, and yields each video once it is ready, or with its error.
+
+        The errors are logged too. `report` takes the progress in place of a bar.
+        """
+        *others, last = (source.make(names, report) for source in self.sources)
+        earlier = [dict(stream) for stream in others]
+        for name, error in last:
+            yield name, next(filter(None, [error, *(stream[name] for stream in earlier)]), None)
+
     def read(
         self, names: Sequence[str], report: Report | None = None
     ) -> Iterator[tuple[str, VideoRows | InputError]]:
-        """Each of the videos, in any order, or else its error, which is logged too.
-
-        `report` takes the progress of extraction in place of a bar.
-        """
+        """Each of the videos, in any order, or else its error, which is logged too."""
         if names and not self._durations:  # which a run with no step cannot do without
             self.recipe.extent(0, None, f"the video {names[0]}")
-        *others, last = (source.make(names, report) for source in self.sources)
-        earlier = [dict(stream) for stream in others]
-        is_quiet = isinstance(self.sources[-1], ExtractedSource) or None
-        for name, own in tqdm(last, total=len(names), leave=False, disable=is_quiet, delay=2):
-            result: VideoRows | InputError | None
-            if not (result := next(filter(None, [own, *(s[name] for s in earlier)]), None)):
-                try:
-                    result = self._timed(name, self._durations.get(name))
-                except InputError as error:
-                    logger.warning("Left out: %s", result := error)
+        has_own_bar = isinstance(self.sources[-1], ExtractedSource) or None
+        made = tqdm(self.make(names, report), total=len(names), leave=False, disable=has_own_bar, delay=2)
+        for name, error in made:
+            try:
+                result = error or self.video(name)
+            except InputError as unusable:
+                logger.warning("Left out: %s", result := unusable)
             yield name, result
 
     def one(self, video: str | None = None, duration: float | None = None) -> VideoRows:
@@ -193,11 +201,9 @@ class Collection:
         if video is None and names[1:]:
             raise InputError(f"{path} holds {len(names):,} videos. Name one with --id.")
         name = video or names[0]
-        for source in self.sources:
-            for _, error in source.make([name]):
-                if error:
-                    raise error
-        return self._timed(name, duration)
+        if error := dict(self.make([name]))[name]:
+            raise error
+        return self.video(name, duration)
 
 
 def _streams(features: Features) -> list[Path | np.ndarray]:
@@ -347,6 +353,10 @@ def open_collection(
             raise InputError("The run has a fine-tuned backbone of its own. Give it video files.")
         return Collection([FeatureSource(first, _wanted_files(first, files, wanted))], recipe)
 
+    if files and not wanted and recipe.streams[0].backbone == DEMO_BACKBONE:
+        from input_pipeline.demo.backbone import warn_of_real_videos  # which imports JAX
+
+        warn_of_real_videos(files.values())
     if files and len(given) == 1:  # videos serve every stream
         given *= len(recipe.streams)
     recipe.check_count(len(given))
