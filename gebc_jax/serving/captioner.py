@@ -186,7 +186,7 @@ class Captioner:
         return sources
 
     def _prepared(self, kinds: dict[str, VideoRows], duration: float | None) -> PreparedVideo:
-        extent = min((extent for _, extent in kinds.values()), default=np.inf)
+        extent = min((extent for _, extent, _ in kinds.values()), default=np.inf)
         return PreparedVideo(duration or extent, kinds, self)
 
     def caption(
@@ -220,7 +220,7 @@ class Captioner:
         if not (kind := next(iter(video._kinds), None)) or self._experiment.recipes[kind].network:
             trained = "fine-tunes its backbone" if kind else "was trained with no features"
             raise InputError(f"The run {trained}, so it cannot find boundaries. Give --at.")
-        rows, extent = video._kinds[kind]
+        rows, extent, _ = video._kinds[kind]
         times = find_boundaries(rows, extent / len(rows), self._detector)
         return itertools.takewhile(lambda time: time < video.duration, times)
 
@@ -254,12 +254,12 @@ class Captioner:
         self, video: PreparedVideo, times: Sequence[Times], label: str | None
     ) -> list[Caption]:
         experiment = self._experiment
-        end = min((extent for _, extent in video._kinds.values()), default=np.inf)
+        end = min((extent for _, extent, _ in video._kinds.values()), default=np.inf)
         sampling = sample(np.array(times), np.full(len(times), end), experiment.config.window)
         count = len(sampling.fields)
 
         def frames_of(name: str) -> Frames:
-            rows, extent = video._kinds[name]
+            rows, extent, _ = video._kinds[name]
             sizes = np.full(count, len(rows)), np.full(count, extent)
             return frames_at(
                 lambda _, indices: rows[indices], *sizes, sampling, experiment.recipes[name]

@@ -16,7 +16,7 @@ from input_pipeline.config import as_paths
 from input_pipeline.features.prediction_input import holds_many, video_file
 from input_pipeline.features.sources import holds_videos
 from input_pipeline.video.ids import VideoIds
-from input_pipeline.video.listing import as_text
+from whenwhat_core.io.paths import name_as_text
 from whenwhat.outputs import check_output
 from whenwhat.timed_files import TimedRecord, check_timed_name, clock_time, is_track, write_timed
 from whenwhat_core.errors import InputError
@@ -92,8 +92,8 @@ def _videos(
 def _logged_path(file: Path, out: Path | None) -> str:
     """A sheet may become training data, where a bare name could mean another folder's video."""
     if not (out and out.suffix.lower() == ".csv") or in_bucket(file):
-        return as_text(file.name)
-    return as_text(absolute(file if video_file(file) else file.with_suffix("")))
+        return name_as_text(file.name)
+    return name_as_text(absolute(file if video_file(file) else file.with_suffix("")))
 
 
 def _changes(captioner: Captioner, video: PreparedVideo, args: Namespace) -> Iterable[Change]:
