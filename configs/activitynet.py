@@ -23,4 +23,6 @@ def get_config(variant: str = "") -> ConfigDict:
         "C3D features: linked from 2D-TAN/README.md there\n"
         "GloVe: https://nlp.stanford.edu/projects/glove"
     )
+    if not variant:
+        config.model.evidence_weight = 0.74
     return config

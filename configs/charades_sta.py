@@ -24,4 +24,6 @@ def get_config(variant: str = "") -> ConfigDict:
         "VGG features: linked from 2D-TAN/README.md there\n"
         "GloVe: https://nlp.stanford.edu/projects/glove"
     )
+    if not variant:
+        config.model.evidence_weight = 0.67
     return config

@@ -14,6 +14,6 @@ from hlgt_jax.config import default_config
 def get_config(variant: str = "") -> ConfigDict:
     config = default_config(variant)
     if not variant:
-        config.train.epochs = 0
-        config.data.held_out = 0.0
+        config.train.epochs = None
+        config.data.held_out = None
     return config

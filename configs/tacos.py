@@ -25,4 +25,6 @@ def get_config(variant: str = "") -> ConfigDict:
     )
     if variant == "paper":
         config.train.learning_rate = 2e-4
+    else:
+        config.model.evidence_weight = 0.65
     return config

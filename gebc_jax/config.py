@@ -1,33 +1,36 @@
 """The captioner's settings and their defaults. A config file states only what differs."""
 
 import dataclasses
-from typing import Literal
+from typing import ClassVar, Literal
 
 from ml_collections import ConfigDict
 
 from gebc_jax.model_config import LossConfig, ModelConfig
-from input_pipeline.config import DataConfig, FeatureKind, Paths
-from input_pipeline.experiment import ExperimentConfig
-from whenwhat_core.config import Count, Positive, Size, TrainConfig, Weight, variant_of
+from input_pipeline.config import DataConfig, ExperimentConfig, FeatureKind, Paths, variant_of
+from whenwhat_core.config import Count, Positive, Size, TrainConfig
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CaptionDataConfig(DataConfig):
     """`config.data`. `features` is the appearance. A kind with no path is left out (Table 1)."""
 
+    required: ClassVar[tuple[str, ...]] = ("train",)
+    demo_annotations: ClassVar[str] = "{}_boundaries.json"
+
     motion: Paths = ""
-    motion_step: Weight = 0.0
+    motion_step: Positive | None = None
     motion_backbone: str = ""
     # Keyframes by regions by width, best region first. A region of zeros is no region.
     regions: Paths = ""
-    regions_step: Weight = 0.0
+    regions_step: Positive | None = None
     regions_backbone: str = ""
     regions_per_frame: Size = 10
     # Trains `backbone` (CLIP) and `motion_backbone` (Video Swin) with the model, as the paper does.
     # `features` and `motion` must then be folders of videos.
     finetune: bool = False
-    # The most words in a caption, and so the most steps of decoding. 0 suits the data.
-    max_words: Count = 22
+    # The most words in a caption, and so the most steps of decoding. None in a config chooses
+    # the length of the longest training caption.
+    max_words: Size = 22
     # With no `features`, trains on this many boundaries of each video from their captions alone:
     # their embeddings by `backbone` (SigLIP by default) stand in for the frames.
     stand_ins: Count = 0
@@ -43,14 +46,15 @@ class CaptionDataConfig(DataConfig):
             raise ValueError("`stand_ins` cannot go with `motion`, `regions` or `finetune`")
 
     def feature_kinds(self) -> dict[str, FeatureKind]:
-        def kind(step: float, backbone: str) -> FeatureKind:
-            return FeatureKind(step, backbone=backbone, finetune=self.finetune and bool(backbone))
+        def kind(step: float | None, backbone: str) -> FeatureKind:
+            finetune = self.finetune and bool(backbone)
+            return FeatureKind(step or 0.0, backbone=backbone, finetune=finetune)
 
         kinds = {
             "features": kind(self.step, self.backbone),
             "motion": kind(self.motion_step, self.motion_backbone),
             "regions": FeatureKind(
-                self.regions_step, self.regions_per_frame, self.regions_backbone
+                self.regions_step or 0.0, self.regions_per_frame, self.regions_backbone
             ),
         }
         if self.text_only:
@@ -84,12 +88,21 @@ class DecodeConfig:
     # Takes the beam's caption with the best expected CIDEr, and not the likeliest. Before and
     # after then differ, unless they are often the same in training.
     consensus: bool = False
-    # No caption has the same run of this many words twice; 0 allows any.
-    no_repeat: Count = 0
+    # No caption has the same run of this many words twice; None allows any.
+    no_repeat: Size | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(ExperimentConfig):
+    automatic: ClassVar[tuple[str, ...]] = (
+        *ExperimentConfig.automatic,
+        "model.width",
+        "model.layers",
+        "loss.ridge",
+        "data.max_words",
+    )
+    shared_in_ensemble: ClassVar[tuple[str, ...]] = ("window", "data.max_words", "data.text_only")
+
     task: Literal["captioning"] = "captioning"
     data: CaptionDataConfig = dataclasses.field(default_factory=CaptionDataConfig)
     window: WindowConfig = dataclasses.field(default_factory=WindowConfig)
@@ -107,17 +120,21 @@ class Config(ExperimentConfig):
             raise ValueError("`model.pooled` and `data.stand_ins` need `window.kind` to be shared")
 
 
-DEFAULT = Config(decode=DecodeConfig(beam=4, consensus=True, no_repeat=3))
+DEFAULT = Config(
+    decode=DecodeConfig(beam=4, consensus=True, no_repeat=3),
+    unresolved=("loss.ridge", "train.batch_scale"),
+)
 
-# For up to some thousands of boundaries. `sizing` settles what is 0.
+# For up to some thousands of boundaries. Every automatic setting is chosen from the data.
 CUSTOM = dataclasses.replace(
     DEFAULT,
-    data=CaptionDataConfig(held_out=0.0, max_words=0),
+    data=CaptionDataConfig(held_out=None),
     window=WindowConfig(frames=64),
-    model=ModelConfig(width=0, heads=4, layers=0, dropout=0.0, pooled=True, feature_noise=2.5),
+    model=ModelConfig(heads=4, dropout=0.0, pooled=True, feature_noise=2.5),
     loss=LossConfig(label_smoothing=0.0),
     decode=dataclasses.replace(DEFAULT.decode, beam=8),
-    train=TrainConfig(epochs=0, batch_size=96, learning_rate=6e-3, weight_decay=0.1),
+    train=TrainConfig(batch_size=96, learning_rate=6e-3, weight_decay=0.1),
+    unresolved=Config.automatic,
 )
 
 # Section 3.1.
@@ -128,7 +145,6 @@ PAPER = Config(
     train=TrainConfig(
         epochs=10,
         batch_size=100,
-        batch_scale=1,
         learning_rate=1e-4,
         warmup=0.0,
         weight_decay=0.0,

@@ -20,7 +20,7 @@ from gebc_jax.inputs import END, Example, Frames, Windows
 from gebc_jax.memory import MEMORY, Memory
 from gebc_jax.pooling import STATISTICS, whitening
 from gebc_jax.predictions import Prediction
-from gebc_jax.sizing import SIZED, sized
+from gebc_jax.sizing import sized
 from gebc_jax.task import CaptioningTask
 from gebc_jax.words import END_WORD, caption_words, label_ids
 from input_pipeline.annotations.boundaries import Boundary, read_boundaries
@@ -38,13 +38,8 @@ WHITENED_VIDEOS = 300  # whose rows give the features' statistics
 MANY_BOUNDARIES = 1000
 
 
-class CaptioningExperiment(Experiment[Config, Boundary, CaptionDataset, Prediction]):
-    task_name = "captioning"
+class CaptioningExperiment(Experiment[Config, CaptionDataset]):
     config_form = Config
-    required_data = ("train",)
-    demo_annotations = "{}_boundaries.json"
-    input_settings = ("window", "data.max_words", "data.text_only")
-    sized_settings = SIZED
     refitted = (WORDING, MEMORY)
 
     @staticmethod

@@ -1,9 +1,8 @@
-from .decoding import rank
 from .heads import HEADS
 from .heads.base import Head, Ranking
 from .inputs import Pack, Sentences, Videos
 from .losses import loss
-from .model import HLGT, Output
+from .model import HLGT, Output, rank
 from .model_config import LossConfig, ModelConfig
 
 __all__ = [

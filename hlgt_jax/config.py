@@ -1,15 +1,14 @@
 """HLGT's settings and their defaults. A config file states only what differs from these."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from ml_collections import ConfigDict
 
 from hlgt_jax.heads import head_for
 from hlgt_jax.model_config import LossConfig, ModelConfig
-from input_pipeline.config import DataConfig
-from input_pipeline.experiment import ExperimentConfig
-from whenwhat_core.config import Size, TrainConfig, variant_of
+from input_pipeline.config import DataConfig, ExperimentConfig, variant_of
+from whenwhat_core.config import Size, TrainConfig
 
 # The defaults were chosen by cross-validation on about this many training sentences.
 TUNED_FOR = 2500
@@ -18,6 +17,9 @@ TUNED_FOR = 2500
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class GroundingDataConfig(DataConfig):
     """`config.data`."""
+
+    required: ClassVar[tuple[str, ...]] = ("train", "features")
+    demo_annotations: ClassVar[str] = "{}.jsonl"
 
     # A feature for each token, in place of `word_vectors`: a backbone with a text tower,
     # by hub name or folder, or a folder of qid<qid>.npz files.
@@ -32,7 +34,7 @@ class GroundingDataConfig(DataConfig):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PackConfig:
-    """`config.pack`: the unit of a batch, which stays on one device."""
+    """`config.pack`: a pack is a few videos with their sentences, and stays on one device."""
 
     sentences: Size = 16
     # In training, the most sentences that share one encoding of a video.
@@ -44,6 +46,20 @@ class PackConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(ExperimentConfig):
+    automatic: ClassVar[tuple[str, ...]] = (
+        *ExperimentConfig.automatic,
+        "model.queries",
+        "model.evidence_weight",
+    )
+    shared_in_ensemble: ClassVar[tuple[str, ...]] = (
+        "model.max_rows",
+        "model.chapter",
+        "model.queries",
+        "model.shortest_anchor",
+        "model.anchor_lengths",
+        "data.max_words",
+    )
+
     task: Literal["grounding"] = "grounding"
     data: GroundingDataConfig = dataclasses.field(default_factory=GroundingDataConfig)
     pack: PackConfig = dataclasses.field(default_factory=PackConfig)
@@ -80,7 +96,6 @@ PAPER = Config(
     train=TrainConfig(
         epochs=80,
         batch_size=16,
-        batch_scale=1,
         learning_rate=3e-4,
         warmup=0.0,
         weight_decay=0.0,
@@ -91,23 +106,19 @@ PAPER = Config(
 
 
 def scaled_to(sentences: int) -> Config:
-    """The defaults for that much training data. More of it bears a wider model with less noise."""
+    """The defaults for that much training data. More data gets a wider model and less noise."""
     base, more = Config(), max(sentences / TUNED_FOR, 1)
     less = round(more**-0.25, 2)
     noise = ("dropout", "feature_dropout", "word_dropout", "blend")
     changes: dict[str, Any] = {name: round(getattr(base.model, name) * less, 2) for name in noise}
-    model = dataclasses.replace(
-        base.model,
-        width=base.model.width * round(more**0.5),
-        evidence_weight=round(1 - (1 - base.model.evidence_weight) * less, 2),
-        **changes,
-    )
+    model = dataclasses.replace(base.model, width=base.model.width * round(more**0.5), **changes)
     train = dataclasses.replace(
         base.train,
         learning_rate=round(base.train.learning_rate * less, 5),
         weight_decay=round(base.train.weight_decay / more**0.5, 2),
     )
-    return dataclasses.replace(base, model=model, train=train)
+    unresolved = ("model.queries", "model.evidence_weight", "train.batch_scale")
+    return dataclasses.replace(base, model=model, train=train, unresolved=unresolved)
 
 
 def default_config(variant: str = "", *, sentences: int = TUNED_FOR) -> ConfigDict:

@@ -13,7 +13,7 @@ from hlgt_jax.decoder import ParallelDecoderLayer
 from hlgt_jax.embeddings import FeatureEmbedding, WordEmbedding
 from hlgt_jax.encoder import Encoder, Encoding, PhraseConvolution, sliding_chunks
 from hlgt_jax.heads import head_for
-from hlgt_jax.heads.base import Context
+from hlgt_jax.heads.base import Context, Ranking
 from hlgt_jax.inputs import Sentences, Videos
 from hlgt_jax.model_config import ModelConfig
 from whenwhat_core.nn.indexing import take
@@ -35,7 +35,7 @@ class Output(NamedTuple):
     sentence: Encoding
 
 
-def _join_chapters(chapters: T) -> T:
+def join_chapters(chapters: T) -> T:
     """[B, P, L, ...] -> [B, P x L, ...]"""
     return jax.tree.map(lambda x: x.reshape(len(x), -1, *x.shape[3:]), chapters)
 
@@ -75,29 +75,23 @@ class HLGT(nn.Module):
             lambda x: x.reshape(count, -1, *x.shape[1:]), self.video_encoder(*cut)
         )
         memories = [layer.remember_video(chapters.memory) for layer in self.decoder]
-        features = _join_chapters(sliding_chunks(videos.features, size, size))
-        summaries = self.head.summarize(features, _join_chapters(chapters.mask))
+        features = join_chapters(sliding_chunks(videos.features, size, size))
+        summaries = self.head.summarize(features, join_chapters(chapters.mask))
         return EncodedVideos(chapters, memories, videos.seconds, summaries)
 
-    def _encode_sentences(self, sentences: Sentences) -> tuple[Array, Encoding]:
+    def encode_sentences(self, sentences: Sentences) -> tuple[Array, Encoding]:
+        """The word vectors [S, N, E], and their encoding."""
         mask = jnp.arange(sentences.words.shape[1]) < sentences.lengths[:, None]
         words = self.embed_words(sentences.words)
         return words, self.sentence_encoder(self.phrases(words, mask), mask)
-
-    def search_keys(self, videos: EncodedVideos) -> Array:
-        return self.head.search_keys(_join_chapters(videos.chapters.tokens), videos.summaries)
-
-    def search_query(self, sentences: Sentences) -> Array:
-        pooled = self._encode_sentences(sentences)[1].pooled
-        return self.head.search_query(pooled.reshape(len(pooled), -1))
 
     def ground(self, videos: EncodedVideos, sentences: Sentences) -> Output:
         chex.assert_equal_shape_prefix(jax.tree.leaves(sentences), 1)
         own = sentences.video
         video, memories = jax.tree.map(lambda x: take(x, own), (videos.chapters, videos.memories))
-        words, sentence = self._encode_sentences(sentences)
+        words, sentence = self.encode_sentences(sentences)
 
-        everything = _join_chapters(videos.chapters)
+        everything = join_chapters(videos.chapters)
         context = Context(
             words,
             sentences.embeddings,
@@ -114,9 +108,14 @@ class HLGT(nn.Module):
 
         decoded, query_mask = (
             jnp.broadcast_to(x, (len(own), *x.shape[1:]))
-            for x in _join_chapters((queries.values, queries.mask))
+            for x in join_chapters((queries.values, queries.mask))
         )
-        return Output(self.head(decoded, query_mask, context), _join_chapters(video), sentence)
+        return Output(self.head(decoded, query_mask, context), join_chapters(video), sentence)
 
     def __call__(self, videos: Videos, sentences: Sentences) -> Output:
         return self.ground(self.encode(videos), sentences)
+
+
+def rank(output: Output, config: ModelConfig) -> Ranking:
+    """Each sentence's best spans, as shares of its video. The scores are not calibrated."""
+    return head_for(config).rank([output.proposals], [config.evidence_weight])

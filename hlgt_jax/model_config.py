@@ -10,7 +10,7 @@ from whenwhat_core.config import Count, Fraction, Size, Weight
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelConfig:
-    """`config.model`. The tables are the paper's ablations."""
+    """`config.model`. "Table" refers to the paper's tables of ablations."""
 
     width: Size = 32
     heads: Size = 4
@@ -24,8 +24,8 @@ class ModelConfig:
     branch_scale: Weight = 0.1
     # Adds an encoder's output, at a learned scale that starts small, to its input.
     skip: bool = True
-    # A video with more rows is averaged down to this many; 0 keeps every row.
-    max_rows: Count = 0
+    # A video with more rows is averaged down to this many; None keeps every row.
+    max_rows: Size | None = None
     # Attention reaches over chapters of this many rows, so the cost is linear in a video's length.
     chapter: Size = 128
     # Subtracts the video's mean row, and adds a motion cue from each row's neighbours.
@@ -47,11 +47,10 @@ class ModelConfig:
     # The head, which makes the segment queries and reads spans from them (Table VII).
     # "dense": a query for each row, scaled by the sentence. "anchored": learned queries that each
     # own a span of the video. "learned": `slots` free learned queries. "none": the video's clips.
+    # "matching": a correction to the untrained formula, for sentences and features that share a
+    # pretrained space. None in a config chooses "matching" where they do, and otherwise "dense".
     queries: str = "dense"
     slots: Size = 10
-    # Where sentences and features share a pretrained space, "dense" becomes "matching": it starts
-    # from their match, and learns a correction.
-    match: bool = True
     # With anchored queries: the shortest anchor as a share of the video, and how many lengths
     # there are from that to the whole video.
     shortest_anchor: Annotated[float, msgspec.Meta(ge=0.001, lt=1)] = 1 / 16
@@ -61,8 +60,9 @@ class ModelConfig:
     share_fusion: bool = True
     # What the decoder attends to. "pooled" is only the vectors of Eqs. 12 and 13.
     memory: Literal["tokens", "pooled"] = "tokens"
-    # With dense queries: how far a prediction trusts the video over the sentence's prior.
-    # Training may double it, if that is better on val. 0 makes the spans video-blind.
+    # The weight of what the model learned from the video. The dense head adds it to the sentence's
+    # prior, so 0 is video-blind, and training may double the weight if that is better on val. The
+    # matching head adds it to the formula. None in a config is 0.5 for the one and 1 for the other.
     evidence_weight: Weight = 0.5
 
     def __post_init__(self) -> None:

@@ -1,11 +1,16 @@
-"""The settings that say where a run's data is and how to read it."""
+"""The settings that every model has, among them where its data is and how to read it."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+
+import msgspec
+from ml_collections import ConfigDict
 
 from whenwhat_core.backbones.hub import canonical, is_hub_name
-from whenwhat_core.config import Count, Fraction, Size, Weight
+from whenwhat_core.config import Count, Positive, Size, TrainConfig, flatten, freeze, with_settings
+from whenwhat_core.errors import InputError
 from whenwhat_core.io.paths import absolute, as_path, in_bucket, local_or_gcs
 
 SPLITS = ("train", "val", "test")
@@ -15,7 +20,7 @@ Paths = str | tuple[str, ...]
 
 
 class FeatureKind(NamedTuple):
-    step: float
+    step: float  # seconds, or 0 if the config gives none
     regions: int = 0  # in each row, if a row is a keyframe's regions
     backbone: str = ""
     finetune: bool = False
@@ -25,20 +30,25 @@ class FeatureKind(NamedTuple):
 class DataConfig:
     """`config.data`. Relative paths start from the working folder."""
 
+    # The settings that must name a path, and the name of a split's file in the demo world.
+    required: ClassVar[tuple[str, ...]]
+    demo_annotations: ClassVar[str]
+
     # Annotation files. Without `val`, the `held_out` share of the training videos serves as val.
-    # 0 suits the data: a tenth, or up to a quarter if that gives five videos, as calibration needs.
+    # None takes a tenth, or up to a quarter if that gives the five videos that calibration needs.
     train: str = ""
     val: str = ""
     test: str = ""
-    held_out: Fraction = 0.1
+    held_out: Annotated[float, msgspec.Meta(gt=0, lt=1)] | None = 0.1
     # HDF5 files or folders of .npy or .npz files. Several are joined along the width, in order.
     # Or a folder of videos, from which `backbone` extracts them.
     features: Paths = ""
     # A hub name or a folder. With it, the run can be asked about video files. For a folder of
     # videos the default is SigLIP.
     backbone: str = ""
-    # Seconds from one row of features to the next; 0 spreads the rows over the video's duration.
-    step: Weight = 0.0
+    # Seconds from one row of features to the next. None takes the step that the features record
+    # or, if they record none, spreads the rows over the video's duration.
+    step: Positive | None = None
     # Scales each row of each stream to length 1.
     normalize: bool = True
     # Files with the videos' durations, for annotations that have none.
@@ -60,7 +70,7 @@ class DataConfig:
 
     def feature_kinds(self) -> dict[str, FeatureKind]:
         """By the setting that names the features."""
-        return {"features": FeatureKind(self.step, backbone=self.backbone)}
+        return {"features": FeatureKind(self.step or 0.0, backbone=self.backbone)}
 
     def paths(self) -> dict[str, list[Path]]:
         """The files and folders that each setting names."""
@@ -72,6 +82,19 @@ class DataConfig:
             elif field.name in SPLITS or (field.name == "word_vectors" and not is_hub_name(value)):
                 paths[field.name] = [as_path(value)] if value else []
         return paths
+
+    def in_demo(self, folder: Path) -> Self:
+        """For a demo, with its empty paths pointing at the generated world in that folder."""
+        if not self.demo_videos:
+            return self
+        names = {split: self.demo_annotations.format(split) for split in SPLITS}
+        # A kind of feature that has a backbone of its own is made from the clips themselves.
+        for name, kind in self.feature_kinds().items():
+            names[name] = "videos" if kind.backbone else "features"
+        paths: dict[str, Any] = {
+            setting: getattr(self, setting) or str(folder / name) for setting, name in names.items()
+        }
+        return dataclasses.replace(self, **paths)
 
     def absolute(self) -> Self:
         """With paths that hold from any working folder."""
@@ -85,6 +108,55 @@ class DataConfig:
         if self.tfds_dir:
             changes["tfds_dir"] = absolute(local_or_gcs(self.tfds_dir, "data.tfds_dir"))
         return dataclasses.replace(self, **changes)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ExperimentConfig:
+    """The base of each model's `Config`.
+
+    A config may leave the `automatic` settings at None. Here such a setting holds a placeholder,
+    and is listed in `unresolved` until it has been chosen from the data or the devices. So a model
+    never sees None for it, and a run saves the value that it trained with.
+    """
+
+    automatic: ClassVar[tuple[str, ...]] = ("train.epochs", "train.batch_scale")
+    # The settings, or their groups, in which the runs of an ensemble must agree.
+    shared_in_ensemble: ClassVar[tuple[str, ...]]
+
+    task: str = ""
+    seed: Count = 0
+    data: DataConfig
+    train: TrainConfig
+    unresolved: tuple[str, ...] = ()
+
+    @classmethod
+    def from_values(cls, values: dict[str, Any]) -> Self:
+        """Checks nested settings, such as a ConfigDict's or those in run.json."""
+        flat, given = flatten(values), dict(values)
+        unresolved = [name for name in cls.automatic if name in flat and flat[name] is None]
+        for group, setting in (name.split(".") for name in unresolved):
+            given[group] = {name: each for name, each in given[group].items() if name != setting}
+        return freeze(given | {"unresolved": unresolved}, cls)
+
+    def values(self) -> dict[str, Any]:
+        """The inverse of `from_values`."""
+        values = dataclasses.asdict(self)
+        for group, setting in (name.split(".") for name in values.pop("unresolved")):
+            values[group][setting] = None
+        return values
+
+    def resolved(self, choices: Mapping[str, object]) -> Self:
+        """With those choices for the settings that are unresolved. Any other keeps its value."""
+        chosen = {name: value for name, value in choices.items() if name in self.unresolved}
+        rest = tuple(name for name in self.unresolved if name not in chosen)
+        return dataclasses.replace(with_settings(self, chosen), unresolved=rest)
+
+
+def variant_of(variant: str, default: ExperimentConfig, paper: ExperimentConfig) -> ConfigDict:
+    """One of the two, as a ConfigDict that refuses unknown names. Values are checked later."""
+    if variant not in ("", "paper"):
+        raise InputError(f"There is no variant `:{variant}`. The only one is `:paper`.")
+    return ConfigDict((paper if variant else default).values(), type_safe=False).lock()
 
 
 def as_paths(paths: Paths) -> list[Path]:

@@ -11,14 +11,14 @@ import chex
 import msgspec
 import numpy as np
 
-from input_pipeline.annotations.splits import R, videos_of
-from input_pipeline.config import SPLITS, DataConfig
+from input_pipeline.annotations.splits import Record, videos_of
+from input_pipeline.config import DataConfig, ExperimentConfig
 from input_pipeline.demo.files import write_demo
 from input_pipeline.features.recipe import Recipe
 from input_pipeline.features.sources import fit_recipe, open_videos
 from input_pipeline.features.video_set import VideoSet
 from input_pipeline.text.vocabulary import Vocabulary
-from whenwhat_core.config import Count, TrainConfig, as_plain_values, freeze
+from whenwhat_core.config import as_plain_values, freeze
 from whenwhat_core.errors import InputError
 from whenwhat_core.runs.folder import FORMAT, Manifest, RunFolder
 from whenwhat_core.training.scores import Marks
@@ -30,14 +30,12 @@ Output = TypeVar("Output", contravariant=True)
 Prediction = TypeVar("Prediction")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class ExperimentConfig:
-    """The settings that every model's `Config` has."""
-
-    task: str
-    seed: Count = 0
-    data: DataConfig
-    train: TrainConfig
+def locate_data(data: DataConfig, run: RunFolder) -> DataConfig:
+    """The paths to read. For a demo, this first generates its world in the run's folder."""
+    if data.demo_videos:
+        all_clips = any(kind.backbone for kind in data.feature_kinds().values())
+        write_demo(run.demo_data, data.demo_videos, all_clips=all_clips)
+    return data.in_demo(run.demo_data)
 
 
 class Dataset(Examples[Example], Protocol[Example, Output, Prediction]):
@@ -59,10 +57,10 @@ D = TypeVar("D", bound=Dataset)
 
 
 @dataclasses.dataclass(frozen=True)
-class Experiment(abc.ABC, Generic[C, R, D, Prediction]):
-    """Each model package fills this in once; the commands know nothing else about a model.
+class Experiment(abc.ABC, Generic[C, D]):
+    """All that the commands know about a model. Each model package has one subclass.
 
-    Its types are those of the config, an annotation, a split's data set and a prediction.
+    `C` is the type of its config, and `D` that of a split's data set.
     """
 
     config: C
@@ -70,20 +68,17 @@ class Experiment(abc.ABC, Generic[C, R, D, Prediction]):
     vocabulary: Vocabulary
     labels: tuple[str, ...] = ()  # the types of boundary that training saw
 
-    task_name: ClassVar[str]
     config_form: ClassVar[type[ExperimentConfig]]
-    required_data: ClassVar[tuple[str, ...]]
-    # The settings, or their groups, in which the runs of an ensemble must agree.
-    input_settings: ClassVar[tuple[str, ...]]
-    demo_annotations: ClassVar[str]  # the name of a split's file in the demo world
-    # The settings that `fit` suits to the data if they are 0. A run that goes on keeps its own.
-    sized_settings: ClassVar[tuple[str, ...]] = ()
     # The collections of `pretrained` that are never taken from `train.init_from`.
     refitted: ClassVar[tuple[str, ...]] = ()
 
+    @property
+    def task_name(self) -> str:
+        return self.config.task
+
     @staticmethod
     @abc.abstractmethod
-    def read(path: Path, data: DataConfig) -> list[R]:
+    def read(path: Path, data: DataConfig) -> list[Any]:
         """The records of an annotation file."""
 
     @classmethod
@@ -92,17 +87,20 @@ class Experiment(abc.ABC, Generic[C, R, D, Prediction]):
         cls,
         config: C,
         data: DataConfig,
-        splits: Mapping[str, Sequence[R]],
+        splits: Mapping[str, Sequence[Any]],
         earlier: Self | None = None,
     ) -> Self:
-        """Reads the recipes and the vocabulary off the data. `earlier` is `train.init_from`."""
+        """Takes the recipes, the vocabulary and the model's automatic settings from the data.
+
+        `earlier` is the run that `train.init_from` names.
+        """
 
     @property
     @abc.abstractmethod
     def task(self) -> Task: ...
 
     @abc.abstractmethod
-    def dataset(self, records: Sequence[R], data: DataConfig, *, training: bool = False) -> D: ...
+    def dataset(self, records: Sequence[Any], data: DataConfig, *, training: bool = False) -> D: ...
 
     @abc.abstractmethod
     def serving(
@@ -124,36 +122,13 @@ class Experiment(abc.ABC, Generic[C, R, D, Prediction]):
         return [weights]
 
     def finish(
-        self, weights: Params, training: D, val: D, predict: Callable[[Params, D], list[Prediction]]
+        self, weights: Params, training: D, val: D, predict: Callable[[Params, D], list[Any]]
     ) -> Params:
         """The best weights, with whatever is fitted once training has ended."""
         return weights
 
-    @classmethod
-    def demo_paths(cls, data: DataConfig, run: RunFolder) -> DataConfig:
-        """Points the paths that a demo leaves empty at the demo world in the run's folder."""
-        if not data.demo_videos:
-            return data
-        names = {split: cls.demo_annotations.format(split) for split in SPLITS}
-        # A kind of feature that has a backbone of its own is made from the clips themselves.
-        for name, kind in data.feature_kinds().items():
-            names[name] = "videos" if kind.backbone else "features"
-        paths: dict[str, Any] = {
-            setting: getattr(data, setting) or str(run.folder / "data" / name)
-            for setting, name in names.items()
-        }
-        return dataclasses.replace(data, **paths)
-
-    @classmethod
-    def locate_data(cls, data: DataConfig, run: RunFolder) -> DataConfig:
-        """The same, once the demo world has been generated."""
-        if data.demo_videos:
-            all_clips = any(kind.backbone for kind in data.feature_kinds().values())
-            write_demo(run.folder / "data", data.demo_videos, all_clips=all_clips)
-        return cls.demo_paths(data, run)
-
     @staticmethod
-    def fit_recipes(data: DataConfig, splits: Mapping[str, Sequence[R]]) -> dict[str, Recipe]:
+    def fit_recipes(data: DataConfig, splits: Mapping[str, Sequence[Record]]) -> dict[str, Recipe]:
         videos = videos_of([record for split in splits.values() for record in split])
         return {name: fit_recipe(name, data, videos) for name in data.feature_kinds()}
 
@@ -165,12 +140,12 @@ class Experiment(abc.ABC, Generic[C, R, D, Prediction]):
         return dataclasses.replace(self, vocabulary=self.vocabulary.after(earlier.vocabulary))
 
     def video_set(
-        self, name: str, records: Sequence[R], data: DataConfig, max_rows: int | None = None
+        self, name: str, records: Sequence[Any], data: DataConfig, max_rows: int | None = None
     ) -> VideoSet:
         return open_videos(name, data, self.recipes[name], records, max_rows)
 
     def save(self, run: RunFolder, data_digest: str, began_in_format: int = FORMAT) -> None:
-        config, recipes = as_plain_values(self.config), msgspec.to_builtins(self.recipes)
+        config, recipes = as_plain_values(self.config.values()), msgspec.to_builtins(self.recipes)
         run.write_manifest(
             Manifest(config, recipes, self.labels, data_digest, began_in_format=began_in_format)
         )
@@ -180,14 +155,14 @@ class Experiment(abc.ABC, Generic[C, R, D, Prediction]):
     def read_config(cls, run: RunFolder, changes: Mapping[str, object] | None = None) -> C:
         """`changes` sets dotted names of settings that matter only in prediction."""
         config = run.read_manifest().config
-        if (task := config["task"]) != cls.task_name:
-            raise InputError(f"{run.folder} was trained for {task}, not for {cls.task_name}.")
+        if (task := config["task"]) != (expected := cls.config_form.task):
+            raise InputError(f"{run.folder} was trained for {task}, not for {expected}.")
         for name, value in (changes or {}).items():
             group, setting = name.split(".")
             if setting not in config.get(group, ()):
                 raise InputError(f"A run for {task} has no `{setting}` to set.")
             config[group][setting] = value
-        return cast(C, freeze(config, cls.config_form))
+        return cast(C, cls.config_form.from_values(config))
 
     @classmethod
     def load(cls, run: RunFolder, changes: Mapping[str, object] | None = None) -> Self:
@@ -209,7 +184,7 @@ class Experiment(abc.ABC, Generic[C, R, D, Prediction]):
                 "feature recipes": first.recipes == other.recipes,
                 "labels": first.labels == other.labels,
             }
-            for name in cls.input_settings:
+            for name in cls.config_form.shared_in_ensemble:
                 setting = operator.attrgetter(name)
                 agreement[f"`{name}` settings"] = setting(first.config) == setting(other.config)
             if different := [name for name, agrees in agreement.items() if not agrees]:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import hlgt_jax
-from hlgt_jax.metrics import iou
+from hlgt_jax.training.metrics import iou
 
 PAGE = Path(__file__).parents[1] / "docs/parts.md"
 LOOP, HEAD = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)

@@ -1,4 +1,7 @@
-"""Reading and checking all of a config's data: what `check` does, and what `train` begins with."""
+"""From a config to an experiment that is ready to train: all of `check`, and the start of `train`.
+
+This reads and checks the data, and chooses the settings that the config leaves at None.
+"""
 
 import dataclasses
 import logging
@@ -6,18 +9,28 @@ from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
+from gebc_jax.experiment import CaptioningExperiment
+from hlgt_jax.training.experiment import GroundingExperiment
 from input_pipeline import audit
 from input_pipeline.annotations.splits import describe, note_shared_videos, require_files, videos_of
-from input_pipeline.experiment import Dataset, Experiment, ExperimentConfig
+from input_pipeline.batching.loader import Loader
+from input_pipeline.config import ExperimentConfig
+from input_pipeline.experiment import Dataset, Experiment, locate_data
 from whenwhat import run_data
-from whenwhat.experiments import experiment_for
-from whenwhat_core.config import freeze
+from whenwhat_core.config import TrainConfig, flatten
+from whenwhat_core.devices.compilation import on_cpu
+from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.paths import absolute, as_path
 from whenwhat_core.runs.folder import DataRecord, RunFolder
 from whenwhat_core.training.optimizer import build_optimizer, learning_rate_schedule
 
 logger = logging.getLogger(__name__)
+
+# An automatic number of epochs aims at this many steps, within these bounds.
+AIMED_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 200, 12, 40
+# A larger batch must leave a run this many steps: about those that the defaults were tuned with.
+FEWEST_STEPS = 800
 
 
 class Checked(NamedTuple):
@@ -27,15 +40,21 @@ class Checked(NamedTuple):
     record: DataRecord
 
 
+def experiment_for(task: object) -> type[Experiment]:
+    """The model package that serves a config or a run with that `task`."""
+    for kind in (GroundingExperiment, CaptioningExperiment):
+        if task == kind.config_form.task:
+            return kind
+    raise InputError("A config must start from a model package's `default_config()`.")
+
+
 def resolve(settings: ConfigDict) -> tuple[type[Experiment], ExperimentConfig]:
     """The model package, and the checked settings with paths that hold from any folder."""
     kind = experiment_for(settings.get("task"))
-    config = freeze(settings.to_dict(), kind.config_form)
+    config = kind.config_form.from_values(settings.to_dict())
     earlier = config.train.init_from and absolute(as_path(config.train.init_from))
     train = dataclasses.replace(config.train, init_from=earlier)
-    build_optimizer(
-        train, learning_rate_schedule(train.sized_to(1), 1)
-    )  # refuses a bad one before any work
+    build_optimizer(train, learning_rate_schedule(train, 1))  # Refuses a bad one before any work.
     return kind, dataclasses.replace(config, data=config.data.absolute(), train=train)
 
 
@@ -47,9 +66,12 @@ def check_data(
     begun: bool,
     counts: list[str] | None = None,
 ) -> Checked:
-    """Prepares every split, for a new run or one that has `begun`. Adds their sizes to `counts`."""
-    data = kind.locate_data(config.data, run)
-    require_files(data, kind.required_data)
+    """Prepares every split, for a new run or one that has `begun`, and resolves the config.
+
+    The splits' sizes are logged or, given `counts`, added to that.
+    """
+    data = locate_data(config.data, run)
+    require_files(data, data.required)
     earlier = RunFolder(config.train.init_from) if config.train.init_from else None
     if begun:
         records = run_data.own_splits(kind, run, data)
@@ -81,5 +103,38 @@ def check_data(
         raise InputError("\n".join(errors))
     if not splits["val"].labelled:
         raise InputError(f"{data.val or data.train} has no labels to choose a checkpoint by.")
+    experiment = with_schedule(experiment, splits["train"])
+    values = flatten(experiment.config.values())
+    if chosen := [f"{name}={values[name]}" for name in config.unresolved]:
+        logger.info("Chosen automatically: %s.", ", ".join(chosen))
     record = dataclasses.replace(record, test_digest=run_data.digest_of_test(records))
     return Checked(experiment, splits, run_data.digest_of_training(records), record)
+
+
+def with_schedule(experiment: Experiment, training: Dataset) -> Experiment:
+    """Chooses the batch's scale and the number of epochs, if they are still unresolved."""
+    config, scale = experiment.config, 1
+    replicas = Replicas.for_config(config.train)
+
+    def with_epochs(config: ExperimentConfig) -> ExperimentConfig:
+        epochs = round(AIMED_STEPS / _loader(config.train, training, replicas).steps_per_epoch)
+        return config.resolved({"train.epochs": min(max(epochs, FEWEST_EPOCHS), MOST_EPOCHS)})
+
+    if "train.batch_scale" in config.unresolved and not on_cpu():
+        scale = filling_scale(with_epochs(config).train, training, replicas)
+    config = config.resolved({"train.batch_scale": scale})
+    if "train.epochs" in config.unresolved:
+        config = with_epochs(config)
+    return dataclasses.replace(experiment, config=config)
+
+
+def filling_scale(config: TrainConfig, training: Dataset, replicas: Replicas) -> int:
+    """The largest scale of the batch that fits in its padding, so that a step costs no more."""
+    loader = _loader(config, training, replicas)
+    steps = config.epochs * loader.steps_per_epoch
+    return max(min(loader.padded_size // loader.per_step, steps // FEWEST_STEPS), 1)
+
+
+def _loader(config: TrainConfig, training: Dataset, replicas: Replicas) -> Loader:
+    size = config.scaled().batch_size
+    return Loader(training, replicas, size, seed=0, parts=config.accumulation)

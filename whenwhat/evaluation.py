@@ -12,12 +12,12 @@ from typing import Any
 
 import jax
 
-from hlgt_jax.untrained import names_backbone, untrained
+from hlgt_jax.serving.untrained import names_backbone, untrained
 from input_pipeline.annotations.splits import Record, note_shared_videos, videos_of
 from input_pipeline.batching.loader import Loader
 from input_pipeline.config import DataConfig
-from input_pipeline.experiment import Dataset, Experiment, Prediction
-from whenwhat.experiments import experiment_for
+from input_pipeline.experiment import Dataset, Experiment, Prediction, locate_data
+from whenwhat.checking import experiment_for
 from whenwhat.run_data import own_splits
 from whenwhat_core.devices import hosts
 from whenwhat_core.devices.compilation import compile_in_background, explaining_memory, on_cpu
@@ -122,7 +122,7 @@ class Ensemble:
     def _data(self, paths: Mapping[str, str]) -> DataConfig:
         data = self.experiment.config.data
         if self._run:
-            data = self.experiment.locate_data(data, self._run)
+            data = locate_data(data, self._run)
         elif "features" not in paths:
             raise InputError(
                 "A backbone has no data of its own. Give --features: videos or features."

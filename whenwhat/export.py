@@ -1,11 +1,10 @@
 """A trained run as one `jax.export` artefact that JAX runs without this project."""
 
-import dataclasses
 from pathlib import Path
 
 import jax
 
-from whenwhat.experiments import experiment_for
+from whenwhat.checking import experiment_for
 from whenwhat.outputs import check_output
 from whenwhat_core.devices.compilation import in_true_float32
 from whenwhat_core.errors import InputError
@@ -34,7 +33,7 @@ def export(run: RunFolder, out: Path, rows: int | None = None) -> Path:
             for name, x in example.items()
         },
         "recipes": experiment.recipes,
-        "config": dataclasses.asdict(experiment.config) | {"data": None},
+        "config": experiment.config.values() | {"data": None},
         "labels": experiment.labels,
         "vocabulary": experiment.vocabulary.words,
     }
@@ -44,7 +43,7 @@ def export(run: RunFolder, out: Path, rows: int | None = None) -> Path:
 
 
 def _check_outputs(run: RunFolder, out: Path) -> Path:
-    """Returns the description's path. The user did not name it, so it may replace only its like."""
+    """Returns the description's path, where only an earlier description may be replaced."""
     check_output(out, runs=[run.folder])
     if out.exists() and not out.is_file():
         raise InputError(f"{out} must be a plain file, since a description is written beside it.")

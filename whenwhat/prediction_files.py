@@ -14,12 +14,12 @@ from whenwhat_core.errors import InputError
 from whenwhat_core.io.csv_text import encode_csv
 from whenwhat_core.io.files import checked, write_output
 
-_PACKAGES = {"grounding": "hlgt_jax", "captioning": "gebc_jax"}
+_MODULES = {"grounding": "hlgt_jax.training.predictions", "captioning": "gebc_jax.predictions"}
 
 
 def _forms(task: str) -> Any:
     """The module that defines a task's predictions. `score` starts sooner with only one."""
-    return importlib.import_module(f"{_PACKAGES[task]}.predictions")
+    return importlib.import_module(_MODULES[task])
 
 
 def is_csv(path: Path) -> bool:

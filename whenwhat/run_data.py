@@ -1,4 +1,4 @@
-"""A run's splits: drawn when it begins, recorded in its folder, and checked ever after."""
+"""A run's splits: drawn when it begins, recorded in its folder, and checked on each later use."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -70,7 +70,7 @@ def data_record(kind: type[Experiment], run: RunFolder, data: DataConfig) -> Dat
     if record := run.read_data_record():
         return record
     with audit.collect(quietly=True):
-        splits, record = _drawn(kind, kind.demo_paths(data, run), DataRecord(), ("train", "val"))
+        splits, record = _drawn(kind, data.in_demo(run.demo_data), DataRecord(), ("train", "val"))
     require_unchanged(splits, run)
     return record
 

@@ -55,19 +55,26 @@ def load_config(name: str | Path) -> ConfigDict:
 
 
 def override(config: ConfigDict, texts: Mapping[str, str]) -> None:
-    """Sets each dotted name to its text, read as the type that the setting has."""
+    """Sets each dotted name to its text, read as the type that the setting has, or as None."""
     settings = flatten(config.to_dict())
     for name, text in texts.items():
         if name not in settings:
             close = difflib.get_close_matches(name, settings, n=1)
             hint = f" Did you mean --config.{close[0]}?" if close else ""
             raise InputError(f"There is no setting --config.{name}.{hint}")
-        value: Any = text
-        if isinstance(settings[name], bool | int | float):
-            form: Any = bool if isinstance(settings[name], bool) else int | float
-            try:
-                value = msgspec.convert(re.sub(r"^\.", "0.", text), form, strict=False)
-            except msgspec.ValidationError:
-                kind = "True or False" if form is bool else "a number"
-                raise InputError(f"--config.{name} must be {kind}, not {text!r}.") from None
-        config.update_from_flattened_dict({name: value})
+        config.update_from_flattened_dict({name: _parsed(name, text, settings[name])})
+
+
+def _parsed(name: str, text: str, present: object) -> object:
+    if text == "None":
+        return None
+    if not isinstance(present, bool | int | float | None):
+        return text
+    form: Any = bool if isinstance(present, bool) else int | float
+    try:
+        return msgspec.convert(re.sub(r"^\.", "0.", text), form, strict=False)
+    except msgspec.ValidationError:
+        if present is None:  # It may take a name. The setting's annotation is checked later.
+            return text
+        kind = "True or False" if form is bool else "a number"
+        raise InputError(f"--config.{name} must be {kind}, not {text!r}.") from None

@@ -1,4 +1,4 @@
-"""From a config to a finished run."""
+"""From a config to a finished run, whether the run is new or resumes."""
 
 import contextlib
 import io
@@ -9,16 +9,18 @@ import jax
 from ml_collections import ConfigDict
 
 from input_pipeline import audit
-from input_pipeline.annotations.splits import require_files
+from input_pipeline.annotations.splits import missing_files, require_files
 from input_pipeline.batching.loader import Loader
+from input_pipeline.config import SPLITS, ExperimentConfig
 from input_pipeline.experiment import Dataset, Experiment
-from whenwhat.batch_scale import with_batch_scale
+from whenwhat import run_data
 from whenwhat.checking import check_data, resolve
-from whenwhat.continuation import is_finished, with_own_defaults
 from whenwhat.evaluation import Predictor
+from whenwhat_core.config import as_plain_values, flatten
 from whenwhat_core.devices import hosts
 from whenwhat_core.devices.compilation import compiled, explaining_memory
 from whenwhat_core.devices.mesh import Replicas
+from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import read_json, replace_file, write_json, write_json_lines
 from whenwhat_core.io.paths import local_or_gcs
 from whenwhat_core.runs.checkpoints import has_checkpoints
@@ -32,24 +34,29 @@ from whenwhat_core.training.task import Params
 
 logger = logging.getLogger(__name__)
 
+# Changing one of these settings reopens a finished run.
+SCHEDULE = frozenset(["train.epochs", "train.max_steps", "train.patience"])
+# These may change when a run is resumed.
+HARMLESS = SCHEDULE | {
+    *("train.checkpoint_every", "train.parallelism", "train.accumulation", "train.shard_optimizer"),
+    *("train.steps_per_dispatch", "train.resident_share", "train.deterministic"),
+    *("data.source", "data.tfds_dir", "data.published"),
+}
+
 
 def train(settings: ConfigDict, workdir: str | Path) -> dict[str, Scores]:
     """Trains, or resumes, the run in `workdir`. Returns split -> score's name -> percent."""
     (kind, config), run = resolve(settings), RunFolder(local_or_gcs(workdir, "workdir"))
     leader = hosts.is_leader()
     if not (config.data.demo_videos or run.metrics_file.exists()):
-        require_files(config.data, kind.required_data)
+        require_files(config.data, config.data.required)
     with run.lock() if leader else contextlib.nullcontext():
         with hosts.leader_first(), audit.collect() as findings:
             begun = not leader or run.weights_file.exists() or has_checkpoints(run)
             if begun:
-                config = with_own_defaults(kind, run, config)
+                config = with_own_choices(kind, run, config)
             finished = begun and is_finished(kind, run, config)
             checked = None if finished else check_data(kind, config, run, begun=begun)
-            if checked:
-                training, own = checked.splits["train"], run if begun else None
-                scaled = with_batch_scale(checked.experiment, training, own)
-                checked = checked._replace(experiment=scaled)
             # Nothing is replaced before all the data has passed.
             if checked and leader:
                 run.metrics_file.unlink(missing_ok=True)
@@ -64,6 +71,57 @@ def train(settings: ConfigDict, workdir: str | Path) -> dict[str, Scores]:
             return _train(checked.experiment, checked.splits, run)
 
 
+def _settings(config: ExperimentConfig) -> dict[str, object]:
+    return flatten(as_plain_values(config.values()))
+
+
+def with_own_choices(
+    kind: type[Experiment], run: RunFolder, config: ExperimentConfig
+) -> ExperimentConfig:
+    """A run that has begun keeps its automatic settings, whatever devices it resumes on."""
+    own = _settings(kind.read_config(run))
+    return config.resolved({name: value for name, value in own.items() if value is not None})
+
+
+def _changed_settings(kind: type[Experiment], run: RunFolder, config: ExperimentConfig) -> set[str]:
+    """The names of the settings that differ from the run's. Refuses any that is not harmless."""
+    old, new = _settings(kind.read_config(run)), _settings(config)
+    changed = {name for name in new if old[name] != new[name]}
+    if harmful := sorted(changed - HARMLESS):
+        lines = "".join(f"\n  {name}: {old[name]!r} -> {new[name]!r}" for name in harmful)
+        raise InputError(
+            f"{run.folder} holds a run with other settings:{lines}\nChoose another --workdir. "
+            "Or, to resume, give the settings on the left, as --config.NAME=VALUE."
+        )
+    return changed
+
+
+def _results_are_current(kind: type[Experiment], run: RunFolder, config: ExperimentConfig) -> bool:
+    """Refuses changed train or val annotations. New test annotations only need scoring again."""
+    data = config.data.in_demo(run.demo_data)
+    if missing_files(data, SPLITS):  # a finished run stands without its data
+        return True
+    with audit.collect(quietly=True):
+        splits = run_data.own_splits(kind, run, data)
+    run_data.require_unchanged(splits, run)
+    record = run.read_data_record()
+    return not record or record.test_digest == run_data.digest_of_test(splits)
+
+
+def is_finished(kind: type[Experiment], run: RunFolder, config: ExperimentConfig) -> bool:
+    """Of a run that has begun. Refuses settings and annotations that it cannot go on with."""
+    prolonged = SCHEDULE & _changed_settings(kind, run, config)
+    has_results = run.metrics_file.exists() and run.weights_file.exists()
+    if has_results and not prolonged and _results_are_current(kind, run, config):
+        return True
+    if run.weights_file.exists() and not has_checkpoints(run):
+        raise InputError(
+            f"{run.folder} has no checkpoints left to go on from. Start from its weights in "
+            f"another --workdir, with --config.train.init_from={run.folder}."
+        )
+    return False
+
+
 def first_params(experiment: Experiment, training: Dataset) -> Params:
     first = training.load(training.arrange(None)[0][:1], slice(1))
     init = compiled(
@@ -76,6 +134,11 @@ def first_params(experiment: Experiment, training: Dataset) -> Params:
 
 def _train(experiment: Experiment, splits: dict[str, Dataset], run: RunFolder) -> dict[str, Scores]:
     config, seed = experiment.config.train.scaled(), experiment.config.seed
+    if experiment.config.train.batch_scale > 1:
+        logger.info(
+            "Scaled, a batch has %d sentences and the learning rate is %.2g.",
+            *(config.batch_size, config.learning_rate),
+        )
     replicas = Replicas.for_config(config)
     training = splits["train"]
     loader = Loader(training, replicas, config.batch_size, seed=seed, parts=config.accumulation)
@@ -97,13 +160,7 @@ def _train(experiment: Experiment, splits: dict[str, Dataset], run: RunFolder) -
         trained = {n: w for n, w in load_weights(earlier).items() if n not in experiment.refitted}
         params = extend_vocabulary(params, trained, known, len(experiment.vocabulary) - known)
     predictor.compile_ahead([params], splits["val"])
-    trainer = Trainer(
-        experiment.task,
-        config.sized_to(loader.steps_per_epoch),
-        seed,
-        loader.steps_per_epoch,
-        params,
-    )
+    trainer = Trainer(experiment.task, config, seed, loader.steps_per_epoch, params)
     fit(trainer, replicas, loader, validate, run, score_start=experiment.works_untrained)
     hosts.wait_for_all()  # for the leader's last checkpoint
     return _finish(experiment, predictor, splits, run)

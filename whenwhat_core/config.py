@@ -1,16 +1,12 @@
-"""The settings of the training loop, and the passage between ConfigDicts and dataclasses."""
+"""The settings of the training loop, and the checking and conversion of any settings."""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
-from ml_collections import ConfigDict
 
 from whenwhat_core.errors import InputError
-
-if TYPE_CHECKING:
-    from _typeshed import DataclassInstance
 
 T = TypeVar("T")
 
@@ -21,7 +17,7 @@ Positive = Annotated[float, msgspec.Meta(gt=0)]
 Fraction = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 Precision = Literal["auto", "float32", "bfloat16"]
 
-# Each number's update depends on that number alone, so their state can be sharded.
+# These update each weight from its own gradient alone, so their state can be sharded.
 ELEMENTWISE_OPTIMIZERS = ("adamw", "adam", "nadamw", "lion", "rmsprop", "sgd")
 
 
@@ -29,15 +25,15 @@ ELEMENTWISE_OPTIMIZERS = ("adamw", "adam", "nadamw", "lion", "rmsprop", "sgd")
 class TrainConfig:
     """`config.train`."""
 
-    # 0 suits the data: twelve, or more where an epoch is only a few steps.
-    epochs: Count = 20
-    # Stops at this step; 0 never does. The learning rate still follows `epochs`.
-    max_steps: Count = 0
+    # None in a config chooses from the data: more where an epoch is only a few steps.
+    epochs: Size = 20
+    # Stops at this step; None never does. The learning rate still follows `epochs`.
+    max_steps: Size | None = None
     # Sentences in a step, over all devices.
     batch_size: Size = 32
     # Multiplies `batch_size`, and adapts the learning rates, weight decay and average to that.
-    # 0 is 1, but on accelerators that the batch would leave idle it is enough to fill them.
-    batch_scale: Count = 0
+    # None in a config chooses 1, or enough to fill accelerators that the batch would leave idle.
+    batch_scale: Size = 1
     # Computes a step in this many parts, one after another: less memory, the same result.
     accumulation: Size = 1
     # The name of an optimiser in Optax; or, in a config file, any Optax optimiser or a function
@@ -49,10 +45,10 @@ class TrainConfig:
     warmup: Fraction = 0.05
     weight_decay: Weight = 0.05  # of matrices, by a named optimiser that has weight decay
     clip_norm: Positive = 1.0  # the gradient's largest global norm
-    # Decay of the running average of the weights, which is what is scored and kept; 0 is none.
+    # Decay of the running average of the weights, which is what is scored and kept.
     ema: Fraction = 0.99
-    # Stops after this many epochs without a better val score; 0 never does.
-    patience: Count = 0
+    # Stops after this many epochs without a better val score; None never does.
+    patience: Size | None = None
     # Steps between checkpoints to resume from.
     checkpoint_every: Size = 500
     parallelism: Literal["shard_map", "pmap"] = "shard_map"
@@ -61,26 +57,19 @@ class TrainConfig:
     # An axis is padded to at most this many lengths. Each wastes less, and compiles on its own.
     # On an accelerator, all axes together have at most three shapes.
     most_shapes: Size = 6
-    # The most steps in one call to the devices. 0 chooses: several for a small model on an
+    # The most steps in one call to the devices. None chooses: several for a small model on an
     # accelerator, and otherwise one.
-    steps_per_dispatch: Count = 0
+    steps_per_dispatch: Size | None = None
     # On an accelerator, the grounder's training features stay on each device if they fit in this
     # share of its memory.
     resident_share: Fraction = 0.25
     # On a GPU, gives the same bits in every run, which exact resuming needs. Off, XLA chooses
     # kernels by timing them, and may add up in any order.
     deterministic: bool = True
-    # On a GPU with bfloat16, computes attention with cuDNN's fused kernels.
-    fused_attention: bool = False
     # Another run, whose weights training starts from.
     init_from: str = ""
     # "auto" computes in bfloat16 on an accelerator and in float32 on a CPU.
     precision: Precision = "auto"
-
-    def sized_to(self, steps_per_epoch: int) -> "TrainConfig":
-        """With the number of epochs settled."""
-        epochs = self.epochs or min(max(round(200 / steps_per_epoch), 12), 40)
-        return dataclasses.replace(self, epochs=epochs)
 
     def scaled(self) -> "TrainConfig":
         """With `batch_scale` applied.
@@ -88,7 +77,7 @@ class TrainConfig:
         Adam's rate goes with the root of the batch size. So does the weight decay, which keeps the
         decay over an epoch. The average keeps its horizon in epochs.
         """
-        if (scale := self.batch_scale) <= 1:
+        if (scale := self.batch_scale) == 1:
             return self
         return dataclasses.replace(
             self,
@@ -107,13 +96,6 @@ class TrainConfig:
             raise ValueError(f"`shard_optimizer` needs one of {', '.join(ELEMENTWISE_OPTIMIZERS)}")
 
 
-def variant_of(variant: str, default: Any, paper: Any) -> ConfigDict:
-    """A dataclass as a ConfigDict that refuses unknown names. Values are checked by `freeze`."""
-    if variant not in ("", "paper"):
-        raise InputError(f"There is no variant `:{variant}`. The only one is `:paper`.")
-    return ConfigDict(dataclasses.asdict(paper if variant else default), type_safe=False).lock()
-
-
 def freeze(values: dict[str, Any], form: type[T]) -> T:
     """Checks every setting against its annotation and returns the frozen dataclass."""
     try:
@@ -122,23 +104,27 @@ def freeze(values: dict[str, Any], form: type[T]) -> T:
         raise InputError(f"Bad setting: {str(error).replace('`$', '`config')}") from None
 
 
-def as_plain_values(config: "DataclassInstance") -> dict[str, Any]:
-    """A frozen config as JSON values. A function in it is recorded by its name only."""
+def as_plain_values(values: dict[str, Any]) -> dict[str, Any]:
+    """Settings as JSON values. A function among them is recorded by its name only."""
 
     def name_of(function: object) -> str:
         return getattr(getattr(function, "func", function), "__name__", type(function).__name__)
 
-    return msgspec.json.decode(msgspec.json.encode(dataclasses.asdict(config), enc_hook=name_of))
+    return msgspec.json.decode(msgspec.json.encode(values, enc_hook=name_of))
 
 
 def with_settings(config: T, values: Mapping[str, object]) -> T:
     """A frozen config with other values for those dotted names, such as "train.epochs"."""
-    changed: Any = config
+    groups: dict[str, dict[str, object]] = {}
     for name, value in values.items():
         group, setting = name.split(".")
-        own = dataclasses.replace(getattr(changed, group), **{setting: value})
-        changed = dataclasses.replace(changed, **{group: own})
-    return changed
+        groups.setdefault(group, {})[setting] = value
+    old: Any = config
+    try:
+        changed = {name: dataclasses.replace(getattr(old, name), **groups[name]) for name in groups}
+        return dataclasses.replace(old, **changed)
+    except ValueError as error:
+        raise InputError(f"Bad setting: {error}") from None
 
 
 def flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """The heads, by the value of `model.queries` that selects each."""
 
+import math
+
 from hlgt_jax.heads.anchored import AnchoredHead
 from hlgt_jax.heads.base import Head
 from hlgt_jax.heads.dense import DenseHead
@@ -19,7 +21,7 @@ HEADS: dict[str, type[Head]] = {
 def head_for(config: ModelConfig) -> type[Head]:
     if config.queries not in HEADS:
         raise ValueError(f"`model.queries` must be one of {', '.join(HEADS)}")
-    if not (HEADS[config.queries].any_length or 0 < config.max_rows <= config.chapter):
+    if not (HEADS[config.queries].any_length or (config.max_rows or math.inf) <= config.chapter):
         raise ValueError(
             f"with {config.queries} queries, `model.max_rows` must be from 1 to `model.chapter`"
         )

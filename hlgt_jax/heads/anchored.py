@@ -27,9 +27,9 @@ from hlgt_jax.heads.base import (
     ensemble_mean,
 )
 from hlgt_jax.heads.slots import BoundaryNetwork
+from hlgt_jax.heads.spans import choose, gaussian_basis, generalized_iou
 from hlgt_jax.inputs import Pack
 from hlgt_jax.model_config import LossConfig, ModelConfig
-from hlgt_jax.spans import choose, gaussian_basis, generalized_iou
 from whenwhat_core.nn.masking import masked_average
 
 # What each attention head sees, with the anchor from 0 to 1: its inside twice, and then its ends.

@@ -1,6 +1,5 @@
 """What a head is: it makes the segment queries, and turns the decoder's output into spans."""
 
-import math
 from collections.abc import Sequence
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
@@ -11,9 +10,9 @@ from jax import Array
 
 from hlgt_jax.decoder import SegmentQueries
 from hlgt_jax.encoder import Encoding
+from hlgt_jax.heads.spans import generalized_iou
 from hlgt_jax.inputs import Pack
 from hlgt_jax.model_config import LossConfig, ModelConfig
-from hlgt_jax.spans import generalized_iou
 from whenwhat_core.nn.layers import BlockConfig
 
 RETURNED_SPANS = 10
@@ -51,8 +50,8 @@ class Ranking(NamedTuple):
     presence: Array  # [S] the probability that the sentence happens in the video at all
 
 
-class Belief(NamedTuple):
-    """A distribution over spans."""
+class SpanDistribution(NamedTuple):
+    """For each sentence, a softmax over spans."""
 
     spans: Array  # [S, C, 2]
     logits: Array  # [S, C]
@@ -64,17 +63,6 @@ class Head(nn.Module, Generic[Proposals]):
 
     # Whether it works on videos of several chapters. If not, `model.max_rows` must shorten them.
     any_length: ClassVar[bool] = False
-
-    # A search stops after grounding so many videos in vain. With no keys, it must ground all.
-    patience: ClassVar[float] = math.inf
-
-    def search_keys(self, tokens: Array, summaries: chex.ArrayTree) -> Array:
-        """[V, T, K]. A search first grounds the videos in which a key fits the query best."""
-        return jnp.zeros((*tokens.shape[:2], 1))
-
-    def search_query(self, sentence_vector: Array) -> Array:
-        """[S, K]"""
-        return jnp.zeros((len(sentence_vector), 1))
 
     def summarize(self, features: Array, mask: Array) -> chex.ArrayTree:
         """Anything that the head needs from the raw features [V, T, F]. It runs once a video."""
@@ -98,12 +86,12 @@ class Head(nn.Module, Generic[Proposals]):
         raise NotImplementedError
 
     @classmethod
-    def belief(
+    def distribution(
         cls, ensemble: Sequence[Proposals], evidence_weights: Sequence[Array | float]
-    ) -> Belief:
-        """All the spans in which to look for distinct occurrences. By default, the ranked ones."""
+    ) -> SpanDistribution:
+        """The distribution that `rank` chooses from. By default it has only the ranked spans."""
         ranking = cls.rank(ensemble, evidence_weights)
-        return Belief(ranking.spans, jnp.log(ranking.scores.clip(1e-30)))
+        return SpanDistribution(ranking.spans, jnp.log(ranking.scores.clip(1e-30)))
 
 
 def boundary_cost(spans: Array, truth: Array, config: LossConfig) -> Array:

@@ -15,27 +15,24 @@ from hlgt_jax.decoder import SegmentQueries
 from hlgt_jax.embeddings import SceneEmbedding
 from hlgt_jax.heads.base import (
     RETURNED_SPANS,
-    Belief,
     Context,
     Head,
     LossTerm,
     Ranking,
+    SpanDistribution,
     boundary_cost,
     ensemble_mean,
 )
-from hlgt_jax.heads.grid import SpanGrid, shares
+from hlgt_jax.heads.spans import SpanGrid, choose, gaussian_basis, generalized_iou, shares
 from hlgt_jax.inputs import Pack
 from hlgt_jax.model_config import LossConfig
-from hlgt_jax.spans import (
-    choose,
-    gaussian_basis,
-    generalized_iou,
-)
 from whenwhat_core.nn.layers import BlockConfig, gelu
 from whenwhat_core.nn.masking import MASKED, masked_average, masked_mean, masked_softmax
 
 
-class Candidates(NamedTuple):
+class ScoredSpans(NamedTuple):
+    """Each sentence's candidate spans in its own video, with their logits."""
+
     grid: Array  # [S, C, 2] on the rows' edges
     spans: Array  # [S, C, 2] the same, refined
     mask: Array  # [S, C]
@@ -46,7 +43,7 @@ class Candidates(NamedTuple):
 
 
 class DenseProposals(NamedTuple):
-    candidates: Candidates
+    candidates: ScoredSpans
     presence: Array  # [S, V] logits of each sentence happening in each video
     own: Array  # [S] the video that the candidates are in
 
@@ -75,7 +72,7 @@ class SpanScorer(nn.Module):
     block: BlockConfig
 
     @nn.compact
-    def __call__(self, rows: Array, mask: Array, sentence: Array, seconds: Array) -> Candidates:
+    def __call__(self, rows: Array, mask: Array, sentence: Array, seconds: Array) -> ScoredSpans:
         chex.assert_shape(rows, (*mask.shape, self.block.width))
         # A boundary shows in the rows on both sides of it.
         around = self.block.convolution(1, 1, "neighbours")(jnp.where(mask[..., None], rows, 0))
@@ -97,7 +94,7 @@ class SpanScorer(nn.Module):
             scores[None, ..., 2],
             by_length,
         )
-        return Candidates(
+        return ScoredSpans(
             grid=grid.spans(),
             spans=grid.spans(starts[2], ends[2]),
             mask=grid.mask,
@@ -128,7 +125,6 @@ class Presence(nn.Module):
 
 class DenseHead(Head[DenseProposals]):
     any_length: ClassVar[bool] = True
-    patience: ClassVar[float] = 30
 
     def setup(self) -> None:
         self.gate = self.block.dense()
@@ -137,14 +133,16 @@ class DenseHead(Head[DenseProposals]):
         self.presence = Presence(self.block)
 
     def summarize(self, features: Array, mask: Array) -> Array:
-        """The scene, which centring takes out of the rows."""
+        """An embedding [V, D] of each video's mean row, which centring takes out of the rows."""
         return self.embed_scene(features, mask)
 
-    def search_keys(self, tokens: Array, summaries: Array) -> Array:
-        return tokens + summaries[:, None]
+    def row_vectors(self, tokens: Array, scenes: Array) -> Array:
+        """[V, T, D]. Presence is a soft maximum of their products with a sentence's vector."""
+        return tokens + scenes[:, None]
 
-    def search_query(self, sentence_vector: Array) -> Array:
-        return self.presence.query(sentence_vector)
+    def sentence_vectors(self, encoded: Array) -> Array:
+        """[S, D], from the sentences' encodings [S, 2 x D]."""
+        return self.presence.query(encoded)
 
     def queries(self, context: Context) -> SegmentQueries:
         video = context.video
@@ -155,7 +153,7 @@ class DenseHead(Head[DenseProposals]):
         mean_word = masked_mean(context.words, context.sentence.mask)
         seconds = context.seconds[context.own]
         scored = self.scorer(decoded, mask, mean_word, seconds)
-        rows = self.search_keys(context.videos.tokens, context.summaries)
+        rows = self.row_vectors(context.videos.tokens, context.summaries)
         presence = self.presence(context.sentence_vector, rows, context.videos.mask)
         return DenseProposals(scored, presence, context.own)
 
@@ -184,15 +182,15 @@ class DenseHead(Head[DenseProposals]):
         return terms
 
     @classmethod
-    def belief(
+    def distribution(
         cls, ensemble: Sequence[DenseProposals], evidence_weights: Sequence[Array | float]
-    ) -> Belief:
+    ) -> SpanDistribution:
         scored = [each.candidates for each in ensemble]
         logits = [c.prior + w * c.evidence for c, w in zip(scored, evidence_weights, strict=True)]
         # The refinement looks at the video too, so a video-blind model goes without it.
         blind = ensemble_mean(evidence_weights) == 0
         spans = ensemble_mean([jnp.where(blind, c.grid, c.spans) for c in scored]).clip(0, 1)
-        return Belief(spans, ensemble_mean(logits))
+        return SpanDistribution(spans, ensemble_mean(logits))
 
     @staticmethod
     def rank(
@@ -200,14 +198,14 @@ class DenseHead(Head[DenseProposals]):
     ) -> Ranking:
         """By expected overlap, under the mean of the models' logits."""
         scored, own = [each.candidates for each in ensemble], ensemble[0].own
-        spans, logits = DenseHead.belief(ensemble, evidence_weights)
+        spans, logits = DenseHead.distribution(ensemble, evidence_weights)
         best, scores = jax.vmap(choose, (0, 0, None))(spans, logits, RETURNED_SPANS)
         relevance = ensemble_mean([jax.nn.sigmoid(c.relevance) for c in scored])
         presence = ensemble_mean([each.presence for each in ensemble])[jnp.arange(len(own)), own]
         return Ranking(best, scores, relevance, jax.nn.sigmoid(presence))
 
 
-def _relevance_loss(scored: Candidates, pack: Pack) -> Array:
+def _relevance_loss(scored: ScoredSpans, pack: Pack) -> Array:
     """A row's target is the share of it inside a true span, times its rating if it has one."""
     rows = scored.row_mask.sum(-1)[:, None, None]
     start, end = pack.truth[..., :1] * rows, pack.truth[..., 1:] * rows

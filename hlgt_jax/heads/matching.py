@@ -1,7 +1,7 @@
 """The default head where sentences and rows share a pretrained space.
 
-A formula on their match grounds with no training. HLGT learns a correction to it, which starts at
-zero. Spans, losses and ranking are the dense head's.
+HLGT learns a correction to the untrained formula, and the correction starts at zero. The spans,
+the losses and the ranking are the dense head's.
 """
 
 from collections.abc import Sequence
@@ -10,25 +10,26 @@ from typing import ClassVar, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from hlgt_jax import matching
 from hlgt_jax.decoder import SegmentQueries
 from hlgt_jax.embeddings import STATISTICS
-from hlgt_jax.heads.base import Belief, Context, Head, LossTerm, Ranking
-from hlgt_jax.heads.dense import Candidates, DenseHead, DenseProposals
-from hlgt_jax.heads.grid import SpanGrid
+from hlgt_jax.heads.base import Context, Head, LossTerm, Ranking, SpanDistribution
+from hlgt_jax.heads.dense import DenseHead, DenseProposals
+from hlgt_jax.heads.formula import (
+    Match,
+    VideoStructure,
+    match_rows,
+    propose,
+    similarity_to_best,
+    video_structure,
+)
+from hlgt_jax.heads.spans import SpanGrid, gaussian_basis
 from hlgt_jax.inputs import Pack
 from hlgt_jax.model_config import LossConfig
-from hlgt_jax.spans import gaussian_basis
 from whenwhat_core.nn.layers import Dropout, gelu
 from whenwhat_core.nn.masking import MASKED
 
-# The formula. A span's logit is the sum over its rows, divided by the root of their number, of
-MATCH, INNER_NOVELTY = 0.8, -0.2
-# plus, for each of its two ends, the novelty there over 1, 2 and 4 rows, or a bonus at the video's.
-END_NOVELTY, VIDEO_END = np.array([0.0, 0.1, 0.25], np.float32), 1.4
 # Training aims at targets that are spread over many spans. Prediction scales the logits by this.
 SHARPENING = 1.5
 DILATIONS = (1, 2, 4)  # of the convolutions over the cues
@@ -37,9 +38,10 @@ DILATIONS = (1, 2, 4)  # of the convolutions over the cues
 class MatchProposals(NamedTuple):
     formula: DenseProposals
     corrected: DenseProposals
+    cosines: Array  # [S, T] of each sentence with the rows of its own video
 
     def blended(self, weight: Array | float) -> DenseProposals:
-        """With that share of the correction."""
+        """The formula, plus that share of the correction."""
 
         def blend(start: Array, end: Array) -> Array:
             is_real = jnp.issubdtype(start.dtype, jnp.floating)
@@ -50,7 +52,6 @@ class MatchProposals(NamedTuple):
 
 class MatchHead(Head[MatchProposals]):
     any_length: ClassVar[bool] = True
-    patience: ClassVar[float] = 3  # its keys are the rows themselves, and foretell its scores
 
     def setup(self) -> None:
         block, zeros = self.block, nn.initializers.zeros
@@ -64,30 +65,31 @@ class MatchHead(Head[MatchProposals]):
         self.corrections = nn.Dense(7, dtype=block.dtype, kernel_init=zeros)
         self.lengths = self.param("lengths", zeros, (20,))
 
-    def summarize(self, features: Array, mask: Array) -> matching.VideoStructure:
-        return matching.video_structure(features, mask, self.block.dtype)
+    def summarize(self, features: Array, mask: Array) -> VideoStructure:
+        return video_structure(features, mask, self.block.dtype)
 
-    def _match(self, context: Context) -> tuple[Array, matching.Cues]:
-        """The logits [S, V, T] of each row showing each sentence, and the cues."""
+    def _match(self, context: Context) -> Match:
         if context.embeddings is None:
             raise ValueError("The matching head needs `Sentences.embeddings`.")
-        cosines = matching.cosines(context.summaries, context.embeddings)
-        own = cosines[jnp.arange(len(cosines)), context.own]
-        scale, threshold = jax.lax.stop_gradient(self.detection.value)
-        return scale * (cosines - threshold), matching.cues(context.summaries, own, context.own)
+        detection = jax.lax.stop_gradient(self.detection.value)
+        return match_rows(context.summaries, context.embeddings, context.own, detection)
 
     def queries(self, context: Context) -> SegmentQueries:
-        video, (shown, cues) = context.video, self._match(context)
-        mask, novelty = context.summaries.mask[context.own], context.summaries.novelty[context.own]
-        row, best = jnp.arange(mask.shape[1]), jnp.where(mask, cues.match, MASKED).max(-1)
-        scalars = [
-            cues.match,
-            cues.match - best[:, None],
-            jnp.tanh(shown[jnp.arange(len(shown)), context.own] / 4),
+        """A query for each row, from its match, the novelty at its edges, and its encoding."""
+        video, structure, own = context.video, context.summaries, context.own
+        match, mask, novelty = self._match(context), structure.mask[own], structure.novelty[own]
+        row = jnp.arange(mask.shape[1])
+        best = jnp.where(mask, match.standardized, MASKED).max(-1, keepdims=True)
+        cues = [
+            match.standardized,
+            match.standardized - best,
+            jnp.tanh(match.logits[jnp.arange(len(own)), own] / 4),
             jnp.broadcast_to(row == 0, mask.shape),
             row == mask.sum(-1, keepdims=True) - 1,
+            similarity_to_best(structure, match, own, sharpness=1),
+            similarity_to_best(structure, match, own, sharpness=3),
         ]
-        inputs = [jnp.stack(scalars, -1), cues.feedback, novelty[:, :-1], novelty[:, 1:]]
+        inputs = [jnp.stack(cues, -1), novelty[:, :-1], novelty[:, 1:]]
         x = self.embed_cues(jnp.concatenate(inputs, -1))
         for convolution in self.convolutions:
             x += self.dropout(gelu(convolution(jnp.where(mask[..., None], x, 0)))) / 2
@@ -96,53 +98,35 @@ class MatchHead(Head[MatchProposals]):
         return SegmentQueries(values, video.mask, video.memory_mask[:, :, None])
 
     def __call__(self, decoded: Array, mask: Array, context: Context) -> MatchProposals:
-        (shown, cues), structure, own = self._match(context), context.summaries, context.own
         rows = decoded + gelu(self.neighbours(jnp.where(mask[..., None], decoded, 0))) / 2
         learned = jnp.unstack(self.corrections(rows).astype(jnp.float32), axis=-1)
         start, end, mean, total, start_shift, end_shift, relevance = learned
 
-        grid, novelty, edge = SpanGrid(mask), structure.novelty[own], jnp.arange(mask.shape[1] + 1)
-        at_video_end = (edge == 0) | (edge == mask.sum(-1, keepdims=True))
-        ends = (novelty * END_NOVELTY).sum(-1) + VIDEO_END * at_video_end
-        # Summed over a span's rows this includes its first edge, which is taken out again below.
-        inner = INNER_NOVELTY * novelty[:, :-1, 1].clip(0)
-        inside = jnp.stack([MATCH * cues.match + inner, mean, total])
-        seconds = grid.group_lengths * context.seconds[own, None]
+        grid = SpanGrid(mask)
+        seconds = grid.group_lengths * context.seconds[context.own, None]
         by_length = (gaussian_basis(jnp.log2(seconds.clip(0.5)), -1, 9, 20) * self.lengths).sum(-1)
-        first, last, sums, by_length = grid.gather(
-            jnp.stack([ends[:, :-1], start, jnp.tanh(start_shift) / 2, inner]),
-            jnp.stack([ends[:, 1:], end, jnp.tanh(end_shift) / 2]),
-            inside,
+        (start, start_shift), (end, end_shift), (mean, total), by_length = grid.gather(
+            jnp.stack([start, jnp.tanh(start_shift) / 2]),
+            jnp.stack([end, jnp.tanh(end_shift) / 2]),
+            jnp.stack([mean, total]),
             by_length,
         )
-        root = jnp.sqrt(grid.rows)
-        # A span on a coarser grid stands for more of the possible spans.
-        formula = first[0] + last[0] + (sums[0] - first[3]) / root + np.log(grid.strides) / 2
-        correction = first[1] + last[1] + sums[1] / grid.rows + sums[2] / root + by_length
+        correction = start + end + mean / grid.rows + total / jnp.sqrt(grid.rows) + by_length
 
-        candidates = Candidates(
-            grid=grid.spans(),
-            spans=grid.spans(),
-            mask=grid.mask,
-            prior=jax.nn.log_softmax(jnp.where(grid.mask, formula, MASKED)),
-            evidence=jnp.zeros_like(formula),
-            relevance=shown[jnp.arange(len(own)), own],
-            row_mask=mask,
-        )
-        corrected = candidates._replace(
-            spans=grid.spans(first[2], last[2]),
+        match = self._match(context)
+        untrained = propose(context.summaries, match, context.own)
+        corrected = untrained.candidates._replace(
+            spans=grid.spans(start_shift, end_shift),
             evidence=jnp.where(grid.mask, correction, 0),
-            relevance=candidates.relevance + relevance,
+            relevance=untrained.candidates.relevance + relevance,
         )
-        present = _best_of_three(shown, structure.mask)
-        return MatchProposals(
-            DenseProposals(candidates, present, own), DenseProposals(corrected, present, own)
-        )
+        return MatchProposals(untrained, untrained._replace(candidates=corrected), match.cosines)
 
     @staticmethod
     def loss(proposals: MatchProposals, pack: Pack, config: LossConfig) -> dict[str, LossTerm]:
         terms = DenseHead.loss(proposals.corrected, pack._replace(others=None), config)
-        return {name: term for name, term in terms.items() if name != "prior"}  # it is the formula
+        del terms["prior"]  # The prior is the formula, which is not trained.
+        return terms
 
     @staticmethod
     def rank(
@@ -151,25 +135,16 @@ class MatchHead(Head[MatchProposals]):
         return DenseHead.rank(*_as_dense(ensemble, evidence_weights))
 
     @classmethod
-    def belief(
+    def distribution(
         cls, ensemble: Sequence[MatchProposals], evidence_weights: Sequence[Array | float]
-    ) -> Belief:
-        return DenseHead.belief(*_as_dense(ensemble, evidence_weights))
-
-
-def _best_of_three(logits: Array, mask: Array) -> Array:
-    """[..., T] -> [...]: the highest mean of a row and its neighbours. One may match by chance."""
-
-    def around(x: Array) -> Array:
-        padded = jnp.pad(jnp.where(mask, x, 0.0), [(0, 0), (0, 0), (1, 1)])
-        return padded[..., :-2] + padded[..., 1:-1] + padded[..., 2:]
-
-    return jnp.where(mask, around(logits) / around(jnp.ones_like(logits)).clip(1), MASKED).max(-1)
+    ) -> SpanDistribution:
+        return DenseHead.distribution(*_as_dense(ensemble, evidence_weights))
 
 
 def _as_dense(
     ensemble: Sequence[MatchProposals], weights: Sequence[Array | float]
 ) -> tuple[list[DenseProposals], list[float]]:
+    """The dense head's arguments. An evidence weight is the share of the correction to use."""
     dense = []
     for proposals, weight in zip(ensemble, weights, strict=True):
         blended = proposals.blended(weight)

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from hlgt_jax.calibration import uncalibrated
 from hlgt_jax.config import PAPER, Config
 from hlgt_jax.inputs import Pack, Sentences, Videos
 from hlgt_jax.losses import cycle_consistency, loss
-from hlgt_jax.task import GroundingTask
+from hlgt_jax.training.calibration import uncalibrated
+from hlgt_jax.training.task import GroundingTask
 from tests.hlgt_jax import reference
 from tests.support.reference_layers import float64, random_like
 from whenwhat_core.cpu.compiler import jit_for_cpu
@@ -168,6 +168,20 @@ def test_padding_neighbours_and_sharing_a_video_change_nothing(name):
     videos = jax.tree.map(lambda x: x[:1], shared.videos)
     shared = Pack(videos, shared.sentences._replace(video=np.zeros(2, int)), shared.truth)
     chex.assert_trees_all_close(both(shared), apart, rtol=1e-4, atol=1e-5)
+
+
+def test_presence_is_a_soft_maximum_of_the_row_vectors_times_the_sentence_vectors():
+    (task, params, _), (videos, sentences, *_) = setting("chapters"), pack()
+
+    @jax.jit
+    def both(params):
+        rows = task.row_vectors(params, task.model.apply(params, videos, method="encode"))
+        products = jnp.einsum("sd,vtd->svt", task.sentence_vectors(params, sentences), rows)
+        pooled = jax.nn.logsumexp(products, -1, where=np.arange(12) < videos.lengths[:, None])
+        return pooled - np.log(30), task.model.apply(params, videos, sentences).proposals.presence
+
+    chex.assert_trees_all_close(*both(params), atol=1e-5)
+    assert task.has_presence_vectors and not setting("paper")[0].has_presence_vectors
 
 
 @pytest.mark.parametrize("form", ["exp_cos", "cos", "l1", "l2"])

@@ -99,7 +99,7 @@ def test_check_names_all_unusable_features_at_once(data, tmp_path, cli):
 def test_a_rate_of_rows_that_is_out_of_line_is_listed(data, tmp_path, cli, write):
     train = write("train.csv", TRAIN.replace(",150\n", ",15\n"))
     report = check(
-        cli, tmp_path, **data | {"data__step": 0, "data__train": train, "data__val": train}
+        cli, tmp_path, **data | {"data__step": None, "data__train": train, "data__val": train}
     )
     assert [v for what, v in report["findings"].items() if "rows a second" in what] == [
         ["-dash"]

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from hlgt_jax.dataset import GroundingDataset
-from hlgt_jax.task import GroundingTask
+from hlgt_jax.training.dataset import GroundingDataset
+from hlgt_jax.training.task import GroundingTask
 from tests.support.small_runs import command, finish, has_logged, lines, start, wait_until, weights
 from whenwhat_core.runs.checkpoints import saved_steps
 from whenwhat_core.runs.folder import RunFolder

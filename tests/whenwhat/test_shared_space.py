@@ -4,10 +4,12 @@ import json
 
 import numpy as np
 import pytest
+from flax.traverse_util import flatten_dict
 
 import whenwhat
+from hlgt_jax.training.calibration import uncalibrated
 from input_pipeline.video.decoding import write_video
-from tests.support.small_runs import lines
+from tests.support.small_runs import lines, weights
 from tests.support.tiny_backbones import write_backbone
 from whenwhat.checking import check_data, resolve
 from whenwhat.cli import main
@@ -90,16 +92,41 @@ def test_training_starts_from_the_match_and_keeps_it_if_it_only_gets_worse(folde
     assert "embedding" in json.loads((tmp_path / "model.json").read_text())["inputs"]
 
 
-def test_training_learns_a_correction(folder, tmp_path, write, monkeypatch):
+def test_the_head_is_chosen_printed_and_obeyed(folder, tmp_path, caplog):
+    def checked(**model):
+        config = config_for(folder)
+        config.model.update(model)
+        return check_data(*resolve(config), RunFolder(tmp_path), begun=False).experiment
+
+    caplog.set_level("INFO")
+    assert checked().task.config.model.queries == "matching"
+    assert "model.queries=matching, model.evidence_weight=1.0" in caplog.text
+    dense = checked(queries="dense")
+    assert (dense.task.config.model.queries, dense.works_untrained) == ("dense", False)
+    assert checked(evidence_weight=0.25).task.evidence_weight(uncalibrated()) == 0.25
+
+
+def test_training_learns_a_correction_through_the_encoders_and_the_decoder(
+    folder, tmp_path, write, monkeypatch
+):
     """The labels leave out the first half of what is said, which the formula cannot know."""
-    monkeypatch.setattr("hlgt_jax.experiment.HALF_TRUSTED", 30)  # there are only seven videos
+    monkeypatch.setattr(
+        "hlgt_jax.training.experiment.HALF_CORRECTION_AT", 30
+    )  # there are only seven videos
     rows = [line.split(",") for line in (folder / "sheet.csv").read_text().splitlines()[1:]]
     late = "".join(f"{video},{int(end) - 2},{end},{text}\n" for video, _, end, text in rows * 20)
     sheet = str(write("late.csv", f"video,start,end,sentence\n{late}"))
     config = config_for(folder, train=sheet)
-    config.train.update(epochs=3, learning_rate=0.03)
-    config.model.dropout = 0.0
+    config.train.update(epochs=3, learning_rate=0.03, weight_decay=0)
+    config.model.update(dropout=0.0, local_level=True, global_level=True, decoder_layers=1)
+    config.loss.cycle = "none"  # Only the head's losses can then move the encoders.
     assert whenwhat.train(config, tmp_path / "run")["val"]["R1@0.7"] > 70
+    assert RunFolder(tmp_path / "run").read_manifest().config["model"]["queries"] == "matching"
+    trained = weights(tmp_path / "run")["params"]
+    for part in ("video_encoder", "sentence_encoder", "decoder_0"):
+        # Biases start at zero.
+        biases = [x for name, x in flatten_dict(trained[part]).items() if name[-1] == "bias"]
+        assert max(np.abs(bias).max() for bias in biases) > 0.01, part
 
 
 @pytest.mark.parametrize("is_shared", [True, False])

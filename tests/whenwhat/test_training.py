@@ -16,14 +16,15 @@ import optax
 import pytest
 
 import whenwhat
-from hlgt_jax.experiment import GroundingExperiment
-from hlgt_jax.metrics import iou
-from hlgt_jax.task import GroundingTask
+from hlgt_jax.training.experiment import GroundingExperiment
+from hlgt_jax.training.metrics import iou
+from hlgt_jax.training.task import GroundingTask
 from input_pipeline.batching.loader import Loader
+from input_pipeline.experiment import locate_data
 from tests.support.small_runs import SMALL, command, lines, snapshot, weights
 from whenwhat import settings
-from whenwhat.batch_scale import with_batch_scale
-from whenwhat.continuation import is_finished
+from whenwhat.checking import resolve
+from whenwhat.training import is_finished, with_own_choices
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.errors import InputError
 from whenwhat_core.runs.checkpoints import Checkpoints, saved_steps
@@ -171,14 +172,28 @@ def test_the_accelerators_path_trains_the_same_and_shares_checkpoints(run, tmp_p
     assert len(plain) > 5 and ours == pytest.approx(plain, rel=1e-5)
 
 
-def test_a_run_keeps_its_batch_scale(run, tmp_path):
+def test_a_run_saves_what_was_chosen_and_keeps_it(run, tmp_path):
+    saved = json.loads((run / "run.json").read_text())["config"]
+    assert (saved["model"]["queries"], saved["train"]["batch_scale"]) == ("dense", 1)
+
     moved = RunFolder(shutil.copytree(run, tmp_path / "moved"))
-    given = GroundingExperiment.load(moved)
     GroundingExperiment.load(moved, {"train.batch_scale": 4}).save(moved, "")
-    assert is_finished(GroundingExperiment, RunFolder(run), given.config)
-    assert with_batch_scale(given, None, moved).config.train.scaled().batch_size == 128
-    with pytest.raises(InputError, match="batch_scale: 0 -> 4"):
-        is_finished(GroundingExperiment, RunFolder(run), GroundingExperiment.load(moved).config)
+    config = whenwhat.load_config("demo")
+    config.update_from_flattened_dict(SMALL)
+    kind, given = resolve(config)
+    kept = with_own_choices(kind, moved, given)
+    assert kept.train.scaled().batch_size == 128 and not kept.unresolved
+    with pytest.raises(InputError, match="batch_scale: 1 -> 4"):
+        is_finished(kind, RunFolder(run), kept)
+
+
+def test_none_and_numbers_can_be_set_on_optional_settings():
+    config = settings.load_config("custom_gebc")
+    texts = {"loss.ridge": "0", "model.width": "32", "data.step": ".5", "decode.no_repeat": "None"}
+    settings.override(config, texts)
+    chosen = resolve(config)[1].resolved({"loss.ridge": 0.1, "model.width": 64, "model.layers": 2})
+    assert (chosen.loss.ridge, chosen.model.width, chosen.model.layers) == (0, 32, 2)
+    assert (chosen.data.step, chosen.decode.no_repeat) == (0.5, None)
 
 
 def test_a_finished_run_is_left_alone(run, cli):
@@ -192,9 +207,11 @@ def test_a_finished_run_is_left_alone(run, cli):
 
 
 def test_training_stops_when_val_stops_improving(tmp_path, cli, monkeypatch):
-    from hlgt_jax.dataset import GroundingDataset
+    from hlgt_jax.training.dataset import GroundingDataset
 
-    monkeypatch.setattr("hlgt_jax.calibration.TRUSTS", (1.0,))  # one score an epoch
+    monkeypatch.setattr(
+        "hlgt_jax.training.calibration.EVIDENCE_FACTORS", (1.0,)
+    )  # one score an epoch
     qualities = itertools.chain([1, 3, 2, 3], itertools.repeat(0))
     monkeypatch.setattr(
         GroundingDataset,
@@ -210,7 +227,7 @@ def test_training_stops_when_val_stops_improving(tmp_path, cli, monkeypatch):
 
 def test_a_batch_depends_only_on_the_seed_and_the_step(run):
     experiment = GroundingExperiment.load(RunFolder(run))
-    data = experiment.locate_data(experiment.config.data, RunFolder(run))
+    data = locate_data(experiment.config.data, RunFolder(run))
     examples = experiment.dataset(
         experiment.read(run / "data/train.jsonl", data), data, training=True
     )
@@ -257,6 +274,10 @@ def test_without_data_a_config_says_what_it_needs(name, tmp_path, cli, monkeypat
         ("--config.train.epoch=1", "Did you mean --config.train.epochs?"),
         ("--config.train.epochs=many", "must be a number"),
         ("--config.train.epochs=-1", "config.train.epochs"),
+        ("--config.train.max_steps=0", "config.train.max_steps"),
+        ("--config.train.max_steps=many", "config.train.max_steps"),
+        ("--config.model.width=None", "config.model.width"),
+        ("--config.model.queries=matching", "features that share a space"),
         ("--config.loss.cycle=l3", "config.loss.cycle"),
         ("--config.model.queries=sparse", "must be one of dense, matching, anchored"),
         ("--config.train.optimizer=adamz", "Optax has no optimiser 'adamz'"),
@@ -266,7 +287,14 @@ def test_without_data_a_config_says_what_it_needs(name, tmp_path, cli, monkeypat
     ],
 )
 def test_bad_settings_are_named(flag, message, tmp_path, cli):
-    assert message in cli("train", "--config=demo", f"--workdir={tmp_path}", flag, fails=True)
+    assert message in cli(
+        "train",
+        "--config=demo",
+        f"--workdir={tmp_path}",
+        "--config.data.demo_videos=2",
+        flag,
+        fails=True,
+    )
 
 
 def test_the_paper_variant_has_the_papers_numbers():
@@ -367,7 +395,7 @@ def test_videos_of_very_different_lengths_keep_their_rows_and_give_highlights(
     settings = {f"data__{name}": value for name, value in data.items()}
     cli(
         *command(
-            tmp_path / "run", model__max_rows=0, model__centre=True, train__epochs=12, **settings
+            tmp_path / "run", model__max_rows=None, model__centre=True, train__epochs=12, **settings
         )
     )
     scores = json.loads((tmp_path / "run/metrics.json").read_text())["val"]

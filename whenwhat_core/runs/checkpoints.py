@@ -61,14 +61,14 @@ def _checksum(tree: chex.ArrayTree) -> int:
 
 
 def _newest_whole(folder: Path, like: State | None = None) -> Saved | None:
-    """Without `like`, or from an earlier format, the tree is nested dicts and lists."""
+    """Without `like`, or from format 1, the tree is nested dicts and lists."""
     steps = saved_steps(folder)
     for step in reversed(steps):
         path = real(folder) / str(step)
         try:
             with _alone():
                 notes = {"format": 1} | ocp.metadata(path).custom_metadata
-                tree = ocp.load(path, like if notes["format"] == FORMAT else None)
+                tree = ocp.load(path, None if notes["format"] == 1 else like)
             if notes["checksum"] == _checksum(tree):
                 return Saved(step, tree, notes)
             cause = "its checksum differs"

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.files import read_json, write_json
+from whenwhat_core.io.files import checked, read_json, write_json
 from whenwhat_core.io.paths import as_path
 from whenwhat_core.runs.lock import training_lock
+from whenwhat_core.runs.migrations import upgrade_config
 
-FORMAT = 2  # `migrations` reads the earlier ones
+FORMAT = 3  # `migrations` reads the earlier formats.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Manifest:
     labels: tuple[str, ...]  # the types of boundary that training saw
     data_digest: str  # of the train and val annotations
     format: int = FORMAT
-    began_in_format: int = 1  # its folder may still hold weights and checkpoints of that one
+    began_in_format: int = 1  # The folder may still hold weights in that format.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,15 +52,19 @@ class RunFolder:
         self.curves_file = self.folder / "curves.png"
         self.tensorboard = self.folder / "tensorboard"
         self.predictions = self.folder / "predictions"
+        self.demo_data = self.folder / "data"
         self.latest = self.folder / "checkpoints" / "latest"
         self.best = self.folder / "checkpoints" / "best"
 
     def read_manifest(self) -> Manifest:
         if not self.manifest_file.exists():
             raise InputError(f"{self.folder} is not a run: it has no run.json. Train one first.")
-        if read_json(self.manifest_file, dict[str, Any]).get("format") not in range(1, FORMAT + 1):
+        manifest = read_json(self.manifest_file, dict[str, Any])
+        if manifest.get("format") not in range(1, FORMAT + 1):
             raise InputError(f"{self.folder} was made by a newer whenwhat. Upgrade.")
-        return read_json(self.manifest_file, Manifest)
+        stored = checked(manifest, Manifest, str(self.manifest_file))
+        config = upgrade_config(stored.config, stored.recipes, stored.format)
+        return dataclasses.replace(stored, config=config)
 
     def write_manifest(self, manifest: Manifest) -> None:
         write_json(self.manifest_file, manifest)

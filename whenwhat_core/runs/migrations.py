@@ -1,22 +1,35 @@
-"""Reading runs of format 1 as format 2. Nothing on disk is rewritten.
+"""Reading runs of earlier formats as the present one. Nothing on disk is rewritten here.
 
-Format 2 differs in three ways:
-- HLGT's head is one module, and its convolutions are `nn.Conv`, so some weights have other names;
+From format 1 to 2:
+- HLGT's head became one module, and its convolutions `nn.Conv`, so some weights have other names;
 - a training state holds named weights, where format 1 joined the small ones into flat arrays;
-- a run records its splits, and `:paper` has other defaults: see `whenwhat.run_data` and
-  `whenwhat.continuation`.
+- a run records its splits. `whenwhat.run_data` draws those of format 1 again.
+
+From format 2 to 3, only the settings differ:
+- None, and not 0, means "automatic" or "no limit";
+- `model.queries` and `model.evidence_weight` say what trained, and `model.match` is gone;
+- `train.fused_attention` is gone.
+
+Commands that use no model read run.json through this module, so it imports JAX only when needed.
 """
 
 import collections
+import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import optax
-from flax import traverse_util
 
-from whenwhat_core.training.task import Params, State
+if TYPE_CHECKING:
+    from whenwhat_core.training.task import Params, State
 
+# The settings that were 0 before format 3 where they are now None.
+_ONCE_ZERO = {
+    "train": ("epochs", "max_steps", "patience", "steps_per_dispatch"),
+    "data": ("held_out", "step", "motion_step", "regions_step"),
+    "model": ("max_rows",),
+    "decode": ("no_repeat",),
+}
 # Modules by their name in format 1. No name here, old or new, is the start of another.
 _RENAMED = {
     "phrases/Dense_0": "phrases/unigram",
@@ -43,6 +56,27 @@ _JOINED_BELOW = 2**16
 Name = tuple[str, ...]  # a collection, modules and a weight
 
 
+def upgrade_config(
+    config: dict[str, Any], recipes: Mapping[str, Any], format: int
+) -> dict[str, Any]:
+    """The settings in a run.json of that format."""
+    if format >= 3:
+        return config
+    config = copy.deepcopy(config)
+    for group, names in _ONCE_ZERO.items():
+        for name in names:
+            if config.get(group, {}).get(name) == 0:
+                config[group][name] = None
+    train, model = config.get("train", {}), config.get("model", {})
+    train["batch_scale"] = train.get("batch_scale") or 1
+    train.pop("fused_attention", None)
+    model.pop("match", None)
+    # A run whose text was paired with its features used these, whatever its settings said.
+    if recipes.get("text_features", {}).get("paired_stream") is not None:
+        model.update(queries="matching", evidence_weight=1.0)
+    return config
+
+
 def _renamed(name: Name, table: Mapping[str, str]) -> Name:
     for old, new in table.items():
         if name[1 : (depth := old.count("/") + 2)] == tuple(old.split("/")):
@@ -50,8 +84,12 @@ def _renamed(name: Name, table: Mapping[str, str]) -> Name:
     return name
 
 
-def upgrade_weights(weights: Params) -> Params:
-    """Weights that are in format 2 already stay as they are."""
+def upgrade_weights(weights: "Params", began_in_format: int) -> "Params":
+    """A run that began in format 1 may have saved newer weights since. Those stay as they are."""
+    from flax import traverse_util
+
+    if began_in_format > 1:
+        return weights
     upgraded = {}
     for old, array in traverse_util.flatten_dict(weights).items():
         name = _renamed(old, _RENAMED)
@@ -61,8 +99,10 @@ def upgrade_weights(weights: Params) -> Params:
     return traverse_util.unflatten_dict(upgraded)
 
 
-def _split_joined(joined: Mapping[str, Mapping[str, np.ndarray]], like: Params) -> Params:
+def _split_joined(joined: Mapping[str, Mapping[str, np.ndarray]], like: "Params") -> "Params":
     """Each collection had its small matrices joined, and its small vectors, in order of name."""
+    from flax import traverse_util
+
     old_names = {new: old for old, new in _RENAMED.items()}
     shapes = traverse_util.flatten_dict(like)
     used, weights = collections.Counter[Name](), {}
@@ -76,11 +116,13 @@ def _split_joined(joined: Mapping[str, Mapping[str, np.ndarray]], like: Params) 
     return traverse_util.unflatten_dict(weights)
 
 
-def upgrade_state(saved: Mapping[str, Any], like: State) -> State:
-    """From the nested dicts and lists that Orbax restores. The optimiser was always AdamW."""
+def upgrade_state(saved: Mapping[str, Any], like: "State") -> "State":
+    """A state of format 1, from the dicts and lists that Orbax restores. It always had AdamW."""
+    import optax
+
     adam = saved["optimizer"][0][0]
     moments = {name: _split_joined(adam[name], like.params) for name in ("mu", "nu")}
-    return State(
+    return like._replace(
         step=saved["step"],
         params=_split_joined(saved["params"], like.params),
         constants=_split_joined(saved["params"], like.constants),

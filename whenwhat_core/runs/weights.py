@@ -17,15 +17,11 @@ def save_weights(run: RunFolder, weights: Params) -> None:
     replace_file(run.weights_file, safetensors.numpy.save(flat))
 
 
-def _upgraded(weights: Params, run: RunFolder) -> Params:
-    return upgrade_weights(weights) if run.read_manifest().began_in_format == 1 else weights
-
-
 def load_best(run: RunFolder) -> Params:
     """The checkpoint that scored best on val."""
     from whenwhat_core.runs.checkpoints import read_best  # Orbax takes a second to import
 
-    return _upgraded(read_best(run), run)
+    return upgrade_weights(read_best(run), run.read_manifest().began_in_format)
 
 
 def load_weights(run: RunFolder) -> Params:
@@ -39,7 +35,8 @@ def load_weights(run: RunFolder) -> Params:
             f"{run.weights_file} is damaged: {error}. Delete it, and run the training command "
             "again to write it anew from the best checkpoint."
         ) from None
-    return _upgraded(traverse_util.unflatten_dict(flat, sep="/"), run)
+    weights = traverse_util.unflatten_dict(flat, sep="/")
+    return upgrade_weights(weights, run.read_manifest().began_in_format)
 
 
 def extend_vocabulary(fresh: Params, trained: Params, known_words: int, new_words: int) -> Params:

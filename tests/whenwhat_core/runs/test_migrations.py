@@ -1,8 +1,9 @@
-"""Runs of format 1 give the same predictions, and train on.
+"""Runs of formats 1 and 2 give the same predictions, and train on.
 
-format_1.tar.xz holds runs that version 0.1.0 (commit f0f683d) made with the commands below and
-`--config.train.max_steps=2`, without their generated data. Each also has `continued.jsonl`, the
-history that the same version wrote when it went on to the end.
+format_1.tar.xz holds runs that version 0.1.0 (commit f0f683d) made, and format_2.tar.xz runs that
+commit f08283c made, with the settings below and `--config.train.max_steps=2`. The demo world is
+left out. Each run also has `continued.jsonl`, the history that the same code wrote when it went on
+to the end. The matching run has its generated data and backbone, and FOLDER stands for its path.
 """
 
 import json
@@ -21,23 +22,39 @@ from whenwhat_core.runs.migrations import upgrade_state
 from whenwhat_core.runs.weights import load_weights
 from whenwhat_core.training.task import State
 
-SHARED = "data.demo_videos=6 model.width=4 model.heads=2 model.dropout=0 train.epochs=4"
+SHARED = "model.width=4 model.heads=2 model.dropout=0"
+DEMO = "data.demo_videos=6 train.epochs=4"
+# Format 1 had other defaults for these, so a command that resumes such a run must name them.
+PAPER = "model.queries=learned model.expansion=4 model.centre=False train.learning_rate=0.003"
+GREEDY = "decode.beam=1 decode.consensus=False decode.no_repeat=None"
 COMMANDS = {
-    "hlgt": ("demo", "model.max_rows=16"),
-    "hlgt_paper": ("demo:paper", "model.max_rows=16 model.chapter=16 train.batch_size=64"),
-    "gebc": ("demo_gebc", "model.layers=1"),
-    "gebc_paper": ("demo_gebc:paper", "model.layers=1"),
+    (1, "hlgt"): f"demo {DEMO} model.max_rows=16",
+    (1, "hlgt_paper"): f"demo:paper {DEMO} {PAPER} model.max_rows=16 model.chapter=16 "
+    "train.batch_size=64",
+    (1, "gebc"): f"demo_gebc {DEMO} {GREEDY} model.layers=1",
+    (1, "gebc_paper"): f"demo_gebc:paper {DEMO} model.layers=1",
+    (2, "dense"): f"demo {DEMO} model.local_level=False",
+    (2, "matching"): "custom data.train=FOLDER/data/train.jsonl data.test=FOLDER/data/test.jsonl "
+    "data.features=FOLDER/data/features model.local_level=False model.feature_dropout=0 "
+    "model.word_dropout=0 model.blend=0 train.learning_rate=0.05",
+    (2, "gebc"): f"custom_gebc {DEMO} model.feature_noise=0 model.label_dropout=0 decode.beam=2",
 }
 
 
-@pytest.fixture(params=COMMANDS)
+@pytest.fixture(params=COMMANDS, ids="{0[0]}-{0[1]}".format)
 def old(request, tmp_path):
     """The run's folder, and the command that trains it to the end."""
-    with tarfile.open(Path(__file__).with_name("format_1.tar.xz")) as archive:
+    format, name = request.param
+    with tarfile.open(Path(__file__).with_name(f"format_{format}.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
-    (config, settings), folder = COMMANDS[request.param], tmp_path / request.param
-    write_demo(folder / "data", 6)
-    flags = [f"--config.{setting}" for setting in f"{SHARED} {settings}".split()]
+    folder = tmp_path / name
+    if name == "matching":
+        for file in (folder / "run.json", folder / "data/features/recipe.json"):
+            file.write_text(file.read_text().replace("FOLDER", str(folder)))
+    else:
+        write_demo(folder / "data", 6)
+    config, *settings = f"{COMMANDS[request.param]} {SHARED}".split()
+    flags = [f"--config.{setting.replace('FOLDER', str(folder))}" for setting in settings]
     return folder, ["train", f"--config={config}", f"--workdir={folder}", *flags]
 
 
@@ -52,7 +69,7 @@ def test_a_run_predicts_as_it_did_and_trains_on_as_it_would_have(old, tmp_path, 
     folder, train = old
     cli(*train, "--config.train.max_steps=2")
     assert "already finished" in cli.err
-    test = "test.jsonl" if "hlgt" in folder.name else "test_boundaries.json"
+    test = "test_boundaries.json" if "gebc" in folder.name else "test.jsonl"
     cli("predict", folder, "--annotations", folder / "data" / test, "--out", tmp_path / "out")
     assert_same_predictions(lines(tmp_path / "out"), lines(folder / "predictions/test.jsonl"))
 
@@ -64,7 +81,9 @@ def test_a_run_predicts_as_it_did_and_trains_on_as_it_would_have(old, tmp_path, 
 
     cli(*train)
     assert "Resuming from step 2." in cli.err
-    assert json.loads((folder / "run.json").read_text())["format"] == FORMAT
+    manifest = json.loads((folder / "run.json").read_text())
+    assert manifest["format"] == FORMAT and manifest["config"]["train"]["epochs"] >= 4
+    assert (manifest["config"]["model"].get("queries") == "matching") == (folder.name == "matching")
     losses, expected = (
         {line["step"]: line["loss"] for line in lines(folder / name)}
         for name in ("history.jsonl", "continued.jsonl")

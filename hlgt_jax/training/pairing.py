@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hlgt_jax.words import TokenFeatures
+from hlgt_jax.training.words import TokenFeatures
 from input_pipeline.annotations.sentences import Sentence
 from input_pipeline.features.recipe import Recipe
 from input_pipeline.features.video_set import VideoSet
@@ -48,18 +48,21 @@ def matches_its_spans(
     )
 
 
-class Lines(NamedTuple):
-    """Each is the scale and the threshold of a logit, scale x (cosine - threshold)."""
+class MatchScales(NamedTuple):
+    """What turns a backbone's cosine into a logit: a scale and a threshold for each question.
 
-    detection: tuple[float, float]  # that a row shows a sentence, from even odds
-    library: tuple[float, float]  # that a moment in a library is the one meant, by its best row
+    The logit is scale x (cosine - threshold).
+    """
+
+    detection: tuple[float, float]  # Does this row show the sentence? It starts from even odds.
+    library: tuple[float, float]  # Among many videos, is this the moment that was meant?
 
 
-def lines_of(text: Recipe) -> Lines:
+def match_scales(text: Recipe) -> MatchScales:
     encoder = encoder_of(text) if text.streams[0].backbone else None
     if encoder and (scale := encoder.logit_scale) and (bias := encoder.logit_bias):
         # SigLIP's own logit is for one caption among thousands.
-        return Lines((scale, (-5 - bias) / scale), (0.4 * scale, (7.75 - bias) / scale))
+        return MatchScales((scale, (-5 - bias) / scale), (0.4 * scale, (7.75 - bias) / scale))
     if encoder and not encoder.logit_scale:  # a sentence encoder
-        return Lines((15.0, 0.35), (10.0, 0.85))
-    return Lines((50.0, 0.24), (40.0, 0.36))  # CLIP, as files of text features usually are too
+        return MatchScales((15.0, 0.35), (10.0, 0.85))
+    return MatchScales((50.0, 0.24), (40.0, 0.36))  # CLIP, and files of text features

@@ -2,12 +2,14 @@
 
 import functools
 
+import chex
 import jax
 import numpy as np
 import pytest
 
 from hlgt_jax import HLGT, ModelConfig, Sentences, Videos, rank
-from hlgt_jax.spans import candidates
+from hlgt_jax.heads.spans import candidates
+from hlgt_jax.serving.untrained import Formula
 from tests.support.reference_layers import softmax
 
 CONFIG = ModelConfig(
@@ -70,6 +72,13 @@ def test_the_first_weights_give_the_formula_whatever_the_padding():
     }
     assert found == pytest.approx(expected, rel=1e-3)
     np.testing.assert_array_equal(scored.spans, scored.grid)
+
+
+def test_the_formula_alone_equals_the_head_before_training():
+    sentences = Sentences(None, None, np.zeros(1, int), EMBEDDING[None])
+    untrained = jax.jit(Formula((15.0, 0.35), np.float32).apply)
+    output = untrained({}, Videos.pad([ROWS], [10.0], 24), sentences)
+    chex.assert_trees_all_close(output.proposals, model(20)(ROWS, EMBEDDING)[0], atol=1e-5)
 
 
 def test_it_finds_the_rows_that_match_and_tells_when_none_do():

@@ -1,11 +1,10 @@
-"""Recall, mean IoU and mAP."""
+"""Recall, mean IoU and mAP, and the scores of QVHighlights' highlight detection."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hlgt_jax.highlights import highlight_scores
-from hlgt_jax.predictions import Prediction
+from hlgt_jax.training.predictions import Prediction
 from input_pipeline import audit
 from input_pipeline.annotations.sentences import Sentence
 from input_pipeline.video.ids import may_be_same
@@ -21,6 +20,11 @@ MAP_WINDOWS = 10
 IOU_DECIMALS = 9
 # Groups of sentences by the mean length of their true spans: each group's upper bound, in seconds.
 LENGTHS = {"to 5 s": 5, "5 to 10 s": 10, "10 to 30 s": 30, "30 to 120 s": 120, "over 120 s": np.inf}
+# Highlights are rated for clips of this length.
+CLIP_SECONDS = 2.0
+BEST_RATING = 4
+# The lowest rating that counts as a highlight, under the benchmark's names.
+LEVELS = {"Fair": 2, "Good": 3, "VeryGood": 4}
 _NOTHING = Prediction(qid="", pred_relevant_windows=[])
 
 SpanLists = Sequence[Sequence[Sequence[float]]]  # for each sentence, its spans or windows
@@ -86,6 +90,47 @@ def average_precision(overlaps: np.ndarray, strict: bool) -> np.ndarray:
     precision = hits.cumsum(0) / np.arange(1, len(hits) + 1)[:, None, None]
     envelope = np.maximum.accumulate(precision[::-1])[::-1]
     return (envelope * hits).sum(0) / overlaps.shape[2]
+
+
+def clip_scores(relevance: np.ndarray, extent: float, duration: float) -> list[float]:
+    """Each clip's relevance, from that of rows that cover `extent` seconds."""
+    clips = (np.arange(max(int(duration / CLIP_SECONDS), 1)) + 0.5) * CLIP_SECONDS
+    rows = (np.arange(len(relevance)) + 0.5) * extent / len(relevance)
+    return np.interp(clips, rows, relevance).round(6).tolist()
+
+
+def row_ratings(sentence: Sentence, rows: int, extent: float) -> np.ndarray:
+    """[rows]: the mean rating, from 0 to 1, of the nearest rated clips."""
+    if not sentence.ratings:
+        return np.ones(rows)
+    clips, means = np.array(sorted((clip, np.mean(each)) for clip, each in sentence.ratings)).T
+    times = (np.arange(rows) + 0.5) * extent / rows
+    return np.interp(times, (clips + 0.5) * CLIP_SECONDS, means / BEST_RATING).clip(0, 1)
+
+
+def highlight_scores(sentence: Sentence, scores: Sequence[float]) -> dict[str, float]:
+    """Average precision, and whether the top clip is a highlight for any annotator, from 0 to 1."""
+    count = int((sentence.duration or 0) / CLIP_SECONDS)
+    count = max(count, *(clip + 1 for clip, _ in sentence.ratings))
+    ratings = np.zeros((count, len(sentence.ratings[0][1])))
+    for clip, each in sentence.ratings:
+        ratings[clip] = each
+    liked = ratings[..., None] >= list(LEVELS.values())  # [clips, annotators, levels]
+    top = int(np.argmax(scores)) if scores else count
+    hit = liked[top].any(0) if top < count else np.zeros(len(LEVELS))
+
+    padded = np.array([*scores, *[0.0] * count][:count])
+    order = np.argsort(-padded, kind="stable")
+    cuts = np.flatnonzero(np.diff(padded[order], append=-np.inf))  # equal scores enter together
+    found = liked[order].cumsum(0)[cuts]
+    precision = np.maximum.accumulate((found / (cuts + 1)[:, None, None])[::-1])[::-1]
+    grows = np.diff(found, axis=0, prepend=0) > 0
+    average = ((precision * grows).sum(0) / grows.sum(0).clip(1)).mean(0) * bool(scores)
+    return {
+        f"HL-{level}-{name}": float(values[index])
+        for index, level in enumerate(LEVELS)
+        for name, values in (("mAP", average), ("Hit1", hit))
+    }
 
 
 def mark(

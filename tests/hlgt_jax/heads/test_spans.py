@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hlgt_jax.metrics import iou
-from hlgt_jax.spans import candidates, choose, generalized_iou, per_candidate, span_groups
+from hlgt_jax.heads.spans import candidates, choose, generalized_iou, per_candidate, span_groups
+from hlgt_jax.training.metrics import iou
 from input_pipeline.batching.padding import ladder
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from hlgt_jax import calibration
-from hlgt_jax.highlights import clip_scores, highlight_scores, row_ratings
-from hlgt_jax.metrics import mark
-from hlgt_jax.predictions import Prediction
+from hlgt_jax.training import calibration
+from hlgt_jax.training.metrics import clip_scores, highlight_scores, mark, row_ratings
+from hlgt_jax.training.predictions import Prediction
 from input_pipeline.annotations.sentences import Sentence
 from whenwhat.evaluation import summarize
+from whenwhat_core.calibration import fit_platt
 from whenwhat_core.training.scores import Marks, calibration_error
 
 RATED = Sentence(0, "v", "", ((2, 6),), 8, ((1, (4, 2)), (2, (3, 1))))
@@ -63,17 +63,17 @@ def test_calibration_undoes_overconfidence_and_keeps_the_order():
         rng.random(8000) < 1 / (1 + np.exp(-logits)),
         1 / (1 + np.exp(-2 * logits - 1)),
     )
-    line = calibration.fit_line(stated[:4000], outcomes[:4000])
-    assert line == pytest.approx([0.5, -0.5], abs=0.06)
-    lines = {"best": line, "others": np.float32([1, 5]), "presence": line}
+    fit = fit_platt(stated[:4000], outcomes[:4000])
+    assert fit == pytest.approx([0.5, -0.5], abs=0.06)
+    fitted = {"best": fit, "others": np.float32([1, 5]), "presence": fit}
     scores, presence = calibration.calibrate(
-        stated[4000:, None] * [1, 0.5, 0], stated[4000:], lines
+        stated[4000:, None] * [1, 0.5, 0], stated[4000:], fitted
     )
     assert calibration_error(np.asarray(presence), outcomes[4000:]) < 0.03
     assert calibration_error(stated, outcomes) > 0.1
     assert (np.diff(scores) <= 0).all() and not scores[:, 2].any()
 
 
-def test_a_val_split_that_is_all_hits_gives_a_finite_line():
-    slope, offset = calibration.fit_line(np.full(50, 0.9), np.ones(50))
+def test_a_val_split_that_is_all_hits_gives_finite_coefficients():
+    slope, offset = fit_platt(np.full(50, 0.9), np.ones(50))
     assert 0.9 < 1 / (1 + np.exp(-slope * np.log(9) - offset)) < 1

@@ -1,7 +1,7 @@
 """A split's sentences and prepared features as packs, and the model's output as predictions."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self, cast
 
 import jax
@@ -9,14 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hlgt_jax.config import Config
-from hlgt_jax.crops import crop_videos
-from hlgt_jax.events import support
 from hlgt_jax.heads.base import Ranking
-from hlgt_jax.highlights import clip_scores, row_ratings
 from hlgt_jax.inputs import Pack, Videos
-from hlgt_jax.metrics import mark, stack
-from hlgt_jax.predictions import Prediction
-from hlgt_jax.words import Words
+from hlgt_jax.training.calibration import support
+from hlgt_jax.training.metrics import clip_scores, mark, row_ratings, stack
+from hlgt_jax.training.predictions import Prediction
+from hlgt_jax.training.words import Words
 from input_pipeline import audit
 from input_pipeline.annotations.sentences import Sentence, with_durations
 from input_pipeline.batching.packing import Packing
@@ -35,6 +33,41 @@ def moments_in_seconds(
     times = (np.asarray(spans, np.float64) * extents).round(3).clip(0, durations)
     rows = np.dstack([times, np.asarray(scores, np.float64).round(6)]).tolist()
     return [[(a, b, score) for a, b, score in own if score > 0 and b > a] for own in rows]
+
+
+class Crops(NamedTuple):
+    """The parts of videos that sentences are trained on. Cropping bounds a step's memory."""
+
+    video: np.ndarray
+    first: np.ndarray  # row
+    rows: np.ndarray
+    start: np.ndarray  # in seconds from the video's start
+    seconds: np.ndarray
+
+
+def crop_videos(
+    sentences: Sequence[Sentence],
+    videos: np.ndarray,
+    lengths: np.ndarray,
+    extents: np.ndarray,
+    block: int | None,
+) -> tuple[Crops, np.ndarray]:
+    """The crops, and each sentence's index among them. `videos` numbers each sentence's video.
+
+    A video of more than two blocks of rows is cut into blocks, and a sentence gets those that its
+    longest span touches. The cuts ignore the spans, so a span's position in its crop says nothing.
+    """
+    bounds = np.column_stack([videos, np.zeros_like(videos), lengths[videos]])
+    for index in np.flatnonzero(lengths[videos] > 2 * block).tolist() if block else ():
+        length, extent = lengths[videos[index]], extents[videos[index]]
+        inside = np.clip(sentences[index].spans, 0, extent)
+        start, end = inside[np.diff(inside).argmax()] / extent * length
+        last = min(np.ceil(end / block) * block, length)
+        bounds[index, 1:] = min(start // block * block, length - block), last
+    distinct, own = np.unique(bounds, axis=0, return_inverse=True)
+    video, first, last = distinct.T
+    start, seconds = np.array([first, last - first]) / lengths[video] * extents[video]
+    return Crops(video, first, last - first, start, seconds), own.ravel()
 
 
 class _LengthGroup(NamedTuple):
@@ -73,7 +106,7 @@ class GroundingDataset:
             f"sentences cut to data.max_words={config.data.max_words}", qids[self._words.cut]
         )
         audit.note("sentences with no words", qids[self._words.wordless])
-        # A pack has at least two sentences, and a sentence at most two blocks.
+        # `pack.rows` must hold two sentences, and a sentence's crop usually has up to two blocks.
         block = max(config.pack.rows // 4, config.model.chapter) if training else None
         self._crops, self._crop = crop_videos(
             self.sentences, self._video, videos.lengths, videos.extents, block
@@ -263,7 +296,7 @@ class GroundingDataset:
                     pred_relevant_windows=own,
                     presence=presences[n],
                 )
-                relevance = ranking.relevance[n, : self._set.lengths[videos[n]]]
+                relevance = np.asarray(ranking.relevance[n, : self._set.lengths[videos[n]]])
                 if self._supports:
                     prediction.support = support(relevance, ranking.spans[n, 0])
                 if self._highlights:

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hlgt_jax.metrics import best_ious, mark
-from hlgt_jax.predictions import Prediction
+from hlgt_jax.training.metrics import best_ious, mark
+from hlgt_jax.training.predictions import Prediction
 from input_pipeline.annotations.sentences import Sentence
 from whenwhat_core.errors import InputError
 

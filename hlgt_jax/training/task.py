@@ -4,16 +4,18 @@ import dataclasses
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
+import flax.linen as nn
 import jax
 from jax import Array
 
-from hlgt_jax.calibration import CALIBRATION, calibrate, uncalibrated
 from hlgt_jax.config import Config
 from hlgt_jax.heads import head_for
-from hlgt_jax.heads.base import Belief, Ranking, ensemble_mean
-from hlgt_jax.inputs import Pack
+from hlgt_jax.heads.base import Ranking, SpanDistribution, ensemble_mean
+from hlgt_jax.heads.dense import DenseHead
+from hlgt_jax.inputs import Pack, Sentences
 from hlgt_jax.losses import loss
-from hlgt_jax.model import HLGT, Output
+from hlgt_jax.model import HLGT, EncodedVideos, Output, join_chapters
+from hlgt_jax.training.calibration import CALIBRATION, EVIDENCE_FACTOR, calibrate, uncalibrated
 from whenwhat_core.nn.layers import compute_dtype
 from whenwhat_core.training.task import Loss, Params
 
@@ -28,7 +30,7 @@ class GroundingTask:
     memory_settings: ClassVar[tuple[str, ...]] = ("pack.rows", "model.max_rows", "model.width")
 
     @property
-    def model(self) -> HLGT:
+    def model(self) -> nn.Module:
         dtype = compute_dtype(self.config.train.precision)
         return HLGT(self.config.model, self.vocabulary_size, dtype)
 
@@ -42,12 +44,28 @@ class GroundingTask:
         return Loss(sums, example.truth_mask.any(-1).sum())
 
     def evidence_weight(self, params: Params) -> Array:
-        return self.config.model.evidence_weight * params[CALIBRATION]["trust"]
+        return self.config.model.evidence_weight * params[CALIBRATION][EVIDENCE_FACTOR]
 
-    def belief(self, params: Params, output: Output) -> Belief:
-        return head_for(self.config.model).belief(
+    def distribution(self, params: Params, output: Output) -> SpanDistribution:
+        return head_for(self.config.model).distribution(
             [output.proposals], [self.evidence_weight(params)]
         )
+
+    @property
+    def has_presence_vectors(self) -> bool:
+        """Whether presence is a soft maximum of `row_vectors` times `sentence_vectors`."""
+        return issubclass(head_for(self.config.model), DenseHead)
+
+    def row_vectors(self, params: Params, videos: EncodedVideos) -> Array:
+        """[V, T, D], for a dense head."""
+        tokens = join_chapters(videos.chapters.tokens)
+        return self.model.bind(params).head.row_vectors(tokens, videos.summaries)
+
+    def sentence_vectors(self, params: Params, sentences: Sentences) -> Array:
+        """[S, D], for a dense head."""
+        model = self.model.bind(params)
+        pooled = model.encode_sentences(sentences)[1].pooled
+        return model.head.sentence_vectors(pooled.reshape(len(pooled), -1))
 
     @classmethod
     def predict(cls, tasks: Sequence[Self], weights: Sequence[Params], batch: Pack) -> Ranking:

@@ -1,4 +1,4 @@
-"""Grounding, as the commands see it."""
+"""The grounding experiment: how a run reads its text, chooses its head, and is calibrated."""
 
 import dataclasses
 import functools
@@ -11,15 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hlgt_jax import calibration
 from hlgt_jax.config import Config
-from hlgt_jax.dataset import GroundingDataset
 from hlgt_jax.embeddings import STATISTICS
 from hlgt_jax.inputs import Sentences, Videos
-from hlgt_jax.predictions import Prediction
-from hlgt_jax.shared_space import lines_of, matches_its_spans, own_text_tower
-from hlgt_jax.task import GroundingTask
-from hlgt_jax.words import TokenFeatures, VocabularyWords, Words
+from hlgt_jax.training import calibration
+from hlgt_jax.training.dataset import GroundingDataset
+from hlgt_jax.training.pairing import match_scales, matches_its_spans, own_text_tower
+from hlgt_jax.training.predictions import Prediction
+from hlgt_jax.training.task import GroundingTask
+from hlgt_jax.training.words import TokenFeatures, VocabularyWords, Words
 from input_pipeline import audit
 from input_pipeline.annotations.sentences import Sentence, read_sentences
 from input_pipeline.config import DataConfig
@@ -42,23 +42,12 @@ from whenwhat_core.training.task import Params
 logger = logging.getLogger(__name__)
 
 TEXT = "text_features"  # the name of their recipe, in a run that has them
-HALF_TRUSTED = 300  # with this many training examples, half of the learned correction is used
+HALF_CORRECTION_AT = 300  # With this many training examples, half of the correction is used.
 EXPORTED_ROWS = 512  # room for a video in an exported model, unless the user says
 
 
-class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Prediction]):
-    task_name = "grounding"
+class GroundingExperiment(Experiment[Config, GroundingDataset]):
     config_form = Config
-    required_data = ("train", "features")
-    demo_annotations = "{}.jsonl"
-    input_settings = (
-        "model.max_rows",
-        "model.chapter",
-        "model.queries",
-        "model.shortest_anchor",
-        "model.anchor_lengths",
-        "data.max_words",
-    )
 
     @staticmethod
     def read(path: Path, data: DataConfig) -> list[Sentence]:
@@ -72,8 +61,29 @@ class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Predict
         splits: Mapping[str, Sequence[Sentence]],
         earlier: Self | None = None,
     ) -> Self:
+        experiment = cls._with_text(config, data, splits, earlier)
+        may_match = "model.queries" in config.unresolved or config.model.queries == "matching"
+        if may_match and (not earlier or earlier.works_untrained):
+            experiment = experiment._paired(list(splits["train"]), data)
+        if may_match and experiment._is_paired:
+            config = config.resolved({"model.queries": "matching", "model.evidence_weight": 1.0})
+        elif config.model.queries == "matching":
+            raise InputError("The matching head needs sentences and features that share a space.")
+        else:
+            config = config.resolved({"model.queries": "dense", "model.evidence_weight": 0.5})
+        return cls(config, experiment.recipes, experiment.vocabulary)
+
+    @classmethod
+    def _with_text(
+        cls,
+        config: Config,
+        data: DataConfig,
+        splits: Mapping[str, Sequence[Sentence]],
+        earlier: Self | None,
+    ) -> Self:
+        """With the recipe of a text encoder, if the run has one, or else with a vocabulary."""
         recipes, setting = cls.fit_recipes(data, splits), config.data.text_features
-        if earlier:  # its weights are for its own text encoder and head
+        if earlier:  # Its weights fit only its own text encoder.
             text = earlier.recipes.get(TEXT)
             if text and text.streams[0].backbone and setting in ("", text.streams[0].backbone):
                 return cls(config, recipes | {TEXT: text}, Vocabulary(RESERVED))
@@ -87,15 +97,16 @@ class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Predict
             others = set().union(*words.values())
             return cls(config, recipes, Vocabulary.build(words["train"], others, data.word_vectors))
         text = text_recipe(setting, [sentence for split in splits.values() for sentence in split])
-        experiment = cls(config, recipes | {TEXT: text}, Vocabulary(RESERVED))
-        if earlier and not earlier.works_untrained:
-            return experiment
-        if config.model.match and config.model.queries in ("dense", "matching"):
-            return experiment._paired(list(splits["train"]), data)
-        return experiment
+        return cls(config, recipes | {TEXT: text}, Vocabulary(RESERVED))
+
+    @property
+    def _is_paired(self) -> bool:
+        return TEXT in self.recipes and self.recipes[TEXT].paired_stream is not None
 
     def _paired(self, training: list[Sentence], data: DataConfig) -> Self:
         """With the text recipe paired to a stream of features that shares its space, if any."""
+        if TEXT not in self.recipes or self._is_paired:
+            return self
         text, features = self.recipes[TEXT], self.recipes["features"]
         for recipe in pairings(self.config.data.text_features, text, features, training[0]):
             paired = dataclasses.replace(self, recipes=self.recipes | {TEXT: recipe})
@@ -106,26 +117,18 @@ class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Predict
                     videos = self.video_set("features", training, data, self.config.model.max_rows)
                     shared = matches_its_spans(training, paired._token_features(training), videos)
             if shared:
-                logger.info(
-                    "Training starts from the sentences' match with %s.",
-                    stream.name,
-                )
+                logger.info("Training starts from the sentences' match with %s.", stream.name)
                 return paired
         return self
 
     @property
     def works_untrained(self) -> bool:
-        return TEXT in self.recipes and self.recipes[TEXT].paired_stream is not None
+        """Whether the run scores by the pretrained match of sentences and rows."""
+        return self.config.model.queries == "matching"
 
     @property
     def task(self) -> GroundingTask:
-        config = self.config
-        if self.works_untrained:
-            model = dataclasses.replace(config.model, queries="matching", evidence_weight=1.0)
-            config = dataclasses.replace(config, model=model)
-        elif config.model.queries == "matching":
-            raise InputError("The matching head needs sentences and features that share a space.")
-        return GroundingTask(config, len(self.vocabulary))
+        return GroundingTask(self.config, len(self.vocabulary))
 
     def dataset(
         self, records: Sequence[Sentence], data: DataConfig, *, training: bool = False
@@ -135,14 +138,10 @@ class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Predict
             list(records), videos, self._annotated_words, self.config, training=training
         )
 
-    def detection(self) -> Params:
-        """The matching head's statistics."""
-        line = np.array(lines_of(self.recipes[TEXT]).detection, np.float32)
-        return {STATISTICS: {"head": {"detection": line}}}
-
     def pretrained(self, training: GroundingDataset) -> Params:
         if self.works_untrained:
-            return self.detection()
+            detection = np.array(match_scales(self.recipes[TEXT]).detection, np.float32)
+            return {STATISTICS: {"head": {"detection": detection}}}
         if self.config.model.queries != "dense":
             return {}
         return {STATISTICS: {"head": {"embed_scene": {"mean": training.mean_row()}}}}
@@ -150,15 +149,15 @@ class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Predict
     def variants(
         self, weights: Params, training: GroundingDataset, val: GroundingDataset
     ) -> list[Params]:
-        trusts: Sequence[float] = [1.0]
+        factors: Sequence[float] = [1.0]
         if self.works_untrained:
             # A correction that was learned from few examples is mostly noise. A video's sentences
             # are not independent, so the count lies between that of sentences and that of videos.
             count = (len(training.sentences) * len(training.videos)) ** 0.5
-            trusts = [1.0 if self.config.train.init_from else count / (count + HALF_TRUSTED)]
+            factors = [1.0 if self.config.train.init_from else count / (count + HALF_CORRECTION_AT)]
         elif self.config.model.queries == "dense" and calibration.can_fit(val.sentences):
-            trusts = calibration.TRUSTS
-        return [weights | calibration.uncalibrated(trust) for trust in trusts]
+            factors = calibration.EVIDENCE_FACTORS
+        return [weights | calibration.uncalibrated(factor) for factor in factors]
 
     def finish(
         self,
@@ -175,8 +174,8 @@ class GroundingExperiment(Experiment[Config, Sentence, GroundingDataset, Predict
             return weights
         val = val.with_supports()
         found = val.sentences, predict(weights, val), predict(weights, val.with_wrong_videos())
-        lines = weights[calibration.CALIBRATION] | calibration.fit(*found)
-        return weights | {calibration.CALIBRATION: lines} | calibration.fit_events(*found)
+        fitted = weights[calibration.CALIBRATION] | calibration.fit(*found)
+        return weights | {calibration.CALIBRATION: fitted} | calibration.fit_events(*found)
 
     def _token_features(self, sentences: list[Sentence]) -> TokenFeatures:
         store = open_text_store(sentences, self.config.data.text_features, self.recipes[TEXT])

@@ -1,0 +1,1 @@
+"""What answers questions with a trained run, or with a backbone and no training."""

@@ -1,0 +1,1 @@
+"""What trains and scores HLGT: its batches, its task for the training loop, and the metrics."""
