@@ -39,7 +39,7 @@ class ParallelDecoderLayer(nn.Module):
         self.residual = Residual(self.block)
         self.feed_forward = FeedForwardLayer(self.block)
 
-    def remember_video(self, memory: Array) -> KeyValues:
+    def project_video(self, memory: Array) -> KeyValues:
         """Eq. 14. It does not depend on the sentence, so it is computed once for a video."""
         return self.to_video.remember(memory)
 

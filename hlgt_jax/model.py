@@ -74,7 +74,7 @@ class HLGT(nn.Module):
         chapters = jax.tree.map(
             lambda x: x.reshape(count, -1, *x.shape[1:]), self.video_encoder(*cut)
         )
-        memories = [layer.remember_video(chapters.memory) for layer in self.decoder]
+        memories = [layer.project_video(chapters.memory) for layer in self.decoder]
         features = join_chapters(sliding_chunks(videos.features, size, size))
         summaries = self.head.summarize(features, join_chapters(chapters.mask))
         return EncodedVideos(chapters, memories, videos.seconds, summaries)

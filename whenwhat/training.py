@@ -109,7 +109,7 @@ def _results_are_current(kind: type[Experiment], run: RunFolder, config: Experim
 
 
 def is_finished(kind: type[Experiment], run: RunFolder, config: ExperimentConfig) -> bool:
-    """Of a run that has begun. Refuses settings and annotations that it cannot go on with."""
+    """Whether a begun run needs no more work. Refuses changes that it cannot go on with."""
     prolonged = SCHEDULE & _changed_settings(kind, run, config)
     has_results = run.metrics_file.exists() and run.weights_file.exists()
     if has_results and not prolonged and _results_are_current(kind, run, config):
@@ -136,8 +136,8 @@ def _train(experiment: Experiment, splits: dict[str, Dataset], run: RunFolder) -
     config, seed = experiment.config.train.scaled(), experiment.config.seed
     if experiment.config.train.batch_scale > 1:
         logger.info(
-            "Scaled, a batch has %d sentences and the learning rate is %.2g.",
-            *(config.batch_size, config.learning_rate),
+            "With train.batch_scale=%d, a batch has %d sentences and the learning rate is %.2g.",
+            *(experiment.config.train.batch_scale, config.batch_size, config.learning_rate),
         )
     replicas = Replicas.for_config(config)
     training = splits["train"]
