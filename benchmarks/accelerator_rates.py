@@ -12,7 +12,6 @@ from input_pipeline.batching.loader import Loader
 from input_pipeline.demo import world
 from input_pipeline.video.decoding import write_video
 from input_pipeline.video.extraction import Piece, extractor
-from whenwhat.batch_scale import with_batch_scale
 from whenwhat.checking import Checked
 from whenwhat.evaluation import Predictor
 from whenwhat.training import first_params
@@ -32,13 +31,13 @@ class Model:
 
     def __init__(self, checked: Checked, *, predicts: bool = True) -> None:
         training = checked.splits["train"]
-        experiment = with_batch_scale(checked.experiment, training)
-        self._checked, config = checked._replace(experiment=experiment), experiment.config.train
+        experiment = checked.experiment
+        self._checked, config = checked, experiment.config.train
         self._config = config = config.scaled()
         replicas, self._params = Replicas.for_config(config), first_params(experiment, training)
         self._loader = Loader(training, replicas, config.batch_size, seed=0)
         epoch = self._loader.steps_per_epoch
-        trainer = Trainer(experiment.task, config.sized_to(epoch), 0, epoch, self._params)
+        trainer = Trainer(experiment.task, config, 0, epoch, self._params)
         self._steps = DispatchedSteps(trainer, replicas, self._loader, trainer.init())
         self._predictor, compiling = Predictor([experiment]), self._steps.compiling
         if predicts:

@@ -12,7 +12,7 @@ from benchmarks.full_size import full_size
 from benchmarks.timing import Row
 from input_pipeline.batching.loader import Loader
 from input_pipeline.experiment import Dataset, Experiment
-from whenwhat.batch_scale import with_batch_scale
+from whenwhat.checking import with_schedule
 from whenwhat.evaluation import Predictor
 from whenwhat.settings import shipped_configs
 from whenwhat_core.devices.compilation import compile_in_background
@@ -65,12 +65,12 @@ def _memory(program: jax.stages.Compiled) -> int:
 def _both(name: str, folder: Path, lower_only: bool) -> Iterator[Row]:
     label = name.replace(":", "_")
     experiment, splits = full_size(name, folder / label)
-    experiment = with_batch_scale(experiment, splits["train"])
+    experiment = with_schedule(experiment, splits["train"])
     config, params = experiment.config.train.scaled(), blank_params(experiment, splits["train"])
     replicas = Replicas.for_config(config)
     loader = Loader(splits["train"], replicas, config.batch_size, seed=0)
     per_epoch = loader.steps_per_epoch
-    trainer = Trainer(experiment.task, config.sized_to(per_epoch), 0, per_epoch, params)
+    trainer = Trainer(experiment.task, config, 0, per_epoch, params)
     programs = DispatchPrograms(trainer, replicas, loader, trainer.init())
     yield _measured(f"{label}_train", programs.traced(), lower_only) | {
         "batch": config.batch_size,

@@ -13,8 +13,8 @@ import whenwhat
 from benchmarks import generated
 from benchmarks.models import prepared
 from hlgt_jax.config import Config
-from hlgt_jax.experiment import TEXT, GroundingExperiment
-from hlgt_jax.words import TokenFeatures
+from hlgt_jax.training.experiment import TEXT, GroundingExperiment
+from hlgt_jax.training.words import TokenFeatures
 from input_pipeline.annotations.sentences import Sentence
 from input_pipeline.config import DataConfig
 from input_pipeline.experiment import Dataset, Experiment
@@ -67,7 +67,8 @@ def _grounding(name: str, folder: Path) -> tuple[Experiment, dict[str, Dataset]]
         streams = Stream("motion", kind.width - CLIP_WIDTH), Stream("clip", CLIP_WIDTH)
         text = Recipe((Stream("text", CLIP_WIDTH),), 0, True, paired_stream=1)
         recipes = {"features": Recipe(streams, kind.step, True), TEXT: text}
-        if config.model.queries != "dense":
+        config = config.resolved({"model.queries": "matching", "model.evidence_weight": 1.0})
+        if config.model.queries != "matching":
             recipes[TEXT] = dataclasses.replace(text, paired_stream=None)
         vocabulary = Vocabulary(RESERVED)
     else:

@@ -125,7 +125,7 @@ def grounding(folder: Path, kind: GroundingSet, **videos: int) -> dict[str, Any]
         | {split: str(folder / f"{split}.jsonl") for split in videos}
         | {
             "features": _noise(folder / "features", rows, kind.width),
-            "step": kind.step,
+            "step": kind.step or None,
             "word_vectors": word_vectors(folder),
         }
     )

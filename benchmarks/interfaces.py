@@ -9,7 +9,7 @@ import numpy as np
 
 import whenwhat
 from benchmarks.timing import Row, command, fastest, start, timed
-from hlgt_jax.metrics import iou
+from hlgt_jax.training.metrics import iou
 from input_pipeline.demo import world
 from input_pipeline.demo.backbone import describe_frames
 from whenwhat_core.io.files import read_json

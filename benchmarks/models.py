@@ -60,9 +60,7 @@ def training(name: str, checked: Checked, params: Params, steps: int, passes: in
     experiment, config, replicas = checked.experiment, checked.experiment.config.train, Replicas()
     examples = checked.splits["train"]
     loader = Loader(examples, replicas, config.batch_size, seed=0)
-    trainer = Trainer(
-        experiment.task, config.sized_to(loader.steps_per_epoch), 0, loader.steps_per_epoch, params
-    )
+    trainer = Trainer(experiment.task, config, 0, loader.steps_per_epoch, params)
     step, state = trainer.compile(replicas), replicas.place(trainer.init())
 
     @functools.cache

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 import whenwhat
-from hlgt_jax.calibration import EVENT_HIT
-from hlgt_jax.metrics import iou
+from hlgt_jax.training.calibration import EVENT_HIT
+from hlgt_jax.training.metrics import iou
 from input_pipeline.annotations.sentences import Sentence, read_sentences
 from input_pipeline.video.ids import VideoIds
 from whenwhat.cli import tune_process

@@ -9,8 +9,8 @@ from whenwhat_core.config import Count, Fraction, Size, Weight
 class ModelConfig:
     """`config.model`."""
 
-    # For `width` and `layers`, 0 suits the data.
-    width: Count = 384
+    # For `width` and `layers`, None in a config chooses from the data.
+    width: Size = 384
     heads: Size = 6
     layers: Count = 3
     # Width inside a feed-forward network, as a multiple of `width`.
@@ -39,7 +39,7 @@ class LossConfig:
     global_weight: Weight = 0.5
     label_smoothing: Fraction = 0.1
     # With `model.pooled`, each caption's penalty on the squared weights that read the spans.
-    # 0 suits the data.
+    # None in a config chooses it from the data.
     ridge: Weight = 0.0
 
     def __post_init__(self) -> None:

@@ -100,7 +100,7 @@ class CaptioningTask:
             ensemble,
             beam=config.decode.beam,
             steps=config.data.max_words,
-            no_repeat=config.decode.no_repeat,
+            no_repeat=config.decode.no_repeat or 0,
             margin=MARGIN if config.decode.consensus else 0.0,
             bonus=bonus,
         )

@@ -4,12 +4,12 @@ The model's distribution over spans sums to 1, however often the sentence happen
 the occurrences. Each is scored by the relevance of its own rows.
 """
 
-import chex
 import numpy as np
 
-from hlgt_jax.calibration import platt
-from hlgt_jax.metrics import iou
-from hlgt_jax.spans import HIT, THRESHOLDS
+from hlgt_jax.heads.spans import HIT, THRESHOLDS
+from hlgt_jax.training.calibration import support
+from hlgt_jax.training.metrics import iou
+from whenwhat_core.calibration import IDENTITY, platt_scale
 
 LEAST_SCORE = 0.1  # an occurrence with a lower score is not given
 LEAST_IN_LIBRARY = 0.02  # the same among many videos, where the odds start far lower
@@ -20,12 +20,6 @@ AS_LIKELY = 0.02
 SAME_OCCURRENCE = 0.25
 FAR_BELOW = 8.0  # logits
 _NEAREST = 48  # the spans among which an occurrence's edges are chosen
-
-
-def support(relevance: chex.Array, span: chex.Array) -> float:
-    """The mean relevance [T] over a span, which is in shares of the video."""
-    covered = np.diff(np.arange(len(relevance) + 1).clip(*span * len(relevance)))
-    return float(covered @ relevance / max(covered.sum(), 1e-9))
 
 
 def _best_around(spans: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
@@ -95,7 +89,8 @@ def find_events(
             break
         events.append(_best_around(spans, probabilities))
     kept = np.minimum(np.divide(masses, AS_LIKELY * max(masses) + 1e-30), 1)
-    scores = platt(np.array([support(relevance, event) for event in events]), line) * kept
+    supports = np.array([support(relevance, event) for event in events])
+    scores = platt_scale(supports, IDENTITY if line is None else line) * kept
     # The first choice is the likeliest to be right, so no other is listed above it.
     scores[0] = scores.max()
     return _listed(np.array(events), scores, LEAST_SCORE)

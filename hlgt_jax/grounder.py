@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,18 +11,16 @@ from typing import Any, NamedTuple, Self, overload
 import jax
 import numpy as np
 
-from hlgt_jax.calibration import BASE_RATE, EVENTS
-from hlgt_jax.dataset import moments_in_seconds
 from hlgt_jax.events import by_peaks, by_presence, find_events
-from hlgt_jax.experiment import TEXT, GroundingExperiment
-from hlgt_jax.heads import head_for
 from hlgt_jax.inputs import Sentences, Videos
-from hlgt_jax.matching import cosines
-from hlgt_jax.model import HLGT, EncodedVideos
+from hlgt_jax.model import EncodedVideos
 from hlgt_jax.search import Found, distinct, smoothed
-from hlgt_jax.shared_space import Lines, lines_of
-from hlgt_jax.untrained import names_backbone, untrained
-from hlgt_jax.words import Words
+from hlgt_jax.serving.untrained import names_backbone, untrained
+from hlgt_jax.training.calibration import BASE_RATE, EVENT_COEFFICIENTS, EVENTS
+from hlgt_jax.training.dataset import moments_in_seconds
+from hlgt_jax.training.experiment import TEXT, GroundingExperiment
+from hlgt_jax.training.pairing import MatchScales, match_scales
+from hlgt_jax.training.words import Words
 from input_pipeline.batching.padding import ladder, round_up
 from input_pipeline.config import as_paths
 from input_pipeline.features.collection import Collection, Prepared, open_collection
@@ -94,28 +93,29 @@ class Grounder:
 
     def __init__(self, experiment: GroundingExperiment, params: Params, name: str = "") -> None:
         self._experiment, self._params = experiment, jax.device_put(params)
-        self._event_line = params.get(EVENTS, {}).get("line")
+        self._event_line = params.get(EVENTS, {}).get(EVENT_COEFFICIENTS)
         self._base_rate = float(params.get(EVENTS, {}).get("base_rate", [BASE_RATE])[0])
         task, self.recipe = experiment.task, experiment.recipes["features"]
         self._name, self._max_rows = name, experiment.config.model.max_rows
-        self.patience = head_for(task.config.model).patience
+        self._has_vectors = task.has_presence_vectors
+        self.patience = 3 if experiment.works_untrained else 30 if self._has_vectors else math.inf
         # The match means the same in any stretch of a video, so a long one is searched in parts.
         self.searches_passages = experiment.works_untrained and not self._max_rows
 
         def rank(params: Params, videos: EncodedVideos, sentences: Sentences) -> _Grounded:
-            output = task.model.apply(params, videos, sentences, method=HLGT.ground)
+            output = task.model.apply(params, videos, sentences, method="ground")
             ranking, match = task.rank([task], [params], [output]), None
             if sentences.embeddings is not None:
-                match = cosines(videos.summaries, sentences.embeddings)[:, 0]
-            belief = task.belief(params, output)
+                match = output.proposals.cosines
+            belief = task.distribution(params, output)
             return _Grounded(
                 ranking.spans[:, 0], *belief, ranking.relevance, ranking.presence, match
             )
 
-        self._encode = compiled(functools.partial(task.model.apply, method=HLGT.encode))
+        self._encode = compiled(functools.partial(task.model.apply, method="encode"))
         self._rank = compiled(rank)
-        self._keys = compiled(functools.partial(task.model.apply, method=HLGT.search_keys))
-        self._query = compiled(functools.partial(task.model.apply, method=HLGT.search_query))
+        self._keys = compiled(task.row_vectors)
+        self._query = compiled(task.sentence_vectors)
 
     @classmethod
     def load(cls, run: str | Path) -> Self:
@@ -204,7 +204,10 @@ class Grounder:
         for index, length in enumerate(words.lengths):
             sentence = words.take(np.array([index]), round_up(length, CHUNK), np.zeros(1))
             vector = sentence.embeddings
-            vector = self._query(self._params, sentence) if vector is None else vector
+            if vector is None:
+                vector = (
+                    self._query(self._params, sentence) if self._has_vectors else np.zeros((1, 1))
+                )
             vector, unknown = np.asarray(vector, np.float32)[0], words.unknown[index]
             queries.append(Query(sentences[index], jax.device_put(sentence), vector, unknown))
         return queries
@@ -213,6 +216,8 @@ class Grounder:
         """[T, K], for an index. Rows that share a space with sentences are their own keys."""
         if self._experiment.works_untrained:
             return smoothed(unit_rows(video.rows.astype(np.float32)))
+        if not self._has_vectors:
+            return np.zeros((len(video.rows), 1), np.float32)
         keys = self._keys(self._params, self.encode_rows(video)._arrays)
         return smoothed(np.asarray(keys)[0, : len(video.rows)])
 
@@ -230,7 +235,7 @@ class Grounder:
         streams = [(s.weights or s.backbone, s.width) for s in recipe.streams]
         learned = [] if self._experiment.works_untrained else jax.tree.leaves(self._params)
         weights = [zlib.crc32(np.asarray(each).tobytes()) for each in learned]
-        return digest(streams, recipe.step, recipe.normalize, self._max_rows, weights)
+        return digest(streams, recipe.step, recipe.normalize, self._max_rows or 0, weights)
 
     def among_many(self, video: EncodedVideo, query: Query) -> list[Moment]:
         """The video's moments, scored for a library, where most videos do not hold the sentence."""
@@ -248,8 +253,8 @@ class Grounder:
         return _moments(video, *events)
 
     @functools.cached_property
-    def _lines(self) -> Lines:
-        return lines_of(self._experiment.recipes[TEXT])
+    def _lines(self) -> MatchScales:
+        return match_scales(self._experiment.recipes[TEXT])
 
     def _shown(self, video: EncodedVideo, result: _Grounded) -> np.ndarray | None:
         if result.match is None:
@@ -277,7 +282,10 @@ class Grounder:
 
     def _answers(self, video: EncodedVideo, words: Words) -> list[Answer]:
         self._check_own(video)
-        count, padded = len(words.lengths), video._arrays.chapters.mask.size
+        count, padded = (
+            len(words.lengths),
+            ladder(video._rows, self._experiment.config.model.chapter),
+        )
         size = CHUNK if count > FEW and padded * CHUNK <= self._experiment.config.pack.rows else 1
         places, length = np.arange(round_up(count, size)), round_up(words.lengths.max(), CHUNK)
         answers = []

@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 from hlgt_jax.grounder import Answer, Grounder, Query
 from hlgt_jax.indexed import IndexedGrounder, Searchable
 from hlgt_jax.search import Found, distinct
-from hlgt_jax.untrained import names_backbone
+from hlgt_jax.serving.untrained import names_backbone
 from input_pipeline.config import as_paths
 from input_pipeline.features.collection import FileCollection
 from input_pipeline.features.origin import Extraction

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from hlgt_jax.events import by_peaks, find_events, support
-from hlgt_jax.metrics import iou
-from hlgt_jax.spans import candidates
+from hlgt_jax.events import by_peaks, find_events
+from hlgt_jax.heads.spans import candidates
+from hlgt_jax.training.calibration import support
+from hlgt_jax.training.metrics import iou
 
 ROWS = 400
 

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from hlgt_jax import calibration, events, search
-from hlgt_jax.predictions import Prediction
+from hlgt_jax import events, search
 from hlgt_jax.search import Found
+from hlgt_jax.training import calibration
+from hlgt_jax.training.predictions import Prediction
 from input_pipeline.annotations.sentences import Sentence
 
 

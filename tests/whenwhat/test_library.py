@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import whenwhat
-from hlgt_jax.shared_space import Lines
+from hlgt_jax.training.pairing import MatchScales
 from input_pipeline.features.origin import RECIPE_FILE, Extraction
 from input_pipeline.video import extraction
 from input_pipeline.video.decoding import write_video
@@ -31,9 +31,11 @@ def videos(tmp_path, monkeypatch):
     monkeypatch.setenv("WHENWHAT_CACHE", str(tmp_path / "cache"))
 
     def lines(text):
-        return Lines((15, 0.35), (200, 0.99) if "bert" in text.streams[0].backbone else (0, 0))
+        return MatchScales(
+            (15, 0.35), (200, 0.99) if "bert" in text.streams[0].backbone else (0, 0)
+        )
 
-    monkeypatch.setattr("hlgt_jax.grounder.lines_of", lines)
+    monkeypatch.setattr("hlgt_jax.grounder.match_scales", lines)
     for seed, name in enumerate(["a.mp4", "trips/b.mp4"]):
         add_video(tmp_path / "videos" / name, seed)
     return tmp_path / "videos"

@@ -12,7 +12,7 @@ import pytest
 
 import whenwhat
 from gebc_jax.predictions import Prediction as Captions
-from hlgt_jax.predictions import Prediction
+from hlgt_jax.training.predictions import Prediction
 from input_pipeline.annotations.boundaries import read_boundaries
 from tests.support.small_runs import SMALL_CAPTIONER
 from whenwhat.checking import check_data, resolve

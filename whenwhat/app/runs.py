@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hlgt_jax.untrained import names_backbone
+from hlgt_jax.serving.untrained import names_backbone
 from input_pipeline import audit
 from input_pipeline.annotations.sentences import read_sentences
 from input_pipeline.config import SPLITS, as_paths

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import msgspec
 
 from hlgt_jax.grounder import Grounder
-from hlgt_jax.predictions import Prediction
 from hlgt_jax.search import Found
+from hlgt_jax.training.predictions import Prediction
 from input_pipeline.annotations.sentences import read_durations
 from input_pipeline.config import as_paths
 from input_pipeline.features.prediction_input import video_file

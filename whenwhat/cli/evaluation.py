@@ -141,7 +141,7 @@ def score(args: Namespace) -> None:
 
         marks = caption_metrics.mark(read_boundaries(args.annotations), predictions, **scoring)
     else:
-        from hlgt_jax import metrics
+        from hlgt_jax.training import metrics
         from input_pipeline.annotations.sentences import read_sentences
 
         sentences = read_sentences(args.annotations, args.durations)

@@ -52,9 +52,7 @@ class Replicas:
 
     @classmethod
     def for_config(cls, config: TrainConfig) -> Self:
-        gpu = GpuOptions(
-            config.deterministic, config.fused_attention, config.precision != "float32"
-        )
+        gpu = GpuOptions(config.deterministic, False, config.precision != "float32")
         return cls(config.parallelism, gpu=gpu)
 
     @property

@@ -61,7 +61,7 @@ def fit(
         def finished() -> bool:
             waited = step - max(checkpoints.best_step, 0)
             return step >= last or (
-                step % per_epoch == 0 and 0 < config.patience * per_epoch <= waited
+                step % per_epoch == 0 and 0 < (config.patience or 0) * per_epoch <= waited
             )
 
         def score() -> Scores:

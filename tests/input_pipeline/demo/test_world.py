@@ -23,7 +23,7 @@ def test_neighbours_differ_in_one_attribute_and_no_sentence_is_true_twice():
 
 
 def test_no_fixed_span_does_well():
-    from hlgt_jax.metrics import iou
+    from hlgt_jax.training.metrics import iou
 
     truth = np.array([(event.start, event.end) for events in CLIPS for event in events])
     assert (iou(truth[:, None], truth) >= 0.7).mean(1).max() < 0.15

@@ -9,7 +9,7 @@ import optax
 import pytest
 
 from input_pipeline.batching.loader import Loader
-from whenwhat.batch_scale import filling_scale
+from whenwhat.checking import filling_scale
 from whenwhat_core.config import TrainConfig
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.training.step import Trainer
