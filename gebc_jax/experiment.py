@@ -16,7 +16,7 @@ from gebc_jax.extensions.learned_detector import DETECTOR, fit_detector
 from gebc_jax.extensions.pooling import STATISTICS, whitening
 from gebc_jax.extensions.sentence_memory import SENTENCE_MEMORY
 from gebc_jax.inputs import Example, Frames, Windows
-from gebc_jax.sizing import SIZED, sized
+from gebc_jax.sizing import sized
 from gebc_jax.training import text_only
 from gebc_jax.training.dataset import CaptionDataset
 from gebc_jax.training.predictions import Prediction
@@ -37,13 +37,8 @@ WHITENED_VIDEOS = 300  # whose rows give the features' statistics
 MANY_BOUNDARIES = 1000
 
 
-class CaptioningExperiment(Experiment[Config, Boundary, CaptionDataset, Prediction]):
-    task_name = "captioning"
+class CaptioningExperiment(Experiment[Config, CaptionDataset]):
     config_form = Config
-    required_data = ("train",)
-    demo_annotations = "{}_boundaries.json"
-    input_settings = ("window", "data.max_words", "data.text_only")
-    sized_settings = SIZED
     refitted = (WORD_STATISTICS, SENTENCE_MEMORY)
 
     @staticmethod
