@@ -10,8 +10,8 @@ from benchmarks import models, operations
 from benchmarks.timing import Row, fastest
 from input_pipeline.batching.loader import Loader
 from input_pipeline.demo import world
+from input_pipeline.features.extraction import Piece, extractor
 from input_pipeline.video.clips import write_video
-from input_pipeline.video.extraction import Piece, extractor
 from whenwhat.checking import Checked
 from whenwhat.evaluation import Predictor
 from whenwhat.training import first_params

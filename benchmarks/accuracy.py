@@ -58,7 +58,7 @@ def splice(config: ConfigDict, folder: Path) -> None:
 
     A video's sentences are asked of one such video, so its position is of no use.
     """
-    rng, source = np.random.default_rng(0), FeatureSource(Path(config.data.features))
+    rng, source = np.random.default_rng(0), FeatureSource.open(Path(config.data.features))
     (folder / "features").mkdir(parents=True, exist_ok=True)
     for split in ("train", "val"):
         sentences, lines = read_sentences(Path(config.data[split])), []

@@ -21,9 +21,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.growth import measured
-from gebc_jax.experiment import CaptioningExperiment
 from gebc_jax.extensions.detection import boundary_f1
 from gebc_jax.serving.captioner import Captioner, PreparedVideo
+from gebc_jax.training.experiment import CaptioningExperiment
 from input_pipeline.annotations.boundaries import read_boundaries
 from input_pipeline.annotations.sentences import read_sentences
 from input_pipeline.video.ids import VideoIds

@@ -16,8 +16,8 @@ from input_pipeline.annotations.boundaries import FIELDS, read_boundaries
 from input_pipeline.annotations.sentences import read_sentences
 from input_pipeline.batching.loader import Loader
 from input_pipeline.demo import world
+from input_pipeline.features.extraction import extractor
 from input_pipeline.video.clips import write_video
-from input_pipeline.video.extraction import extractor
 from whenwhat.checking import Checked
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.io.files import write_json_lines
@@ -84,7 +84,7 @@ def extraction(folder: Path) -> Iterator[Row]:
     """Rows a second, decoding included. It downloads the backbone."""
     events, video = world.invent_events(np.random.default_rng(0)), folder / "video.mp4"
     write_video(video, world.render(events, fps=24, pixels=480), 24)
-    seconds = fastest(lambda: extractor(BACKBONE).features(video, 0.25), 1)
+    seconds = fastest(lambda: list(extractor(BACKBONE).pieces([video], 0.25)), 1)
     yield timed("extract_resnet50", seconds, world.SECONDS / 0.25)
 
 

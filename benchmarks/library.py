@@ -1,5 +1,6 @@
 """Indexing and searching with the real SigLIP, which is downloaded. The videos are generated."""
 
+import functools
 import math
 import shutil
 import statistics
@@ -13,14 +14,15 @@ import numpy as np
 import whenwhat
 from benchmarks.search import ABSENT
 from benchmarks.timing import Row, command, fastest, timed
-from hlgt_jax.indexed import IndexedGrounder
-from input_pipeline.features.collection import Item, Prepared
+from input_pipeline.features.collection import DEFAULT_BACKBONE, Item, VideoRows
 from input_pipeline.features.recipe import unit_rows
-from input_pipeline.features.sources import DEFAULT_BACKBONE
 from input_pipeline.video.clips import write_video
-from input_pipeline.video.content import SETTLING_SECONDS
 from input_pipeline.video.decoding import frames_of_rows
-from whenwhat_core.errors import InputError
+from whenwhat.search.index import Index
+from whenwhat.search.ranking import Ranker, keys_of
+from whenwhat_core.io.cache import remove_if_unused
+from whenwhat_core.io.files import digest
+from whenwhat_core.io.hashes import SETTLING_SECONDS
 
 SENTENCES = ABSENT.read_text().splitlines()[:20]
 
@@ -30,10 +32,11 @@ class _Hours:
 
     def __init__(self, count: int, embeddings: np.ndarray) -> None:
         self.items = [Item(str(n), b"", str(n)) for n in range(count)]
-        self.errors: list[InputError] = []
         self._embeddings = unit_rows(embeddings)
 
-    def read(self, items: Sequence[Item], report: object = None) -> Iterator[tuple[Item, Prepared]]:
+    def read(
+        self, items: Sequence[Item], report: object = None
+    ) -> Iterator[tuple[Item, VideoRows]]:
         rng, width = np.random.default_rng(0), self._embeddings.shape[1]
         noise = rng.standard_normal((3600, width), np.float32) * (0.3 / width**0.5)
         for item in items:
@@ -42,7 +45,7 @@ class _Hours:
             clarity = rng.uniform(0.05, 0.16, (450, 1)) * (rng.random((450, 1)) < 0.005)
             scenes += clarity * self._embeddings[rng.integers(len(self._embeddings), size=450)]
             rows = (scenes.repeat(8, 0) + noise).astype(np.float16)
-            yield item, Prepared(rows, 3600.0, None)
+            yield item, VideoRows(rows, 3600.0, None)
 
 
 def _private_megabytes() -> float:
@@ -55,17 +58,18 @@ def sentences(folder: Path, hours: Sequence[int] = (100, 1000)) -> Iterator[Row]
     """A sentence over a loaded index, beside encoding it. It takes 8 GB of disk."""
     grounder = whenwhat.Grounder.load(DEFAULT_BACKBONE)
     embeddings = np.array([query.vector for query in grounder.queries(SENTENCES)])
+    index = Index(digest("benchmark"), "generated")
     for count in hours:
-        index = IndexedGrounder(grounder, folder / "index")
-        index.update(_Hours(count, embeddings), lambda _: None, thorough=True)
-        state, encoding, searching, found = index.current(), [], [], []
+        videos, keys = _Hours(count, embeddings), functools.partial(keys_of, grounder)
+        index.update(videos.items, videos.read, keys, lambda _: None, thorough=True)
+        ranker, encoding, searching, found = Ranker(grounder, index.snapshot()), [], [], []
         for sentence in SENTENCES[:1] + SENTENCES:
             began = time.perf_counter()
             (query,) = grounder.queries([sentence])
             encoding.append(time.perf_counter() - began)
-            found.append(state.search(query, 10, None, grounder.patience))
+            found.append(ranker.search(query, 10))
             searching.append(time.perf_counter() - began)
-        best = state.search(query, 10, None, math.inf)
+        best = ranker.search(query, 10, exhaustive=True)
         whole, encoded = statistics.median(searching), statistics.median(encoding)
         yield timed(
             f"sentence_over_{count}_hours",
@@ -75,7 +79,7 @@ def sentences(folder: Path, hours: Sequence[int] = (100, 1000)) -> Iterator[Row]
             share_of_exhaustive=statistics.mean(each in found[-1] for each in best),
             private_mb=_private_megabytes(),
         )
-    shutil.rmtree(folder / "index")
+    remove_if_unused(index.folder)
 
 
 def repeats(folder: Path) -> Iterator[Row]:

@@ -18,7 +18,7 @@ import numpy as np
 
 import whenwhat
 from input_pipeline.annotations.sentences import Sentence, read_sentences
-from input_pipeline.features.origin import Extraction
+from input_pipeline.features.recipe import Extraction
 from whenwhat.cli import tune_process
 from whenwhat.evaluation import Ensemble
 from whenwhat.settings import override

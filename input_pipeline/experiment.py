@@ -15,8 +15,7 @@ from input_pipeline.annotations.splits import Record, videos_of
 from input_pipeline.config import DataConfig, ExperimentConfig
 from input_pipeline.demo.files import write_demo
 from input_pipeline.features.recipe import Recipe
-from input_pipeline.features.sources import fit_recipe, open_videos
-from input_pipeline.features.video_set import VideoSet
+from input_pipeline.features.video_set import VideoSet, fit_recipe, open_videos
 from input_pipeline.text.vocabulary import Vocabulary
 from whenwhat_core.config import as_plain_values, freeze
 from whenwhat_core.errors import InputError

@@ -1,5 +1,6 @@
-from .library import Library, Result
-from .models import Answer, Caption, Captioner, Change, Found, Grounder, Moment
+from .models import Answer, Caption, Captioner, Change, Moment
+from .search.library import Grounder, Library, Result
+from .search.ranking import Found
 from .settings import InputError, load_config
 from .training import train
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ml_collections import ConfigDict
 
-from gebc_jax.experiment import CaptioningExperiment
+from gebc_jax.training.experiment import CaptioningExperiment
 from hlgt_jax.training.experiment import GroundingExperiment
 from input_pipeline import audit
 from input_pipeline.annotations.splits import describe, note_shared_videos, require_files, videos_of

@@ -1,8 +1,6 @@
 """The model packages' public names. `lazy_loader` can take them only from within this package."""
 
-from gebc_jax.captioner import Captioner
-from gebc_jax.results import Caption, Change
-from hlgt_jax.grounder import Answer, Grounder, Moment
-from hlgt_jax.search import Found
+from gebc_jax.serving.captioner import Caption, Captioner, Change
+from hlgt_jax.serving.grounder import Answer, Moment
 
-__all__ = ["Answer", "Caption", "Captioner", "Change", "Found", "Grounder", "Moment"]
+__all__ = ["Answer", "Caption", "Captioner", "Change", "Moment"]

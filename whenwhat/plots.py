@@ -22,7 +22,7 @@ from whenwhat_core.io.files import write_output
 from whenwhat_core.io.printable import printable
 
 if TYPE_CHECKING:
-    from hlgt_jax.grounder import Answer
+    from hlgt_jax.serving.grounder import Answer
 
 logger = logging.getLogger(__name__)
 

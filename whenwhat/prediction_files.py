@@ -14,7 +14,10 @@ from whenwhat_core.errors import InputError
 from whenwhat_core.io.csv_text import encode_csv
 from whenwhat_core.io.files import checked, write_output
 
-_MODULES = {"grounding": "hlgt_jax.training.predictions", "captioning": "gebc_jax.predictions"}
+_MODULES = {
+    "grounding": "hlgt_jax.training.predictions",
+    "captioning": "gebc_jax.training.predictions",
+}
 
 
 def _forms(task: str) -> Any:

@@ -16,7 +16,7 @@ from input_pipeline.experiment import Dataset, Experiment
 from whenwhat import run_data
 from whenwhat.checking import check_data, resolve
 from whenwhat.evaluation import Predictor
-from whenwhat_core.config import as_plain_values, flatten
+from whenwhat_core.config import as_plain_values, flatten, with_settings
 from whenwhat_core.devices import hosts
 from whenwhat_core.devices.compilation import compiled, explaining_memory
 from whenwhat_core.devices.mesh import Replicas
@@ -25,6 +25,7 @@ from whenwhat_core.io.files import read_json, replace_file, write_json, write_js
 from whenwhat_core.io.paths import local_or_gcs
 from whenwhat_core.runs.checkpoints import has_checkpoints
 from whenwhat_core.runs.folder import FORMAT, RunFolder
+from whenwhat_core.runs.migrations import changed_defaults
 from whenwhat_core.runs.weights import extend_vocabulary, load_best, load_weights, save_weights
 from whenwhat_core.training.loop import fit, quality
 from whenwhat_core.training.random import random_key
@@ -78,9 +79,13 @@ def _settings(config: ExperimentConfig) -> dict[str, object]:
 def with_own_choices(
     kind: type[Experiment], run: RunFolder, config: ExperimentConfig
 ) -> ExperimentConfig:
-    """A run that has begun keeps its automatic settings, whatever devices it resumes on."""
+    """A run that has begun keeps its automatic settings, and the defaults that it began with."""
     own = _settings(kind.read_config(run))
-    return config.resolved({name: value for name, value in own.items() if value is not None})
+    config = config.resolved({name: value for name, value in own.items() if value is not None})
+    given, names = _settings(config), changed_defaults(run.read_manifest().began_in_format)
+    if kept := {name: own[name] for name in names if own.get(name) != given.get(name)}:
+        logger.info("Keeping the run's own %s.", ", ".join(f"{n}={v}" for n, v in kept.items()))
+    return with_settings(config, kept)
 
 
 def _changed_settings(kind: type[Experiment], run: RunFolder, config: ExperimentConfig) -> set[str]:

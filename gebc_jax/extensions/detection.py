@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from input_pipeline.features.lazy_rows import Rows
+from input_pipeline.features.collection import Rows
 from input_pipeline.features.recipe import unit_rows
 from whenwhat_core.windows import sums_beside_edges
 

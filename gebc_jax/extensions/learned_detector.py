@@ -22,7 +22,7 @@ from gebc_jax.extensions.detection import (
     neighbours,
     rows_per_tick,
 )
-from input_pipeline.features.lazy_rows import Rows
+from input_pipeline.features.collection import Rows
 
 DETECTOR = "detector"  # the name under which runs store it with their weights
 

@@ -13,15 +13,19 @@ from typing import NamedTuple, Self, TypeVar
 import jax
 import numpy as np
 
-from gebc_jax.experiment import CaptioningExperiment
 from gebc_jax.extensions.detection import Detector, by_novelty, find_boundaries
 from gebc_jax.extensions.learned_detector import DETECTOR, LearnedDetector
 from gebc_jax.inputs import Example, Frames, Windows
+from gebc_jax.training.experiment import CaptioningExperiment
 from gebc_jax.training.preprocessing import decode_words, frames_at, label_ids, sample
 from input_pipeline.annotations.boundaries import MARKERS
-from input_pipeline.features.collection import VideoRows, open_collection
-from input_pipeline.features.prediction_input import Features, video_file
-from input_pipeline.features.sources import holds_videos
+from input_pipeline.features.collection import (
+    Features,
+    VideoRows,
+    holds_videos,
+    open_collection,
+    video_file,
+)
 from input_pipeline.video.ids import with_ending
 from whenwhat_core.devices.compilation import compiled
 from whenwhat_core.errors import InputError
@@ -120,7 +124,9 @@ class Captioner:
         sources = self._sources(features, motion, regions, are_videos=bool(video_file(features)))
         wanted, recipes = [video_id] if video_id else [], self._experiment.recipes
         kinds = {
-            name: open_collection(source, recipes[name], wanted=wanted, lazy=True).one(video_id, duration)
+            name: open_collection(source, recipes[name], wanted=wanted, lazy=True).one(
+                video_id, duration
+            )
             for name, source in sources.items()
         }
         return self._prepared(kinds, duration)

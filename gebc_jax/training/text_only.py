@@ -20,12 +20,12 @@ from gebc_jax.training.dataset import CaptionDataset
 from gebc_jax.training.preprocessing import caption_words
 from gebc_jax.training.task import CaptioningTask
 from input_pipeline.annotations.boundaries import MARKERS, Boundary
+from input_pipeline.features.collection import DEFAULT_BACKBONE, DEFAULT_STEP
 from input_pipeline.features.recipe import Recipe, Stream
-from input_pipeline.features.sources import DEFAULT_BACKBONE, DEFAULT_STEP
 from input_pipeline.features.video_set import VideoSet
 from input_pipeline.text.embedding_cache import cached_embeddings
 from input_pipeline.text.vocabulary import Vocabulary, join_words
-from whenwhat_core.backbones.hub import weights_id
+from whenwhat_core.backbones.catalogue import weights_id
 from whenwhat_core.backbones.text_encoder import text_encoder
 from whenwhat_core.errors import InputError
 from whenwhat_core.training.task import Params

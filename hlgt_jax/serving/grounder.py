@@ -85,7 +85,10 @@ class Grounder:
     def __init__(self, experiment: GroundingExperiment, params: Params, run: str = "") -> None:
         """`run` is the folder that they are from, if any."""
         self._experiment, self.params, self.run = experiment, jax.device_put(params), run
-        self.recipe, self.max_rows = experiment.recipes["features"], experiment.config.model.max_rows
+        self.recipe, self.max_rows = (
+            experiment.recipes["features"],
+            experiment.config.model.max_rows,
+        )
         calibration = params.get(EVENTS, {})
         self.event_coefficients = calibration.get(EVENT_COEFFICIENTS, IDENTITY)
         # The share of videos in which a sentence happens.

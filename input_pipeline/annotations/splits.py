@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 from input_pipeline import audit
 from input_pipeline.annotations.source import split_part
 from input_pipeline.config import SPLITS, DataConfig
-from input_pipeline.features.sources import resolve_ids
+from input_pipeline.features.collection import resolve_ids
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import digest
 from whenwhat_core.training.scores import FEWEST_VIDEOS

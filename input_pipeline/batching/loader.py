@@ -13,8 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from whenwhat_core.devices.mesh import Replicas
-from whenwhat_core.io.prefetch import prefetch
-from whenwhat_core.io.threads import loading_threads
+from whenwhat_core.io.threads import loading_threads, prefetch
 from whenwhat_core.training.task import Dispatch, Example, Examples
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ import numpy as np
 from input_pipeline.config import SPLITS
 from input_pipeline.demo import world
 from input_pipeline.demo.backbone import describe_frames
-from input_pipeline.features.origin import RECIPE_FILE, Extraction
+from input_pipeline.features.recipe import RECIPE_FILE, Extraction
 from whenwhat_core.backbones.hub import DEMO_BACKBONE
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import read_json, write_json, write_json_lines

@@ -185,7 +185,9 @@ class Collection:
         if names and not self._durations:  # which a run with no step cannot do without
             self.recipe.extent(0, None, f"the video {names[0]}")
         has_own_bar = isinstance(self.sources[-1], ExtractedSource) or None
-        made = tqdm(self.make(names, report), total=len(names), leave=False, disable=has_own_bar, delay=2)
+        made = tqdm(
+            self.make(names, report), total=len(names), leave=False, disable=has_own_bar, delay=2
+        )
         for name, error in made:
             try:
                 result = error or self.video(name)
@@ -260,7 +262,9 @@ def resolve_ids(paths: Sequence[Path], videos: Sequence[str]) -> dict[str, str]:
     names: dict[str, str] = {}
     for path in paths[:1]:
         files = _files_to_extract(path, list_folder(path), "", videos)
-        names = (VideoIds.of_files(files) if files else FeatureSource.open(path).ids).resolve(videos)
+        names = (VideoIds.of_files(files) if files else FeatureSource.open(path).ids).resolve(
+            videos
+        )
     return names | unify(video for video in videos if video not in names)
 
 
@@ -367,7 +371,9 @@ def open_collection(
         stream = dataclasses.replace(stream, backbone=backbone) if backbone else stream
         # Files of one video's streams may have different names. They all get the first's.
         ids = wanted or (sources[0].names if sources and not holds_many(features) else ())
-        sources.append(open_source(each, stream, recipe.step, ids, listing if each is first else None))
+        sources.append(
+            open_source(each, stream, recipe.step, ids, listing if each is first else None)
+        )
     if recipe.any_step and (made := sources[0].extraction):
         recipe = dataclasses.replace(recipe, step=made.step)
     recipe.check_origins([(source.path, source.extraction) for source in sources])

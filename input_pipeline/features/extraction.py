@@ -66,9 +66,7 @@ class FrameExtractor(Extractor):
         params = self._replicas.place(params)
         self._run = functools.partial(self._replicas.map(apply), params)
 
-    def _inputs(
-        self, videos: Sequence[Path], step: float
-    ) -> Iterator[Piece]:
+    def _inputs(self, videos: Sequence[Path], step: float) -> Iterator[Piece]:
         for video in videos:
             try:
                 yield from (Piece(video, row) for row in self._prepared(video, step))
@@ -76,9 +74,7 @@ class FrameExtractor(Extractor):
             except InputError as error:
                 yield Piece(video, None, error)
 
-    def _prepared(
-        self, video: Path, step: float
-    ) -> Iterator[np.ndarray]:
+    def _prepared(self, video: Path, step: float) -> Iterator[np.ndarray]:
         backbone = self._backbone
         if not self._fast or len(backbone.offsets) > 1:
             return map(backbone.prepare, frames_of_rows(video, step, backbone.offsets))
@@ -112,9 +108,7 @@ class FrameExtractor(Extractor):
         padding = rows[:1] * (self._batch_size(rows[0]) - len(rows))
         return self._run(self._replicas.put(np.stack(rows + padding)))
 
-    def pieces(
-        self, videos: Sequence[Path], step: float
-    ) -> Iterator[Piece]:
+    def pieces(self, videos: Sequence[Path], step: float) -> Iterator[Piece]:
         batches, row = self._batches(self._inputs(videos, step)), None
         for batch, result in prefetch((batch, self._start(inputs)) for batch, inputs in batches):
             features = itertools.chain.from_iterable(() if result is None else np.asarray(result))

@@ -175,7 +175,7 @@ class _Update:
         return _Origin(self._file(name).name, checksum, video, self._contents[name])
 
     def _put(self, name: str) -> None:
-        """The line is added first, so that after a crash either the old file or the new is known."""
+        """Its line is added first, so that after a crash the old file or the new is known."""
         shutil.copyfile(self._source.file(name), self._staged)
         folder = self._file(name).parent
         self._folders.add(folder)

@@ -7,9 +7,11 @@ import numpy as np
 
 from input_pipeline import audit
 from input_pipeline.annotations.records import Sentence
-from input_pipeline.features.readers import ARRAY_SUFFIXES, FeatureSource, read_array_file
+from input_pipeline.features.collection import Collection
+from input_pipeline.features.readers import FeatureSource, read_array_file
 from input_pipeline.features.recipe import Recipe, Stream
 from input_pipeline.features.store import ArrayStore, Contents, feature_contents, mapped_store
+from input_pipeline.video.finding import ARRAY_SUFFIXES
 from whenwhat_core.backbones.text_encoder import EncodedText, TextEncoder, text_encoder
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.files import digest
@@ -38,7 +40,7 @@ def pairings(setting: str, text: Recipe, features: Recipe, first: Sentence) -> l
             encoder_recipe(encoder, n) for n, w in enumerate(widths) if w == encoder.embedding_width
         ]
     try:
-        size = _embedding_file(FeatureSource(as_path(setting)), _file_name(first)).size
+        size = _embedding_file(FeatureSource.open(as_path(setting)), _file_name(first)).size
     except InputError:  # the files hold only tokens
         return []
     fitting = [n for n, width in enumerate(widths) if width == size == text.row_size]
@@ -46,7 +48,7 @@ def pairings(setting: str, text: Recipe, features: Recipe, first: Sentence) -> l
 
 
 def _embedding_file(source: FeatureSource, name: str) -> np.ndarray:
-    return read_array_file(as_path(source.place(name)), EMBEDDING_KEY).reshape(1, -1)
+    return read_array_file(source.file(name), EMBEDDING_KEY).reshape(1, -1)
 
 
 def text_recipe(setting: str, sentences: Sequence[Sentence]) -> Recipe:
@@ -60,7 +62,7 @@ def text_recipe(setting: str, sentences: Sequence[Sentence]) -> Recipe:
             f"Files of text features go by qid, but the splits give different sentences the same: "
             f"{first_few(shared)}. Use annotations that state each sentence's own qid."
         )
-    source, first = FeatureSource(folder), _file_name(sentences[0])
+    source, first = FeatureSource.open(folder), _file_name(sentences[0])
     source.require([first])
     width = source.read(first).shape[1]
     return Recipe((Stream("text", width),), 0, True)
@@ -98,7 +100,7 @@ def encode_texts(
 
 
 def _file_contents(source: FeatureSource, names: Sequence[str], recipe: Recipe) -> Contents:
-    tokens = feature_contents([source], names, recipe, None)
+    tokens = feature_contents(Collection([source], recipe), names)
 
     def with_embeddings(findings: audit.Findings) -> Iterator[tuple[np.ndarray, int]]:
         for name, (rows, count) in zip(names, tokens.prepare(findings), strict=True):
@@ -114,15 +116,14 @@ def _file_contents(source: FeatureSource, names: Sequence[str], recipe: Recipe) 
 def open_text_store(sentences: Sequence[Sentence], setting: str, recipe: Recipe) -> ArrayStore:
     """The sentences' prepared token features, in order."""
     if not recipe.streams[0].backbone:
-        source, names = FeatureSource(as_path(setting)), [*map(_file_name, sentences)]
+        source, names = FeatureSource.open(as_path(setting)), [*map(_file_name, sentences)]
         return mapped_store(_file_contents(source, names, recipe))
     texts = [sentence.text for sentence in sentences]
     encoder = encoder_of(recipe)
     contents = Contents(
         name=digest(texts, recipe),
         fingerprint=encoder.weights_id,
-        family=digest(encoder.name, recipe.paired_stream),
-        members=texts,
+        count=len(texts),
         recipe=recipe,
         prepare=lambda _: encode_texts(texts, recipe, encoder),
     )

@@ -44,7 +44,7 @@ def contents_of(path):
 
 def test_a_store_is_checked_by_one_listing_and_rebuilt_when_a_file_changes(features, caplog):
     assert mapped_store(contents_of(features))[19][0, 0] == 20
-    source = FeatureSource(features)
+    source = FeatureSource.open(features)
     with caplog.at_level(logging.INFO, "gcp_storage_emulator.server"):
         source.versions(VIDEOS)
     assert 1 <= sum('"GET ' in message for message in caplog.messages) <= 3
@@ -62,7 +62,7 @@ def test_an_hdf5_file_is_read_where_it_is(bucket):
     with h5py.File(content := io.BytesIO(), "w") as file:
         file["a"], file["b"] = rows(1), rows(2)
     (path := bucket / "features.h5").write_bytes(content.getvalue())
-    np.testing.assert_array_equal(FeatureSource(path).read("b"), rows(2))
+    np.testing.assert_array_equal(FeatureSource.open(path).read("b"), rows(2))
 
 
 def test_records_whose_upload_was_cut_short_are_uploaded_again(features, bucket, monkeypatch):

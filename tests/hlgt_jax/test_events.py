@@ -3,21 +3,24 @@
 import numpy as np
 import pytest
 
-from hlgt_jax.events import by_peaks, find_events
 from hlgt_jax.heads.spans import candidates
+from hlgt_jax.serving.events import Grounding, events_at_peaks, find_events
 from hlgt_jax.training.calibration import support
 from hlgt_jax.training.metrics import iou
+from whenwhat_core.calibration import IDENTITY
 
 ROWS = 400
 
 
-def events(truths, relevance=0.9, line=None):
+def events(truths, relevance=0.9, coefficients=IDENTITY):
     """From a belief that is shared equally among the true spans, in rows."""
     truths, spans = np.array(truths, float), np.column_stack(candidates(ROWS)[:2]).astype(float)
     logits, rows = 20 * iou(spans[:, None], truths).max(1), np.zeros(ROWS)
     for start, end in truths.astype(int):
         rows[start:end] = relevance
-    found, scores = find_events(truths[0] / ROWS, spans / ROWS, logits - 99, rows, line)
+    found, scores = find_events(
+        Grounding(truths[0] / ROWS, spans / ROWS, logits - 99, 1, rows), coefficients
+    )
     return (found * ROWS).round().tolist(), scores.tolist()
 
 
@@ -47,6 +50,7 @@ def test_a_short_span_that_touches_an_event_is_no_occurrence_of_its_own():
 def test_an_event_loses_the_rows_at_its_ends_that_clearly_do_not_show_it():
     shown, spans = np.array([-9, 4, -9, 0, -9, -9, -9, -9.0]), np.array([[0, 0.75]])
     chances = 1 / (1 + np.exp(-shown))
-    in_video = find_events(spans[0], spans, np.zeros(1), chances, None, shown)[0]
-    assert in_video.tolist() == by_peaks(spans, np.zeros(1), chances, shown)[0].tolist()
+    grounding = Grounding(spans[0], spans, np.zeros(1), 1, chances, None, shown)
+    in_video = find_events(grounding)[0]
+    assert in_video.tolist() == events_at_peaks(grounding, chances, 0.02)[0].tolist()
     assert in_video.tolist() == [[1 / 8, 4 / 8]]

@@ -13,12 +13,11 @@ from PIL import Image
 
 import whenwhat
 from input_pipeline.features.recipe import unit_rows
+from input_pipeline.text.subtitles import read_track, track_rows
 from input_pipeline.video.clips import write_video
-from input_pipeline.video.subtitles import read_track, track_rows
 from tests.support.fake_hub import serving
 from tests.support.small_runs import command
-from whenwhat_core.backbones.catalogue import load_backbone
-from whenwhat_core.backbones.hub import weights_id
+from whenwhat_core.backbones.catalogue import load_backbone, weights_id
 from whenwhat_core.backbones.text_encoder import TextEncoder, text_encoder
 
 SIGLIP, MINILM = "google/siglip-base-patch16-224", "sentence-transformers/all-MiniLM-L6-v2"

@@ -13,7 +13,7 @@ import whenwhat
 from gebc_jax.extensions.detection import boundary_f1
 from input_pipeline.annotations.boundaries import FIELDS, read_boundaries
 from input_pipeline.demo.files import write_demo
-from input_pipeline.video.decoding import write_video
+from input_pipeline.video.clips import write_video
 from input_pipeline.video.finding import locate_videos
 from input_pipeline.video.ids import VideoIds
 from tests.support.small_runs import lines

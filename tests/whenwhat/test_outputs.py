@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import whenwhat
-from gebc_jax.predictions import Prediction as Captions
+from gebc_jax.training.predictions import Prediction as Captions
 from hlgt_jax.training.predictions import Prediction
 from input_pipeline.annotations.boundaries import read_boundaries
 from tests.support.small_runs import SMALL_CAPTIONER

@@ -3,7 +3,7 @@ import pytest
 from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 
-from hlgt_jax.grounder import Answer, Moment
+from hlgt_jax.serving.grounder import Answer, Moment
 from whenwhat import plots
 
 SENTENCES = ["犬が走る" * 40, "a कुत्ता runs"]

@@ -8,7 +8,7 @@ from flax.traverse_util import flatten_dict
 
 import whenwhat
 from hlgt_jax.training.calibration import uncalibrated
-from input_pipeline.video.decoding import write_video
+from input_pipeline.video.clips import write_video
 from tests.support.small_runs import lines, weights
 from tests.support.tiny_backbones import write_backbone
 from whenwhat.checking import check_data, resolve

@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from input_pipeline.video.subtitles import Cue, read_track
+from input_pipeline.text.subtitles import Cue, read_track
 from whenwhat.timed_files import TimedRecord, clock_time, write_timed
 from whenwhat_core.errors import InputError
 

@@ -20,8 +20,8 @@ from hlgt_jax.training.experiment import GroundingExperiment
 from hlgt_jax.training.metrics import iou
 from hlgt_jax.training.task import GroundingTask
 from input_pipeline.batching.loader import Loader
-from input_pipeline.video.decoding import write_video
 from input_pipeline.experiment import locate_data
+from input_pipeline.video.clips import write_video
 from tests.support.small_runs import SMALL, command, lines, snapshot, weights
 from whenwhat import settings
 from whenwhat.checking import resolve

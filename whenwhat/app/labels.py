@@ -15,10 +15,10 @@ from input_pipeline.annotations.sheets import Row, Table
 from input_pipeline.annotations.source import Source
 from input_pipeline.text.vocabulary import split_words
 from whenwhat_core.errors import InputError
+from whenwhat_core.io.catalogue import cache_folder
 from whenwhat_core.io.csv_text import BYTE_ORDER_MARK, csv_line
 from whenwhat_core.io.files import read_text, write_output
 from whenwhat_core.io.limits import check_sentence
-from whenwhat_core.io.paths import cache_folder
 from whenwhat_core.io.printable import printable
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from input_pipeline.video.clips import picture_at
 from input_pipeline.video.containers import video_stream
-from input_pipeline.video.timeline import JITTER, Excerpt
+from input_pipeline.video.timeline import JITTER, duration_of
 from whenwhat_core.io.paths import version_of
 
 _THUMBNAIL_SIDE = 200
@@ -47,8 +47,7 @@ def duration(path: Path) -> float:
 
 @functools.lru_cache(maxsize=256)
 def _duration(path: Path, version: str) -> float:
-    with video_stream(path) as stream:  # only its last seconds are read, if it has an index
-        return Excerpt(path, stream, (stream.container.duration or 0) / 1e6).duration()
+    return duration_of(path)
 
 
 def thumbnail(path: Path, seconds: float) -> bytes:

@@ -25,7 +25,7 @@ from whenwhat.app.guard import guard
 from whenwhat.app.labels import Label, LabelSheet
 from whenwhat.app.shelves import Shelf, Uploads
 from whenwhat.app.warnings import collected_warnings
-from whenwhat.search_results import clip_name
+from whenwhat.search.results import clip_name
 from whenwhat.timed_files import clock_time
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import checked

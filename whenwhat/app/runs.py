@@ -9,7 +9,7 @@ from hlgt_jax.serving.untrained import names_backbone
 from input_pipeline import audit
 from input_pipeline.annotations.sentences import read_sentences
 from input_pipeline.config import SPLITS, as_paths
-from input_pipeline.features.sources import holds_videos
+from input_pipeline.features.collection import holds_videos
 from input_pipeline.video.ids import VideoIds
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.paths import in_bucket

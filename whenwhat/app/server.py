@@ -17,7 +17,7 @@ from whenwhat.app.labels import LabelSheet
 from whenwhat.app.routes import Session, create_app
 from whenwhat.app.runs import by_task, example_sentences, own_videos
 from whenwhat.app.shelves import Shelf, Uploads
-from whenwhat.library import Library
+from whenwhat.search.library import Library
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.paths import absolute
 

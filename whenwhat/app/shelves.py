@@ -9,9 +9,10 @@ from typing import IO
 
 import regex
 
-from input_pipeline.video.finding import find_videos, is_video, list_videos
+from input_pipeline.features.progress import Progress
+from input_pipeline.video.finding import find_videos, is_video, list_folder
 from whenwhat.app import media
-from whenwhat.library import Library, Progress
+from whenwhat.search.library import Library
 from whenwhat_core.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ class Shelf:
         self._indexer.join(_CLOSING_SECONDS)
 
     def _listing(self) -> dict[str, Path]:
-        return list_videos(self.folder)[0] if self.folder.is_dir() else find_videos(self.folder)
+        return list_folder(self.folder).videos if self.folder.is_dir() else find_videos(self.folder)
 
     def _index(self) -> None:
         while True:

@@ -13,14 +13,12 @@ from tqdm import tqdm
 from gebc_jax.serving.captioner import Captioner, Change, PreparedVideo
 from input_pipeline.annotations.sentences import read_durations
 from input_pipeline.config import as_paths
-from input_pipeline.features.prediction_input import holds_many, video_file
-from input_pipeline.features.sources import holds_videos
+from input_pipeline.features.collection import holds_many, holds_videos, video_file
 from input_pipeline.video.ids import VideoIds
-from whenwhat_core.io.paths import name_as_text
 from whenwhat.outputs import check_output
 from whenwhat.timed_files import TimedRecord, check_timed_name, clock_time, is_track, write_timed
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.paths import absolute, in_bucket
+from whenwhat_core.io.paths import absolute, in_bucket, name_as_text
 
 logger = logging.getLogger(__name__)
 

@@ -49,6 +49,7 @@ def extract(args: Namespace) -> None:
 def cache(args: Namespace) -> None:
     from humanize import naturalsize
 
+    from whenwhat.cli.report import aligned
     from whenwhat_core.io.cache import INDEXES, KINDS, remove_if_unused, size_of
     from whenwhat_core.io.catalogue import cache_folder
 
@@ -64,8 +65,8 @@ def cache(args: Namespace) -> None:
         if kept:
             logger.warning("Kept what is in use or could not be removed: %s", first_few(kept, 2))
     print(cache_folder())
-    for description, size in (held | {"total": sum(held.values())}).items():
-        print(f"  {description:<20}{naturalsize(size):>10}")
+    sizes_and_total = held | {"total": sum(held.values())}
+    print(aligned([[f"  {kind}", naturalsize(size)] for kind, size in sizes_and_total.items()]))
 
 
 def convert(args: Namespace) -> None:

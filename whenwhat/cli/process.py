@@ -13,16 +13,7 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from whenwhat.cli import (
-    app,
-    captioning,
-    evaluation,
-    extraction,
-    inference,
-    searching,
-    storage,
-    training,
-)
+from whenwhat.cli import app, captioning, evaluation, features, searching, training
 from whenwhat.cli.parsing import parse
 from whenwhat_core.cpu.allocator import keep_freed_memory
 from whenwhat_core.errors import InputError, Interrupted
@@ -31,10 +22,7 @@ from whenwhat_core.io.printable import PrintableStream, printable
 
 PACKAGES = ("whenwhat", "hlgt_jax", "gebc_jax", "input_pipeline", "whenwhat_core")
 # Commands import what they need when they run, so that `--help` and `score` start without JAX.
-COMMANDS = [
-    each.register
-    for each in (searching, app, training, evaluation, inference, captioning, extraction, storage)
-]
+COMMANDS = [each.register for each in (searching, app, training, evaluation, captioning, features)]
 
 
 class _AboveProgressBar(logging.Handler):

@@ -11,7 +11,7 @@ Splits = Mapping[str, Mapping[str, float]]
 _COLUMNS = simple_separated_format("   ")
 
 
-def _aligned(lines: Sequence[Sequence[str]]) -> str:
+def aligned(lines: Sequence[Sequence[str]]) -> str:
     """The first column is aligned to the left, and the others to the right."""
     alignment = ["left", *["right"] * (len(lines[0]) - 1)]
     return tabulate(lines, tablefmt=_COLUMNS, colalign=alignment, disable_numparse=True)
@@ -45,7 +45,7 @@ def table(
             line.insert(
                 2, "{:.1f} to {:.1f}".format(*interval[line[0]]) if line[0] else "95% interval"
             )
-    return f"{_aligned(lines)}\n{'; '.join(notes)}."
+    return f"{aligned(lines)}\n{'; '.join(notes)}."
 
 
 def evaluation_tables(summary: Mapping[str, Any], *, strict: bool) -> str:
@@ -61,7 +61,7 @@ def evaluation_tables(summary: Mapping[str, Any], *, strict: bool) -> str:
             [group, f"{scores['sentences']:,}", *(f"{scores[name]:.2f}" for name in names)]
             for group, scores in groups.items()
         ]
-        parts.append(_aligned([["true span", "sentences", *names], *lines]))
+        parts.append(aligned([["true span", "sentences", *names], *lines]))
     if (error := summary.get("calibration_error")) is not None:
         parts.append(f"Expected calibration error of the best span's score: {error:.3f}")
     return "\n\n".join(parts)

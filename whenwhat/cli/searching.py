@@ -118,8 +118,8 @@ def _check_outputs(args: Namespace) -> None:
         )
         home = (folder if folder.is_dir() else folder.parent).resolve()
         if is_track(args.out) and args.out.exists() and args.out.resolve().is_relative_to(home):
-            from input_pipeline.video.finding import find_videos
             from input_pipeline.text.tracks import tracks_beside
+            from input_pipeline.video.finding import find_videos
 
             if any(args.out.samefile(t) for _, t in tracks_beside([*find_videos(folder).items()])):
                 raise InputError(f"{args.out} holds a video's subtitles. Choose another name.")

@@ -8,7 +8,6 @@ any moment, and readers need no lock.
 import contextlib
 import dataclasses
 import logging
-
 import time
 import uuid
 import zlib
@@ -83,7 +82,8 @@ class Snapshot:
             rows.append(video.rows)
             keys.append(own)
             start += len(own)
-        return Snapshot(items, segments, np.concatenate(rows or [[]]), np.concatenate(keys or [[]]))
+        joined = (np.concatenate(each or [np.zeros(0)]) for each in (rows, keys))
+        return Snapshot(items, segments, *joined)
 
     def video(self, number: int, part: slice = slice(None)) -> VideoRows:
         """The video at that place in `items`, or some of its rows."""
@@ -141,7 +141,9 @@ class _Records:
                 if clear:
                     database.execute(f"DELETE FROM {table} WHERE entry = ?", [entry])
                 for row in rows:
-                    database.execute(f"REPLACE INTO {table} VALUES (?{', ?' * len(row)})", (entry, *row))
+                    database.execute(
+                        f"REPLACE INTO {table} VALUES (?{', ?' * len(row)})", (entry, *row)
+                    )
 
             query = "UPDATE indexes SET (length, row_width, key_width, revision) = (?, ?, ?, ?)"
             values = self.length, self.row_width, self.key_width, uuid.uuid4().hex, entry
@@ -195,7 +197,7 @@ class _Records:
 
 class Index:
     def __init__(self, name: str, model: str) -> None:
-        """`name` is a digest of what is indexed, and `model` of all that rows and keys depend on."""
+        """`name` stands for what is indexed, and `model` for all that rows and keys depend on."""
         self.folder, self._model = INDEXES.folder / name, model
         self._latest: tuple[object, Snapshot] | None = None
         if not self._revision():

@@ -111,7 +111,9 @@ def _model_digest(grounder: Grounder) -> str:
     streams = [(each.weights or each.backbone, each.width) for each in grounder.recipe.streams]
     learned = [] if grounder.scales else jax.tree.leaves(grounder.params)
     weights = [zlib.crc32(np.asarray(each).tobytes()) for each in learned]
-    return digest(streams, _step(grounder), grounder.recipe.normalize, grounder.max_rows, weights)
+    return digest(
+        streams, _step(grounder), grounder.recipe.normalize, grounder.max_rows or 0, weights
+    )
 
 
 class ModelIndex:
@@ -251,7 +253,8 @@ class Library:
         ids = VideoIds.of_files({name: video.path for name, video in videos.items()})
         if unknown := [video for video in wanted if ids.find(video) is None]:
             raise InputError(
-                f"The index of {self.folder} has no video named {unknown[0]!r}.{ids.advice(unknown)}"
+                f"The index of {self.folder} has no video named {unknown[0]!r}."
+                + ids.advice(unknown)
             )
         return [ids.find(video) or "" for video in wanted]
 

@@ -16,7 +16,7 @@ from whenwhat_core.io.files import replace_file
 from whenwhat_core.io.paths import absolute
 
 if TYPE_CHECKING:
-    from whenwhat.library import Result
+    from whenwhat.search.library import Result
 
 _COLUMNS = ("video", "start", "end", "sentence", "score", "subtitle", "path")
 _NAME_BYTES = 80  # for a sentence, and for a video's name, in a clip's

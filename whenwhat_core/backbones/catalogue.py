@@ -82,14 +82,15 @@ def load_backbone(name: str) -> tuple[Backbone, Params]:
         return backbone, fit_weights(backbone.module(), weights, backbone.blank_input())
 
 
-def files_read(name: str, *, text: bool) -> PretrainedFiles:
-    """Reads one tower, and returns the model's files, which have recorded those that it used.
+def weights_id(name: str, *, text: bool = False) -> str:
+    """Identifies the exact weights and settings behind a backbone's rows, wherever its files are.
 
-    That is the image tower, unless `text` is set or the model has only a text tower.
+    With `text`, those behind its text features, which depend on the tokenizer and not on the
+    preprocessing of pictures. For a sentence encoder the two are the same.
     """
+    if name == DEMO_BACKBONE:
+        return name
     files = PretrainedFiles(name)
-    if text or not _readers(files)[0]:
-        read_text_tower(files)
-    else:
-        _read_image_tower(files)
-    return files
+    # Reading a tower records which of the files it uses.
+    (read_text_tower if text or not _readers(files)[0] else _read_image_tower)(files)
+    return files.identity()

@@ -11,8 +11,8 @@ import msgspec
 from whenwhat_core.backbones.hub import FAST, open_repository
 from whenwhat_core.backbones.weights import Weights, open_safetensors
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.digests import file_digest
 from whenwhat_core.io.files import digest, read_json
+from whenwhat_core.io.hashes import content_hash
 
 WEIGHTS_FILE = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"
@@ -78,7 +78,7 @@ class PretrainedFiles:
 
     def identity(self) -> str:
         """A digest of the contents of every file that has been used so far."""
-        return digest(sorted(map(file_digest, self._used)) + [FAST] * self.fast)
+        return digest(sorted(map(content_hash, self._used)) + [FAST] * self.fast)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from whenwhat_core.backbones.catalogue import load_text_weights, read_text_tower
-from whenwhat_core.backbones.hub import canonical, weights_id
+from whenwhat_core.backbones.catalogue import load_text_weights, read_text_tower, weights_id
+from whenwhat_core.backbones.hub import canonical
 from whenwhat_core.backbones.precision import at_precision
 from whenwhat_core.backbones.pretrained import PretrainedFiles
 from whenwhat_core.devices.compilation import compiled

@@ -30,6 +30,14 @@ _ONCE_ZERO = {
     "model": ("max_rows",),
     "decode": ("no_repeat",),
 }
+# The settings whose defaults changed after each format. A run keeps those that it began with.
+_CHANGED_DEFAULTS = {
+    1: (
+        *("model.queries", "model.expansion", "model.centre", "train.learning_rate"),
+        *("data.held_out", "decode.consensus", "decode.beam", "decode.no_repeat"),
+    ),
+    2: ("model.label_dropout", "model.evidence_weight"),
+}
 # Modules by their name in format 1. No name here, old or new, is the start of another.
 _RENAMED = {
     "phrases/Dense_0": "phrases/unigram",
@@ -75,6 +83,13 @@ def upgrade_config(
     if recipes.get("text_features", {}).get("paired_stream") is not None:
         model.update(queries="matching", evidence_weight=1.0)
     return config
+
+
+def changed_defaults(began_in_format: int) -> list[str]:
+    """The settings that have other defaults now than when such a run began."""
+    return [
+        n for last, names in _CHANGED_DEFAULTS.items() if began_in_format <= last for n in names
+    ]
 
 
 def _renamed(name: Name, table: Mapping[str, str]) -> Name:

@@ -146,7 +146,9 @@ def test_a_lost_or_damaged_catalogue_costs_no_features(tmp_path, decoded, conten
     assert decoded == ["a.avi", "b.avi", "c.avi"]
 
 
-@pytest.mark.parametrize("damage", [lambda x: b"", lambda x: x[:-9], lambda x: x[:-400] + bytes(400)])
+@pytest.mark.parametrize(
+    "damage", [lambda x: b"", lambda x: x[:-9], lambda x: x[:-400] + bytes(400)]
+)
 def test_features_that_a_power_cut_damaged_are_made_again(tmp_path, damage):
     videos = video(tmp_path / "videos/a.avi", 10).parent
     into_cache(videos)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from input_pipeline.video.subtitles import Cue, read_track, track_rows
+from input_pipeline.text.subtitles import Cue, read_track, track_rows
 from tests.support.tiny_backbones import write_backbone
 from whenwhat_core.backbones.pretrained import Tokenizer
 from whenwhat_core.backbones.text_encoder import TextEncoder

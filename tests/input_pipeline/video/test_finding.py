@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from input_pipeline.features.prediction_input import holds_many, video_file
+from input_pipeline.features.collection import holds_many, holds_videos, resolve_ids, video_file
 from input_pipeline.features.readers import FeatureSource
-from input_pipeline.features.sources import holds_videos, resolve_ids
 from input_pipeline.video.finding import find_videos, list_folder, locate_videos
 from input_pipeline.video.ids import VideoIds, may_be_same, unify
 from input_pipeline.video.timeline import duration_of

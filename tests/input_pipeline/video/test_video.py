@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from input_pipeline.demo.files import write_demo
-from input_pipeline.features.origin import Extraction
+from input_pipeline.features.feature_folder import extract_to_folder
+from input_pipeline.features.recipe import Extraction
 from input_pipeline.video.clips import write_video
 from input_pipeline.video.decoding import frames_of_rows
-from input_pipeline.video.feature_folder import extract_to_folder
 from tests.whenwhat.test_training import command, lines
-from whenwhat_core.backbones.hub import weights_id
+from whenwhat_core.backbones.catalogue import weights_id
 
 
 def clip(path, milliseconds, rotation=0, pixel_shape=1, **container_options):
@@ -120,7 +120,7 @@ def test_from_a_folder_of_videos_to_an_answer(tmp_path, resnet, cli, monkeypatch
     videos, run = tmp_path / "data/videos", tmp_path / "run"
     data = {"demo_videos": 0, "train": tmp_path / "data/train.jsonl", "features": videos}
     train = command(run, train__max_steps=1, **{f"data__{k}": v for k, v in data.items()})
-    monkeypatch.setattr("input_pipeline.features.sources.DEFAULT_BACKBONE", str(resnet))
+    monkeypatch.setattr("input_pipeline.features.video_set.DEFAULT_BACKBONE", str(resnet))
     cli(*train)
     row = lines(run / "predictions/val.jsonl")[0]
     video = videos / f"{row['vid']}.mp4"

@@ -8,8 +8,8 @@ import pytest
 
 import whenwhat
 from hlgt_jax.training.pairing import MatchScales
-from input_pipeline.features.origin import RECIPE_FILE, Extraction
-from input_pipeline.video import extraction
+from input_pipeline.features import extraction
+from input_pipeline.features.recipe import RECIPE_FILE, Extraction
 from input_pipeline.video.clips import write_video
 from tests.support.tiny_backbones import write_backbone
 from whenwhat_core.backbones.text_encoder import text_encoder
@@ -35,7 +35,7 @@ def videos(tmp_path, monkeypatch):
             (15, 0.35), (200, 0.99) if "bert" in text.streams[0].backbone else (0, 0)
         )
 
-    monkeypatch.setattr("hlgt_jax.grounder.match_scales", lines)
+    monkeypatch.setattr("hlgt_jax.serving.grounder.match_scales", lines)
     for seed, name in enumerate(["a.mp4", "trips/b.mp4"]):
         add_video(tmp_path / "videos" / name, seed)
     return tmp_path / "videos"

@@ -1,13 +1,13 @@
 import pytest
 
 import whenwhat
+from input_pipeline.text.subtitles import read_track
 from input_pipeline.video.finding import find_videos
-from input_pipeline.video.subtitles import read_track
 from tests.support.clock_videos import numbers_shown, write_clock
 from tests.support.small_runs import lines
 from whenwhat.checking import check_data, resolve
-from whenwhat.library import Result
-from whenwhat.search_results import write_clips, write_results
+from whenwhat.search.library import Result
+from whenwhat.search.results import write_clips, write_results
 from whenwhat_core.backbones.hub import DEMO_BACKBONE
 from whenwhat_core.runs.folder import RunFolder
 

@@ -1,4 +1,3 @@
-import hashlib
 import shutil
 
 import jax
@@ -14,12 +13,11 @@ from whenwhat_core.backbones.catalogue import (
     has_image_tower,
     has_text_tower,
     load_backbone,
+    weights_id,
 )
-from whenwhat_core.backbones.hub import weights_id
 from whenwhat_core.backbones.text_encoder import TextEncoder
 from whenwhat_core.backbones.weights import Tensor
 from whenwhat_core.errors import InputError
-from whenwhat_core.io import digests
 
 
 def test_shards_and_a_nested_processor_config_load_like_the_plain_files(tmp_path):
@@ -110,17 +108,6 @@ def test_the_id_follows_every_file_that_matters_and_nothing_else(tmp_path):
         changed = content + b" " if file.endswith("json") else content[:-4] + bytes(4)
         (folder / file).write_bytes(changed)
         assert [old != new for old, new in zip(before, ids(folder), strict=True)] == expected
-
-
-def test_a_large_file_is_hashed_again_only_when_it_changes(tmp_path, monkeypatch):
-    file, content = tmp_path / "weights", bytes(digests.REMEMBERED_BYTES)
-    file.write_bytes(content)
-    assert digests.file_digest(file) == hashlib.sha256(content).hexdigest()
-    with monkeypatch.context() as patch:
-        patch.setattr(hashlib, "file_digest", None)
-        assert digests.file_digest(file) == hashlib.sha256(content).hexdigest()
-    file.write_bytes(content + b"x")
-    assert digests.file_digest(file) == hashlib.sha256(content + b"x").hexdigest()
 
 
 def test_a_fine_tuned_clip_as_version_0_1_described_it_is_the_same_network(tmp_path):

@@ -7,8 +7,12 @@ from huggingface_hub.utils import httpx
 
 from tests.support.fake_hub import NAME, fake_hub, files_in, serving
 from tests.support.tiny_backbones import shard, write_backbone
-from whenwhat_core.backbones.catalogue import has_image_tower, has_text_tower, load_backbone
-from whenwhat_core.backbones.hub import weights_id
+from whenwhat_core.backbones.catalogue import (
+    has_image_tower,
+    has_text_tower,
+    load_backbone,
+    weights_id,
+)
 from whenwhat_core.backbones.text_encoder import TextEncoder
 from whenwhat_core.errors import InputError
 

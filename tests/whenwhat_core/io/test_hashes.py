@@ -20,7 +20,8 @@ def test_a_file_is_read_again_only_when_it_changes_and_not_when_it_moves(write, 
     with monkeypatch.context() as patch:
         patch.setattr(hashes, "sha256", None)
         assert hashes.content_hash(file) == expected
-        assert hashes.content_hash(file := file.rename(file.with_name("b"))) == expected
+        file = file.rename(file.with_name("b"))
+        assert hashes.content_hash(file) == expected
     before = file.stat()
     file.write_bytes(b"two")
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))

@@ -24,14 +24,10 @@ from whenwhat_core.training.task import State
 
 SHARED = "model.width=4 model.heads=2 model.dropout=0"
 DEMO = "data.demo_videos=6 train.epochs=4"
-# Format 1 had other defaults for these, so a command that resumes such a run must name them.
-PAPER = "model.queries=learned model.expansion=4 model.centre=False train.learning_rate=0.003"
-GREEDY = "decode.beam=1 decode.consensus=False decode.no_repeat=None"
 COMMANDS = {
     (1, "hlgt"): f"demo {DEMO} model.max_rows=16",
-    (1, "hlgt_paper"): f"demo:paper {DEMO} {PAPER} model.max_rows=16 model.chapter=16 "
-    "train.batch_size=64",
-    (1, "gebc"): f"demo_gebc {DEMO} {GREEDY} model.layers=1",
+    (1, "hlgt_paper"): f"demo:paper {DEMO} model.max_rows=16 model.chapter=16 train.batch_size=64",
+    (1, "gebc"): f"demo_gebc {DEMO} model.layers=1",
     (1, "gebc_paper"): f"demo_gebc:paper {DEMO} model.layers=1",
     (2, "dense"): f"demo {DEMO} model.local_level=False",
     (2, "matching"): "custom data.train=FOLDER/data/train.jsonl data.test=FOLDER/data/test.jsonl "

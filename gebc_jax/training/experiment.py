@@ -16,11 +16,11 @@ from gebc_jax.extensions.learned_detector import DETECTOR, fit_detector
 from gebc_jax.extensions.pooling import STATISTICS, whitening
 from gebc_jax.extensions.sentence_memory import SENTENCE_MEMORY
 from gebc_jax.inputs import Example, Frames, Windows
-from gebc_jax.sizing import sized
 from gebc_jax.training import text_only
 from gebc_jax.training.dataset import CaptionDataset
 from gebc_jax.training.predictions import Prediction
 from gebc_jax.training.preprocessing import END_WORD, caption_words, label_ids
+from gebc_jax.training.sizing import sized
 from gebc_jax.training.task import CaptioningTask
 from input_pipeline.annotations.boundaries import Boundary, read_boundaries
 from input_pipeline.config import DataConfig
