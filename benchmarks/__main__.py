@@ -33,7 +33,7 @@ ON_REQUEST = {
 }
 
 
-def _shown(value: object) -> str:
+def _formatted(value: object) -> str:
     return str(value) if isinstance(value, str | bool) else f"{value:,.4g}"
 
 
@@ -43,7 +43,9 @@ def main() -> None:
     )
     parser.add_argument("--only", choices=[*GROUPS, *ON_REQUEST], action="append")
     parser.add_argument("--json", action="store_true", help="print one object a line")
-    parser.add_argument("--config", action="append", help="for compile: only this config")
+    parser.add_argument(
+        "--config", action="append", help="for compile: only this config, or search"
+    )
     parser.add_argument(
         "--lower-only", action="store_true", help="for compile: only count shapes and products"
     )
@@ -53,10 +55,13 @@ def main() -> None:
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory(prefix="whenwhat-benchmarks-") as scratch:
         os.environ["WHENWHAT_CACHE"] = str(Path(scratch, "cache"))
-        for group in args.only or GROUPS:
+        # `accelerator` comes first, since it starts processes that need the device to be free.
+        for group in sorted(args.only or GROUPS, key=lambda group: group != "accelerator"):
             module = importlib.import_module(f"benchmarks.{(GROUPS | ON_REQUEST)[group]}")
             for result in getattr(module, group)(Path(scratch), **options.get(group, {})):
-                figures = "  ".join(f"{k} {_shown(v)}" for k, v in result.items() if k != "name")
+                figures = "  ".join(
+                    f"{k} {_formatted(v)}" for k, v in result.items() if k != "name"
+                )
                 line = json.dumps(result) if args.json else f"{result['name']:30}{figures}"
                 print(line, flush=True)
 

@@ -1,4 +1,4 @@
-"""Every shipped config's training step and prediction, compiled for eight H100s with no GPU."""
+"""Training, prediction and search's towers, compiled for H100s and for a T4 with no GPU."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from benchmarks import h100, operations
+from benchmarks import gpus, operations
 from benchmarks.full_size import full_size
 from benchmarks.timing import Row
 from input_pipeline.batching.loader import Loader
@@ -15,14 +15,20 @@ from input_pipeline.experiment import Dataset, Experiment
 from whenwhat.batch_scale import with_batch_scale
 from whenwhat.evaluation import Predictor
 from whenwhat.settings import shipped_configs
-from whenwhat_core.devices.compilation import compile_in_background
+from whenwhat_core.backbones.catalogue import load_backbone, load_text_weights, read_text_tower
+from whenwhat_core.backbones.hub import fast
+from whenwhat_core.backbones.precision import at_precision
+from whenwhat_core.backbones.pretrained import PretrainedFiles
+from whenwhat_core.devices.compilation import compile_in_background, compiled
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.training.random import random_key
 from whenwhat_core.training.step import Trainer
-from whenwhat_core.training.steppers import DispatchPrograms
+from whenwhat_core.training.stepper import Stepper
 from whenwhat_core.training.task import Params
 
 PAPERS = ("activitynet:paper", "charades_sta:paper", "tacos:paper", "kinetics_gebc:paper")
+SIGLIP = fast("google/siglip-base-patch16-224")
+SENTENCE_ENCODER = fast("sentence-transformers/all-MiniLM-L6-v2")
 
 
 def blank_params(experiment: Experiment, training: Dataset) -> Params:
@@ -39,7 +45,7 @@ def _measured(name: str, programs: Iterable[jax.stages.Traced], lower_only: bool
         lowered = traced.lower()
         futures += [] if lower_only else [compile_in_background(lowered)]
         counts.append(operations.traced(traced.jaxpr.jaxpr))
-        products += h100.float32_products(lowered.as_text())
+        products += gpus.float32_products(lowered.as_text())
     row = {"name": name, "shapes": len(counts), "float32_products": products}
     row["operations"] = max(counts)
     if lower_only:
@@ -47,10 +53,10 @@ def _measured(name: str, programs: Iterable[jax.stages.Traced], lower_only: bool
     executables = [future.result() for future in futures]
     seconds, texts = time.perf_counter() - began, [each.as_text() or "" for each in executables]
     return row | {
-        "kernels": max(map(h100.kernels, texts)),
+        "kernels": max(map(gpus.kernels, texts)),
         "seconds": seconds,
         "memory": max(map(_memory, executables)),
-        "all_reduced_bytes": max(map(h100.all_reduced_bytes, texts)),
+        "all_reduced_bytes": max(map(gpus.all_reduced_bytes, texts)),
     }
 
 
@@ -62,7 +68,7 @@ def _memory(program: jax.stages.Compiled) -> int:
     return held + sizes.temp_size_in_bytes
 
 
-def _both(name: str, folder: Path, lower_only: bool) -> Iterator[Row]:
+def _training_and_prediction(name: str, folder: Path, lower_only: bool) -> Iterator[Row]:
     label = name.replace(":", "_")
     experiment, splits = full_size(name, folder / label)
     experiment = with_batch_scale(experiment, splits["train"])
@@ -71,18 +77,41 @@ def _both(name: str, folder: Path, lower_only: bool) -> Iterator[Row]:
     loader = Loader(splits["train"], replicas, config.batch_size, seed=0)
     per_epoch = loader.steps_per_epoch
     trainer = Trainer(experiment.task, config.sized_to(per_epoch), 0, per_epoch, params)
-    programs = DispatchPrograms(trainer, replicas, loader, trainer.init())
-    yield _measured(f"{label}_train", programs.traced(), lower_only) | {
+    stepper = Stepper(trainer, replicas, loader, trainer.init())
+    yield _measured(f"{label}_train", stepper.traced(), lower_only) | {
         "batch": config.batch_size,
-        "steps_per_dispatch": programs.steps,
+        "steps_per_dispatch": stepper.steps_per_dispatch,
         **{f"padding_{axis}": share for axis, share in loader.padding().items()},
     }
     predictions = Predictor([experiment]).traced([params], splits["val"])
     yield _measured(f"{label}_predict", predictions, lower_only)
 
 
+def _search_towers(lower_only: bool) -> Iterator[Row]:
+    """At the batch sizes of indexing and of one query. This downloads their weights."""
+    replicas, (backbone, params) = Replicas(), load_backbone(SIGLIP)
+    apply, params = at_precision(SIGLIP, backbone.module(), params)
+    pictures = replicas.describe_share(backbone.blank_input().repeat(64 * replicas.count, axis=0))
+    program = replicas.map(apply).trace(replicas.describe(params), pictures)
+    yield _measured("siglip_images", [program], lower_only)
+
+    one_device = Replicas(devices=jax.devices()[:1])
+    for label, name in {"siglip_text": SIGLIP, "sentence_encoder": SENTENCE_ENCODER}.items():
+        tower, weights = read_text_tower(PretrainedFiles(name))
+        apply, params = at_precision(name, tower.module, load_text_weights(name, tower, weights))
+        inputs = one_device.describe((params, np.zeros((1, 64), np.int32), np.ones((1, 64), bool)))
+        yield _measured(label, [compiled(apply).trace(*inputs)], lower_only)
+
+
 def compile(folder: Path, configs: Sequence[str] = (), lower_only: bool = False) -> Iterator[Row]:
+    """The T4 is there to show that a card with no bfloat16 works, so one config is enough."""
     jax.config.update("jax_enable_compilation_cache", False)
-    with h100.eight_h100s():
-        for name in configs or [*shipped_configs(), *PAPERS]:
-            yield from _both(name, folder, lower_only)
+    defaults = {"t4": ["search", "custom"], "h100": ["search", *shipped_configs(), *PAPERS]}
+    for machine, names in defaults.items():
+        with gpus.compiling_for(machine):
+            for name in configs or names:
+                if name == "search":
+                    rows = _search_towers(lower_only)
+                else:
+                    rows = _training_and_prediction(name, folder / machine, lower_only)
+                yield from (row | {"name": f"{machine}_{row['name']}"} for row in rows)

@@ -1,7 +1,6 @@
 """Training and prediction for both models, from prepared features to the finished answer."""
 
 import functools
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,9 +18,10 @@ from whenwhat.evaluation import Predictor
 from whenwhat.training import first_params
 from whenwhat_core.devices.compilation import compiled, on_cpu
 from whenwhat_core.devices.mesh import Replicas
-from whenwhat_core.nn.layers import compute_dtype
+from whenwhat_core.nn.precision import compute_dtype
 from whenwhat_core.runs.folder import RunFolder
-from whenwhat_core.training.step import Trainer
+from whenwhat_core.training.step import StepResult, Trainer
+from whenwhat_core.training.stepper import Stepper
 from whenwhat_core.training.task import Params
 
 
@@ -55,56 +55,49 @@ def _row(
     return {"name": name, **rates, "operations_each": needed / items, "peak": max(peaks), **more}
 
 
-def training(name: str, checked: Checked, params: Params, steps: int, passes: int = 3) -> Row:
-    """Times steps that are spread evenly over an epoch's shapes, as the loader delivers them."""
-    experiment, config, replicas = checked.experiment, checked.experiment.config.train, Replicas()
-    examples = checked.splits["train"]
-    loader = Loader(examples, replicas, config.batch_size, seed=0)
-    trainer = Trainer(
-        experiment.task, config.sized_to(loader.steps_per_epoch), 0, loader.steps_per_epoch, params
-    )
-    step, state = trainer.compile(replicas), replicas.place(trainer.init())
+def training(name: str, checked: Checked, params: Params, steps: int | None) -> Row:
+    """Times that many steps, spread evenly over an epoch's shapes, or else the whole epoch.
 
-    @functools.cache
-    def shape(step: int) -> tuple[int, ...]:
-        return tuple(x.size for x in jax.tree.leaves(examples.load(loader.indices(step), slice(1))))
+    The fastest of three passes counts, loading included.
+    """
+    experiment, config = checked.experiment, checked.experiment.config.train.scaled()
+    replicas = Replicas.for_config(config)
+    loader = Loader(checked.splits["train"], replicas, config.batch_size, seed=0)
+    per_epoch = loader.steps_per_epoch
+    trainer = Trainer(experiment.task, config.sized_to(per_epoch), 0, per_epoch, params)
+    stepper, chosen = Stepper(trainer, replicas, loader, trainer.init()), [*range(per_epoch)]
+    if steps:
+        by_shape = sorted(chosen, key=loader.shape)
+        chosen = [by_shape[int((n + 0.5) * per_epoch / steps)] for n in range(steps)]
+    stepper.compile(chosen)
+    dispatches: list[tuple[StepResult, int]] = []
 
-    in_order = sorted(range(loader.steps_per_epoch), key=shape)
-    chosen = [in_order[int((n + 0.5) * len(in_order) / steps)] for n in range(steps)]
-    # Each step counts with its fastest pass, since the first compiles and touches new memory.
-    times, items, peaks = np.zeros((passes, steps, 2)), 0, []
-    for own in times:
-        batches, items = iter(loader.batches(chosen)), 0
-        for index in range(steps):
-            began = time.perf_counter()
-            batch = next(batches)
-            given = time.perf_counter()
-            state, outcome = jax.block_until_ready(step(state, batch))
-            own[index] = time.perf_counter() - began, given - began
-            items += int(outcome.loss.items)
+    def one_pass() -> object:
+        dispatches[:] = stepper.run(chosen, lambda _: False)
+        return dispatches
+
+    times, peaks = [], []
+    for _ in range(3):
+        times.append(fastest(one_pass, 1, warm=False))
         peaks.append(peak())
-    seconds, waiting = times[..., 0].min(0).sum(), times[1:, 1:, 1].sum() / times[1:, 1:, 0].sum()
-
+    results = [each for stack, count in jax.device_get(dispatches) for each in stack.unstack(count)]
     count = getattr(operations, experiment.task_name)
-    needed = sum(count(experiment, examples_in(batch), True) for batch in loader.batches(chosen))
-    weights = sum(weight.size for weight in jax.tree.leaves(params))
     return _row(
         name,
-        items,
-        needed,
-        seconds,
+        sum(int(result.loss.items) for result in results),
+        sum(count(experiment, examples_in(batch), True) for batch in loader.batches(chosen)),
+        min(times),
         peaks,
-        waiting_for_input=waiting,
-        parameters=weights,
+        passed=not any(result.skipped for result in results),
+        batch=config.batch_size,
+        parameters=sum(weight.size for weight in jax.tree.leaves(params)),
     )
 
 
-def prediction(
-    name: str, checked: Checked, params: Params, predictor: Predictor | None = None
-) -> Row:
+def prediction(name: str, checked: Checked, params: Params) -> Row:
     """Times the whole val split, with the choice of spans or the words' decoding."""
     experiment, val = checked.experiment, checked.splits["val"]
-    predictor = predictor or Predictor([experiment])
+    predictor = Predictor([experiment])
     weights = [predictor.place(params)]
     count = len(predictor.predict(weights, val))
     times, peaks = [], [peak()]

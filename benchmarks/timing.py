@@ -10,11 +10,11 @@ from typing import Any
 
 import jax
 
-Row = dict[str, Any]  # with at least `name` and `per_second`
+Row = dict[str, Any]  # a `name`, and the figures measured
 
 
 def fastest(call: Callable[[], Any], repeats: int, *, warm: bool = True) -> float:
-    """Seconds. With `warm`, after a call that is not counted."""
+    """The seconds of the fastest call. With `warm`, a first call is not counted."""
     times = []
     for _ in range(repeats + warm):
         began = time.perf_counter()

@@ -30,7 +30,7 @@ class HasRows(Protocol):
     """Examples whose features can be kept on the devices."""
 
     def by_row_number(self) -> tuple[Self, np.ndarray] | None:
-        """The same examples with `RowNumbers` for features, and the rows that those number."""
+        """The same examples with `RowNumbers` for features, and the rows that they refer to."""
 
 
 class Loader(Generic[Example]):
@@ -74,14 +74,15 @@ class Loader(Generic[Example]):
         return self._examples.names(self.indices(step)[chosen])
 
     def shape(self, step: int) -> tuple[int, ...]:
-        return tuple(axis.room for axis in self._examples.usage(self.indices(step)).values())
+        return tuple(axis.length for axis in self._examples.usage(self.indices(step)).values())
 
     def _share(self, step: int) -> Example:
         return self._examples.load(self.indices(step), self._replicas.share(self.padded_size))
 
-    def samples(self) -> dict[tuple[int, ...], Example]:
-        steps = {self.shape(step): step for step in range(self.steps_per_epoch)}
-        return {shape: self._share(step) for shape, step in steps.items()}
+    def samples(self, steps: Sequence[int] | None = None) -> dict[tuple[int, ...], Example]:
+        steps = range(self.steps_per_epoch) if steps is None else steps
+        by_shape = {self.shape(step): step for step in steps}
+        return {shape: self._share(step) for shape, step in by_shape.items()}
 
     def by_row_number(self, most_bytes: float) -> tuple[Self, np.ndarray | None]:
         found = self._examples.by_row_number() if isinstance(self._examples, HasRows) else None
@@ -98,11 +99,13 @@ class Loader(Generic[Example]):
     def batches(self, steps: Sequence[int]) -> Iterable[Example]:
         return _in_threads(self.batch, steps)
 
-    def dispatches(self, runs: Sequence[Sequence[int]], steps: int) -> Iterable[Dispatch[Example]]:
-        def dispatch(run: Sequence[int]) -> Dispatch[Example]:
-            return self._replicas.put(Dispatch.of([*map(self._share, run)], steps))
+    def dispatches(
+        self, groups: Sequence[Sequence[int]], steps: int
+    ) -> Iterable[Dispatch[Example]]:
+        def dispatch(group: Sequence[int]) -> Dispatch[Example]:
+            return self._replicas.put(Dispatch.of([*map(self._share, group)], steps))
 
-        return _in_threads(dispatch, runs)
+        return _in_threads(dispatch, groups)
 
     def outputs(self, function: Callable[[Example], Output]) -> Iterator[tuple[np.ndarray, Output]]:
         """Each step's indices with a mapped function's results for them, over one epoch."""
@@ -118,8 +121,8 @@ class Loader(Generic[Example]):
         usages = [self._examples.usage(self.indices(step)) for step in steps]
         totals = {axis: np.sum([each[axis] for each in usages], axis=0) for axis in usages[0]}
         return {
-            axis: float(1 - used / (room * self.padded_size))
-            for axis, (used, room) in totals.items()
+            axis: float(1 - used / (length * self.padded_size))
+            for axis, (used, length) in totals.items()
         }
 
     def report_waste(self) -> None:

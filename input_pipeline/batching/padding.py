@@ -6,8 +6,8 @@ import numpy as np
 
 from whenwhat_core.devices.compilation import on_cpu
 
-# A further shape must save this share of an epoch's tokens and, in a model up to 64 wide, this
-# many of them. A wider model's tokens cost more, so fewer will do.
+# One more shape is worth compiling if it saves both this share and this number of an epoch's
+# tokens. The number is for a model up to 64 wide; a wider one's tokens cost more, so fewer do.
 WORTH_A_SHARE, WORTH_TOKENS = 0.03, 200_000
 # An accelerator compiles no sooner and computes far faster, so a shape must save this many times
 # more. All the axes of a batch together have at most this many shapes there.
@@ -21,7 +21,7 @@ def round_up(size: Sizes, multiple: int) -> Sizes:
 
 
 def ladder(size: int, unit: int) -> int:
-    """The first of 1, 2, 3, 4, 6, 8, 12, ... units to hold `size`: few shapes, little waste."""
+    """Rounds `size` up to 1, 2, 3, 4, 6, 8, 12, ... units, so that few shapes are compiled."""
     units = -(-int(size) // unit)
     return unit * round_up(units, 2 ** max(units.bit_length() - 2, 0))
 
@@ -29,19 +29,17 @@ def ladder(size: int, unit: int) -> int:
 class ShapeLimits(NamedTuple):
     model_width: int  # padding costs more in a wider model
     most_shapes: int
-    taken: int = 1  # the shapes of the axes that were settled earlier
+    taken: int = 1  # the number of shapes that the batch's other axes already make
 
     def after(self, shapes: int) -> "ShapeLimits":
-        """For an axis whose lengths each combine with that many shapes."""
+        """The limits for a further axis, when the axes before it make that many shapes."""
         return self._replace(taken=shapes)
 
     @property
     def most(self) -> int:
-        return (
-            self.most_shapes
-            if on_cpu()
-            else min(self.most_shapes, ACCELERATOR_SHAPES) // self.taken
-        )
+        if on_cpu():
+            return self.most_shapes
+        return min(self.most_shapes, ACCELERATOR_SHAPES) // self.taken
 
     @property
     def least_saving(self) -> float:

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks import generated, h100, operations
+from benchmarks import generated, gpus, operations
 from benchmarks.models import prepared
 from gebc_jax import Captions
 from whenwhat_core.devices.compilation import compiled
@@ -77,7 +77,7 @@ ENTRY %main (p: f32[2]) -> f32[2] {
   ROOT %w = f32[2]{0} while(%c), body=%body
 }
 """
-    assert (h100.kernels(hlo), h100.all_reduced_bytes(hlo)) == (3, 24)
+    assert (gpus.kernels(hlo), gpus.all_reduced_bytes(hlo)) == (3, 24)
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
@@ -90,10 +90,10 @@ def test_mixed_precision_lowers_for_accelerators_with_no_float32_product(
     config, replicas = experiment.config.train, Replicas(devices=jax.devices()[:1])
     trainer, task = Trainer(experiment.task, config, 0, 10, params), experiment.task
     programs = [
-        trainer.compile(replicas).trace(trainer.init(), replicas.put(batch)),
+        replicas.map_step(trainer.step).trace(trainer.init(), replicas.put(batch)),
         compiled(lambda weights: task.predict([task], [weights], batch)).trace(params),
     ]
     for program in programs:
         text = program.lower(lowering_platforms=(platform,)).as_text()
         assert "optimization_barrier" not in text  # one of the speed-ups for a CPU
-        assert "dot_general" in text and not h100.float32_products(text)
+        assert "dot_general" in text and not gpus.float32_products(text)

@@ -24,7 +24,7 @@ from whenwhat.cli import (
     training,
 )
 from whenwhat.cli.parsing import parse
-from whenwhat_core.cpu.allocator import keep_freed_memory
+from whenwhat_core.cpu.memory import keep_freed_memory
 from whenwhat_core.errors import InputError, Interrupted
 from whenwhat_core.io.buckets import is_client_error
 from whenwhat_core.io.printable import PrintableStream, printable
@@ -113,6 +113,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             getattr(args, flag, None) for flag in ("distributed", "coordinator", "processes")
         )
         tune_process(many_hosts=many)
+        if args.function.__name__ != "train":
+            # By default JAX takes three quarters of every GPU, even for an app that is idle.
+            os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         with contextlib.redirect_stdout(PrintableStream(sys.stdout)):
             if many:
                 _run_on_many_hosts(args)

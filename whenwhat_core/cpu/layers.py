@@ -2,6 +2,7 @@
 
 They compute the same values from the same weights. The models do not know about them: Linen's
 method interceptors replace the layers' calls inside `fast_layers()`, and nowhere else.
+docs/speed.md has what each of them gains.
 """
 
 import contextlib
@@ -11,24 +12,19 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.extend
 import jax.numpy as jnp
 from jax import Array
+from jax.interpreters import ad, batching, mlir
 
-from whenwhat_core.cpu.flat_batch import on_flat_batch
 from whenwhat_core.nn.layers import DotProductAttention, KeyValues, Residual
 from whenwhat_core.nn.masking import MASKED
 
 Original = Callable[..., Array]
 
 
-def _weights(layer: nn.Module, *names: str) -> list[Array]:
-    return [layer.get_variable("params", n) for n in names if layer.has_variable("params", n)]
-
-
 # XLA uses a CPU's bfloat16 instructions only for a product whose result is float32.
 _einsum = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
-
-
 _product = functools.partial(jnp.matmul, preferred_element_type=jnp.float32)
 # Up to this width, a narrowing layer's output is cheap to transpose.
 _NARROW = 256
@@ -52,60 +48,47 @@ _narrowing_product.defvjp(lambda *inputs: (_product(*inputs), inputs), _narrowin
 
 @jax.jit
 def _affine(x: Array, kernel: Array, bias: Array | None = None) -> Array:
+    """x @ kernel + bias, with all the leading axes of x merged into one."""
     narrows = kernel.shape[1] <= min(_NARROW, kernel.shape[0] // 2)
-    product = (_narrowing_product if narrows else _product)(x, kernel.astype(x.dtype))
-    return (product if bias is None else product + bias).astype(x.dtype)
+    product = (_narrowing_product if narrows else _product)(
+        x.reshape(-1, x.shape[-1]), kernel.astype(x.dtype)
+    )
+    result = product if bias is None else product + bias
+    return result.astype(x.dtype).reshape(*x.shape[:-1], kernel.shape[1])
+
+
+def _affine_batched(_: Any, arrays: list[Array], axes: list[Any]) -> tuple[Array, Any]:
+    if any(axis is not None for axis in axes[1:]):
+        return jax.vmap(_affine, tuple(axes))(*arrays), 0
+    if axes[0] is None:
+        return _affine(*arrays), None
+    return _affine(jnp.moveaxis(arrays[0], axes[0], 0), *arrays[1:]), 0
+
+
+def _affine_jvp(arrays: list[Array], tangents: list[Any]) -> tuple[Array, Array]:
+    changing = [n for n, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
+
+    def apply(*given: Array) -> Array:
+        replaced = dict(enumerate(arrays)) | dict(zip(changing, given, strict=True))
+        return _affine(*replaced.values())
+
+    return jax.jvp(apply, [arrays[n] for n in changing], [tangents[n] for n in changing])
+
+
+# With several batch axes, XLA transposes a whole activation for each weight's gradient. A reshape
+# cannot merge the axis that `vmap` adds, so `_affine` is a primitive whose batching rule does.
+_AFFINE = jax.extend.core.Primitive("flat_affine")
+_AFFINE.def_impl(_affine)
+_AFFINE.def_abstract_eval(lambda x, kernel, *_: x.update(shape=(*x.shape[:-1], kernel.shape[1])))
+mlir.register_lowering(_AFFINE, mlir.lower_fun(_affine, multiple_results=False))
+batching.fancy_primitive_batchers[_AFFINE] = _affine_batched
+ad.primitive_jvps[_AFFINE] = _affine_jvp
 
 
 def _dense(layer: nn.Dense, _: Original, x: Array) -> Array:
     x = x.astype(layer.dtype or jnp.result_type(x, layer.param_dtype))
-    return on_flat_batch(_affine, x, *_weights(layer, "kernel", "bias"), width=layer.features)
-
-
-def _convolution(layer: nn.Conv, original: Original, x: Array) -> Array:
-    """`BlockConfig.convolution` as a matrix product, whose gradient is much faster."""
-    if x.ndim != 3 or not isinstance(layer.padding, list | tuple):
-        return original(x)
-    kernel, *bias = _weights(layer, "kernel", "bias")
-    padded = jnp.pad(x.astype(layer.dtype), [(0, 0), *layer.padding, (0, 0)])
-    offsets = (n * layer.kernel_dilation for n in range(len(kernel)))
-    patches = jnp.concatenate([padded[:, n : n + x.shape[1]] for n in offsets], -1)
-    matrix = kernel.reshape(-1, layer.features)
-    return on_flat_batch(_affine, patches, matrix, *bias, width=layer.features)
-
-
-def _standardize_with_scale(x: Array, epsilon: float) -> tuple[Array, Array]:
-    x -= x.mean(-1, keepdims=True)
-    scale = jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + epsilon)
-    return x * scale, scale
-
-
-@jax.custom_jvp
-def _standardize(x: Array, epsilon: float) -> Array:
-    return _standardize_with_scale(x, epsilon)[0]
-
-
-@_standardize.defjvp
-def _standardize_jvp(
-    inputs: tuple[Array, float], tangents: tuple[Array, Any]
-) -> tuple[Array, Array]:
-    """The closed form, which needs only the output and two sums."""
-    (y, scale), tangent = _standardize_with_scale(*inputs), tangents[0]
-    along = tangent.mean(-1, keepdims=True) + y * (y * tangent).mean(-1, keepdims=True)
-    return y, scale * (tangent - along)
-
-
-@jax.jit
-def _normalize(x: Array, scale: Array, bias: Array, epsilon: float) -> Array:
-    return _standardize(x.astype(jnp.float32), epsilon) * scale + bias
-
-
-def _layer_norm(layer: nn.LayerNorm, original: Original, x: Array) -> Array:
-    if len(weights := _weights(layer, "scale", "bias")) < 2:
-        return original(x)
-    x = x.astype(jnp.float32)
-    normalized = on_flat_batch(_normalize, x, *weights, layer.epsilon, width=x.shape[-1])
-    return normalized.astype(layer.dtype or jnp.float32)
+    names = ["kernel", "bias"] if layer.use_bias else ["kernel"]
+    return _AFFINE.bind(x, *(layer.get_variable("params", name) for name in names))
 
 
 def _attention(_: nn.Module, __: Original, queries: Array, memory: KeyValues, mask: Array) -> Array:
@@ -127,8 +110,6 @@ def _materialized(_: nn.Module, original: Original, *inputs: Array) -> Array:
 
 _REPLACEMENTS: dict[type, Callable[..., Array]] = {
     nn.Dense: _dense,
-    nn.Conv: _convolution,
-    nn.LayerNorm: _layer_norm,
     DotProductAttention: _attention,
     Residual: _materialized,
 }

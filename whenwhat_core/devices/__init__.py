@@ -1,1 +1,1 @@
-"""The device mesh, many hosts, compilation and the sharded optimiser."""
+"""The device mesh, many hosts, compilation, and stopping on a signal."""

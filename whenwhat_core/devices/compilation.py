@@ -9,35 +9,31 @@ from typing import Any
 import jax
 
 from whenwhat_core.cpu.compiler import jit_for_cpu
-from whenwhat_core.devices.gpu import GpuOptions, jit_for_gpu
 from whenwhat_core.errors import InputError
+from whenwhat_core.nn.precision import in_true_float32
+
+# These forbid atomic sums, and choosing kernels by timing them. Products go to cuBLAS, which
+# chooses its kernels without timing, where XLA's own kernels for products rely on it.
+_DETERMINISTIC_GPU = {"xla_gpu_deterministic_ops": True, "xla_gpu_enable_triton_gemm": False}
 
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def in_true_float32(function: Callable[..., Any]) -> Callable[..., Any]:
-    """By default a GPU multiplies float32 arrays in TF32, and a TPU in bfloat16.
-
-    Products of bfloat16 arrays are not affected.
-    """
-    return jax.default_matmul_precision("float32")(function)
-
-
 def compiled(
-    function: Callable[..., Any], gpu: GpuOptions | None = None, **options: Any
+    function: Callable[..., Any], *, deterministic: bool = True, **options: Any
 ) -> jax.stages.Wrapped:
     """`jax.jit` for a top-level function, with what suits the device that it runs on."""
     if on_cpu():
         return jit_for_cpu(function, **options)
-    if jax.default_backend() == "gpu":
-        return jit_for_gpu(in_true_float32(function), gpu or GpuOptions(), **options)
+    if deterministic and jax.default_backend() == "gpu":
+        options["compiler_options"] = _DETERMINISTIC_GPU
     return jax.jit(in_true_float32(function), **options)
 
 
 def compile_in_background(program: jax.stages.Lowered) -> Future[jax.stages.Compiled]:
-    """In a thread of its own. Calling the function with those shapes then finds it compiled."""
+    """Compiles in a thread. A later call with the same shapes finds the program ready."""
     pool = ThreadPoolExecutor(1)
     future = pool.submit(program.compile)
     pool.shutdown(wait=False)

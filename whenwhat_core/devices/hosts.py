@@ -1,12 +1,14 @@
 """Many hosts through `jax.distributed`. Without `connect` there is one, and no port is opened."""
 
 import contextlib
+import ipaddress
 import itertools
+import socket
 from collections.abc import Iterator
 
 import jax
 
-from whenwhat_core.devices.preemption import let_sigterm_end_the_process
+from whenwhat_core.devices.interruption import let_sigterm_end_the_process
 from whenwhat_core.errors import InputError
 
 # When a host has been silent for this long, the others exit.
@@ -16,6 +18,24 @@ _PATIENCE_MS = 14 * 24 * 3600 * 1000
 _barriers = itertools.count()
 
 
+def listening_address(coordinator: str) -> str | None:
+    """Where process 0 listens: on the coordinator's address alone, or with None on every interface.
+
+    Debian and Ubuntu resolve a machine's own name to 127.0.1.1, which other hosts cannot reach.
+    Such a name does not tell which interface they will come through.
+    """
+    host = coordinator.rpartition(":")[0].strip("[]")
+    with contextlib.suppress(ValueError):
+        ipaddress.ip_address(host)
+        return coordinator
+    try:
+        addresses = [found[4][0] for found in socket.getaddrinfo(host, None)]
+    except socket.gaierror as error:
+        raise InputError(f"--coordinator: cannot resolve {host!r}. {error.strerror}.") from None
+    only_local = all(ipaddress.ip_address(address).is_loopback for address in addresses)
+    return None if only_local and host != "localhost" else coordinator
+
+
 def connect(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
     """Joins the other hosts. With no arguments, JAX asks Slurm, Cloud TPU and the like."""
     given = [value is not None for value in (coordinator, processes, process_id)]
@@ -23,13 +43,14 @@ def connect(coordinator: str | None, processes: int | None, process_id: int | No
         raise InputError("Give all of --coordinator, --processes and --process-id, or none.")
     if coordinator and not coordinator.rpartition(":")[2].isdigit():
         raise InputError(f"--coordinator must be HOST:PORT, not {coordinator}.")
+    address = listening_address(coordinator) if coordinator and process_id == 0 else None
     try:
         jax.distributed.initialize(
             coordinator,
             processes,
             process_id,
             cluster_detection_method="deactivate" if coordinator else None,
-            coordinator_bind_address=coordinator,  # the default is every interface
+            coordinator_bind_address=address,
             heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
         )
     except (ValueError, RuntimeError) as error:

@@ -10,22 +10,19 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from whenwhat_core.config import TrainConfig
-from whenwhat_core.cpu.step import two_program_step
-from whenwhat_core.devices.compilation import compiled, on_cpu
-from whenwhat_core.devices.gpu import GpuOptions
+from whenwhat_core.cpu.compiler import SplitStep
+from whenwhat_core.devices.compilation import compiled
 from whenwhat_core.errors import InputError
 
 DATA_AXIS = "data"
-WHOLE = PartitionSpec()  # on every replica
+WHOLE = PartitionSpec()  # an array that is whole on every replica
 _SPLIT = PartitionSpec(DATA_AXIS)
 _CPU_MEMORY = 2**30  # what a CPU device is taken to have, since it reports nothing
 
-Layout: TypeAlias = (
-    chex.ArrayTree
-)  # a PartitionSpec for a whole pytree, or one for each of its parts
+# A PartitionSpec for a whole pytree, or one for each of its parts.
+Layout: TypeAlias = chex.ArrayTree
 Shared = TypeVar("Shared")
 Batch = TypeVar("Batch")
-Gradients = TypeVar("Gradients")
 Result = TypeVar("Result")
 
 
@@ -36,12 +33,13 @@ class Replicas:
         self,
         parallelism: Literal["shard_map", "pmap"] = "shard_map",
         devices: list[jax.Device] | None = None,
-        gpu: GpuOptions | None = None,
+        *,
+        deterministic: bool = True,
     ) -> None:
-        # By host, so that each host's share of a batch is one block.
+        # Sorted by host, so that each host's share of a batch is one block.
         devices = sorted(devices or jax.devices(), key=lambda device: device.process_index)
         self.count = len(devices)
-        self.parallelism, self._gpu = parallelism, gpu
+        self.parallelism, self._deterministic = parallelism, deterministic
         self._own = [n for n, d in enumerate(devices) if d.process_index == jax.process_index()]
         if parallelism == "pmap" and len(self._own) < self.count:
             raise InputError("Many hosts need train.parallelism=shard_map.")
@@ -52,10 +50,7 @@ class Replicas:
 
     @classmethod
     def for_config(cls, config: TrainConfig) -> Self:
-        gpu = GpuOptions(
-            config.deterministic, config.fused_attention, config.precision != "float32"
-        )
-        return cls(config.parallelism, gpu=gpu)
+        return cls(config.parallelism, deterministic=config.deterministic)
 
     @property
     def memory(self) -> int:
@@ -79,10 +74,13 @@ class Replicas:
         return jax.make_array_from_process_local_data(self.split, share)
 
     def place(self, tree: Shared, layout: Layout = WHOLE) -> Shared:
-        """Sends arrays that every host has to the devices."""
+        """Sends arrays that every host has to the devices, unless they are there already."""
 
-        def place(spec: PartitionSpec, array: np.ndarray) -> jax.Array:
-            array, sharding = np.asarray(array), NamedSharding(self.mesh, spec)
+        def place(spec: PartitionSpec, array: np.ndarray | jax.Array) -> jax.Array:
+            sharding = NamedSharding(self.mesh, spec)
+            if isinstance(array, jax.Array) and array.sharding == sharding:
+                return array
+            array = np.asarray(array)
             return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
         return jax.tree.map(place, jax.tree.broadcast(layout, tree), tree)
@@ -96,7 +94,7 @@ class Replicas:
         return jax.tree.map(describe, jax.tree.broadcast(layout, tree), tree)
 
     def describe_share(self, share: Batch) -> Batch:
-        """The same for `put`."""
+        """The shapes, types and shardings of what `put` returns."""
 
         def describe(x: np.ndarray) -> jax.ShapeDtypeStruct:
             shape = (self.count, len(x) // len(self._own), *x.shape[1:])
@@ -111,54 +109,51 @@ class Replicas:
         Every host gets each replica's result, along a new first axis.
         """
         if self.parallelism == "pmap":
-            mapped = self._pmap(function, out_axes=0)
-            return mapped if on_cpu() else compiled(mapped, self._gpu)
+            return self._compiled(self._pmap(function, (None, 0), 0))
 
         def with_replica_axis(shared: Shared, batch: Batch) -> Result:
             return jax.tree.map(lambda x: x[None], function(shared, batch))
 
         mapped = self._shard_map(_on_share(with_replica_axis), (WHOLE, _SPLIT), _SPLIT)
         if len(self._own) == self.count:
-            return compiled(mapped, self._gpu)
-        return compiled(mapped, self._gpu, out_shardings=self.replicated)
+            return self._compiled(mapped)
+        return self._compiled(mapped, out_shardings=self.replicated)
 
     def map_step(
-        self,
-        gradients: Callable[[Shared, Batch], Gradients],
-        update: Callable[[Shared, Gradients], tuple[Shared, Result]],
-        layout: Layout = WHOLE,
-    ) -> Callable[[Shared, Batch], tuple[Shared, Result]]:
-        """Compiles a training step, `update(state, gradients(state, share_of_batch))`.
+        self, step: Callable[..., tuple[Shared, Result]], layout: Layout = WHOLE
+    ) -> jax.stages.Wrapped:
+        """Compiles `step(state, share_of_batch, *constants) -> (state, result)`.
 
-        The state is donated. The gradients and the result must be equal on all replicas.
+        The state is donated. The new state and the result must be equal on all replicas.
         """
 
-        def step(state: Shared, batch: Batch) -> tuple[Shared, Result]:
-            return update(state, gradients(state, batch))
+        def mapped(state: Shared, batch: Any, *constants: Any) -> tuple[Shared, Result]:
+            if self.parallelism == "pmap":
+                function = self._pmap(step, (None, 0, *[None] * len(constants)), None)
+            else:
+                inputs = (layout, _SPLIT, *[WHOLE] * len(constants))
+                function = self._shard_map(_on_share(step), inputs, (layout, WHOLE))
+            return function(state, batch, *constants)
 
-        if self.parallelism == "pmap":
-            return self._pmap(step, out_axes=None, donate_argnums=0)
-        if on_cpu():
-            return two_program_step(
-                self._shard_map(_on_share(gradients), (layout, _SPLIT), WHOLE),
-                self._shard_map(update, (layout, WHOLE), (layout, WHOLE)),
-            )
-        mapped = self._shard_map(_on_share(step), (layout, _SPLIT), (layout, WHOLE))
-        return compiled(mapped, self._gpu, donate_argnums=0)
+        return self._compiled(mapped, donate_argnums=0)
 
-    def map_dispatch(
-        self, run: Callable[[Shared, Batch, Any], tuple[Shared, Result]], layout: Layout = WHOLE
-    ) -> jax.stages.Wrapped:
-        """Like `map_step`, for `run(state, share_of_batches, constants)`."""
-        if self.parallelism == "pmap":
-            mapped = self._pmap(run, in_axes=(None, 0, None), out_axes=None)
-        else:
-            mapped = self._shard_map(_on_share(run), (layout, _SPLIT, WHOLE), (layout, WHOLE))
-        return compiled(mapped, self._gpu, donate_argnums=0)
+    def map_split_step(
+        self, gradients: Callable[..., Any], update: Callable[..., Any], layout: Layout
+    ) -> SplitStep:
+        """Compiles `update(state, gradients(state, share_of_batch, constants))` for a CPU."""
+        return SplitStep(
+            self._shard_map(_on_share(gradients), (layout, _SPLIT, WHOLE), WHOLE),
+            self._shard_map(update, (layout, WHOLE), (layout, WHOLE)),
+        )
 
-    def _pmap(self, function: Callable[..., Any], in_axes: Any = (None, 0), **options: Any) -> Any:
+    def _compiled(self, function: Callable[..., Any], **options: Any) -> jax.stages.Wrapped:
+        return compiled(function, deterministic=self._deterministic, **options)
+
+    def _pmap(
+        self, function: Callable[..., Result], inputs: Any, outputs: Any
+    ) -> Callable[..., Result]:
         devices = list(self.mesh.devices)
-        return jax.pmap(function, DATA_AXIS, in_axes=in_axes, devices=devices, **options)
+        return jax.pmap(function, DATA_AXIS, in_axes=inputs, out_axes=outputs, devices=devices)
 
     def _shard_map(
         self, function: Callable[..., Result], inputs: Layout, outputs: Layout

@@ -1,54 +1,16 @@
-"""Keeping JAX's cache of compiled programs free of files that were cut short.
-
-JAX writes a program in place and never replaces one. So after a full disk or a kill, it would warn
-about the broken file, and compile again, in every later command.
-"""
+"""Keeping compiled programs between commands, in JAX's persistent cache."""
 
 import contextlib
-import importlib
 import os
+import re
 import sys
-import time
-import zlib
+import warnings
 from pathlib import Path
+from typing import Any
 
 from whenwhat_core.io.cache import COMPILED
 
-_ZSTANDARD_START = b"\x28\xb5\x2f\xfd"
-# File systems record times this coarsely at worst, in seconds.
-_CLOCK_TICK = 2.0
-
-
-def _is_whole(content: bytes) -> bool:
-    """JAX compresses with Zstandard if Python has it, and else with zlib. Both notice a cut."""
-    decompress = zlib.decompress
-    if content.startswith(_ZSTANDARD_START):
-        for module in ("zstandard", "compression.zstd"):
-            with contextlib.suppress(ImportError):
-                decompress = importlib.import_module(module).decompress
-    try:
-        decompress(content)
-    except Exception:  # each module has an error class of its own
-        return False
-    return True
-
-
-def checked_compilation_folder() -> Path:
-    """The folder for `jax_compilation_cache_dir`, with any broken programs removed.
-
-    Only the files that were written since the last check are read.
-    """
-    stamp, started = COMPILED.folder / ".whenwhat-checked", time.time() - _CLOCK_TICK
-    # A cache that is absent or read-only needs no check, and any other error puts it off.
-    with contextlib.suppress(OSError):
-        checked = stamp.stat().st_mtime if stamp.exists() else 0.0
-        for file in COMPILED.entries():
-            is_new = file.name.endswith("-cache") and file.stat().st_mtime >= checked
-            if is_new and not _is_whole(file.read_bytes()):
-                file.unlink(missing_ok=True)
-        stamp.touch()
-        os.utime(stamp, (started, started))
-    return COMPILED.folder
+_UNREADABLE = re.compile(r"Error reading persistent compilation cache entry for '([\w.-]+)'")
 
 
 def keep_compiled_programs() -> None:
@@ -59,7 +21,7 @@ def keep_compiled_programs() -> None:
     ):
         return
     settings = {
-        "jax_compilation_cache_dir": str(checked_compilation_folder()),
+        "jax_compilation_cache_dir": str(COMPILED.folder),
         "jax_persistent_cache_min_compile_time_secs": 0.1,
     }
     for name, value in settings.items():
@@ -67,3 +29,22 @@ def keep_compiled_programs() -> None:
             jax.config.update(name, value)
         else:
             os.environ[name.upper()] = str(value)
+    _replace_unreadable_programs(COMPILED.folder)
+
+
+def _replace_unreadable_programs(folder: Path) -> None:
+    """JAX never overwrites a program that a full disk or a kill cut short, and warns each time.
+
+    The warning names only the function. So all its programs are removed, to be compiled again.
+    """
+    show = warnings.showwarning
+
+    def remove_or_show(message: Warning | str, *details: Any, **more: Any) -> None:
+        if found := _UNREADABLE.match(str(message)):
+            with contextlib.suppress(OSError):  # in a read-only cache, the warning stands
+                for file in folder.glob(f"{found[1]}-*-cache"):
+                    file.unlink(missing_ok=True)
+                return
+        show(message, *details, **more)
+
+    warnings.showwarning = remove_or_show

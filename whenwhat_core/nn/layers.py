@@ -6,7 +6,7 @@ given a "dropout" key.
 """
 
 import dataclasses
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import chex
 import flax.linen as nn
@@ -14,8 +14,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
-
-from whenwhat_core.config import Precision
 
 
 def gelu(x: Array) -> Array:
@@ -31,10 +29,26 @@ ACTIVATIONS = {
 }
 
 
-def compute_dtype(precision: Precision) -> DTypeLike:
-    if precision == "auto":
-        precision = "float32" if jax.default_backend() == "cpu" else "bfloat16"
-    return jnp.dtype(precision)
+@jax.custom_jvp
+def _take(x: Array, index: Array) -> Array:
+    return x[index]
+
+
+@_take.defjvp
+def _take_jvp(inputs: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    x, index = inputs
+    chosen = jax.nn.one_hot(index, len(x), dtype=x.dtype)
+    return _take(x, index), jnp.tensordot(chosen, tangents[0], 1)
+
+
+@jax.jit  # without it, JAX 0.10 refuses a NumPy index under `vmap`
+def take(x: Array, index: Array) -> Array:
+    """`x[index]`, with a matrix product as its gradient.
+
+    The usual gradient is a scatter. A GPU adds that up in any order or, when it is told to be
+    deterministic, sorts all its numbers first.
+    """
+    return _take(x, index)
 
 
 def rms_normalize(x: Array) -> Array:
@@ -112,7 +126,7 @@ class KeyValues(NamedTuple):
 
 
 class Projections(NamedTuple):
-    """Self-attention's work on each position alone. Each is [..., L, D]."""
+    """The queries, keys and values of self-attention, before the split into heads: [..., L, D]."""
 
     queries: Array
     keys: Array
@@ -122,14 +136,7 @@ class Projections(NamedTuple):
 class DotProductAttention(nn.Module):
     """softmax(Q K^T / sqrt(d)) V for each head. It has no weights."""
 
-    def __call__(
-        self,
-        queries: Array,
-        memory: KeyValues,
-        mask: Array,
-        *,
-        implementation: Literal["xla", "cudnn"] = "xla",
-    ) -> Array:
+    def __call__(self, queries: Array, memory: KeyValues, mask: Array) -> Array:
         """queries [..., H, Q, D / H] and mask [..., H or 1, Q or 1, K] -> [..., H, Q, D / H]."""
         batch = jnp.broadcast_shapes(*(x.shape[:-3] for x in (queries, memory.keys, mask)))
 
@@ -137,9 +144,7 @@ class DotProductAttention(nn.Module):
             return jnp.broadcast_to(x, (*batch, *x.shape[-3:])).reshape(-1, *x.shape[-3:])
 
         q, k, v = (one_batch_axis(x).swapaxes(1, 2) for x in (queries, *memory))
-        mixed = jax.nn.dot_product_attention(
-            q, k, v, mask=one_batch_axis(mask), implementation=implementation
-        )
+        mixed = jax.nn.dot_product_attention(q, k, v, mask=one_batch_axis(mask))
         return mixed.swapaxes(1, 2).reshape(*batch, *queries.shape[-3:])
 
 
@@ -158,7 +163,7 @@ class Attention(nn.Module):
     def _split_heads(self, x: Array) -> Array:
         return x.reshape(*x.shape[:-1], self.config.heads, -1).swapaxes(-2, -3)
 
-    def remember(self, x: Array, values: Array | None = None) -> KeyValues:
+    def project_keys_values(self, x: Array, values: Array | None = None) -> KeyValues:
         """Projects x [..., K, D] to keys, and to values unless those have an input of their own."""
         projected = self.key(x), self.value(x if values is None else values)
         return KeyValues(*map(self._split_heads, projected))
@@ -212,8 +217,8 @@ class AttentionLayer(nn.Module):
         self.attention = Attention(self.config)
         self.residual = Residual(self.config)
 
-    def remember(self, x: Array) -> KeyValues:
-        return self.attention.remember(self.residual.branch_input(x))
+    def project_keys_values(self, x: Array) -> KeyValues:
+        return self.attention.project_keys_values(self.residual.branch_input(x))
 
     def project(self, x: Array) -> Projections:
         return self.attention.project(self.residual.branch_input(x))
@@ -248,8 +253,8 @@ class TransformerBlock(nn.Module):
         self.attend = AttentionLayer(self.config)
         self.feed_forward = FeedForwardLayer(self.config)
 
-    def remember(self, x: Array) -> KeyValues:
-        return self.attend.remember(x)
+    def project_keys_values(self, x: Array) -> KeyValues:
+        return self.attend.project_keys_values(x)
 
     def project(self, x: Array) -> Projections:
         return self.attend.project(x)

@@ -1,15 +1,17 @@
-"""Reductions that ignore padding. A mask is True at the real entries."""
+"""Padding: its word id, and reductions that ignore it. A mask is True at the real entries."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+# The word ids that every vocabulary reserves.
+PADDING, UNKNOWN = 0, 1
 # The logit of a masked entry. It is finite, so that a fully masked softmax gives no NaN.
 MASKED = -1e9
 
 
 def masked_softmax(logits: Array, mask: Array, axis: int = -1) -> Array:
-    """In float32."""
+    """The softmax over the real entries, in float32."""
     return jax.nn.softmax(jnp.where(mask, logits.astype(jnp.float32), MASKED), axis)
 
 

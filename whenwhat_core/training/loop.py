@@ -8,16 +8,16 @@ from collections.abc import Callable
 
 import jax
 
+from whenwhat_core.devices.interruption import Interruption
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.errors import InputError, Interrupted, first_few
 from whenwhat_core.runs.checkpoints import Checkpoints
 from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.runs.history import History
-from whenwhat_core.training.progress import MOST_SKIPPED, Progress
+from whenwhat_core.training.monitor import MOST_SKIPPED, TrainingMonitor
 from whenwhat_core.training.scores import Scores
-from whenwhat_core.training.signals import Interruption
 from whenwhat_core.training.step import Trainer
-from whenwhat_core.training.steppers import stepper
+from whenwhat_core.training.stepper import Stepper
 from whenwhat_core.training.task import Batches, Params, Task
 
 logger = logging.getLogger(__name__)
@@ -53,10 +53,10 @@ def fit(
         if checkpoints.restored:
             state, checkpoints.restored = checkpoints.restored, None
             logger.info("Resuming from step %d.", state.step)
-        step, steps = int(state.step), stepper(trainer, replicas, batches, state)
+        step, stepper = int(state.step), Stepper(trainer, replicas, batches, state)
         del state
         history = stack.enter_context(contextlib.closing(History(run, step)))
-        progress = stack.enter_context(contextlib.closing(Progress(trainer, step, last)))
+        monitor = stack.enter_context(contextlib.closing(TrainingMonitor(trainer, step, last)))
 
         def finished() -> bool:
             waited = step - max(checkpoints.best_step, 0)
@@ -65,7 +65,7 @@ def fit(
             )
 
         def score() -> Scores:
-            weights, scores = validate(trainer.weights(steps.state))
+            weights, scores = validate(trainer.weights(stepper.state))
             checkpoints.offer_best(step, weights, quality(scores, trainer.task))
             return scores
 
@@ -74,9 +74,11 @@ def fit(
             return step in (*FIRST_LOGS, last) or any(step % each == 0 for each in periods)
 
         if score_start and step == 0:
-            logger.info("untrained  val  %s", progress.headline(score()))
-        for outcome, count in [] if finished() else steps.run(range(step, last), pause):
-            progress.add(outcome, count)
+            logger.info("untrained  val  %s", monitor.headline(score()))
+        steps = range(step, step if finished() else last)
+        stepper.compile(steps[:per_epoch])
+        for results, count in stepper.run(steps, pause):
+            monitor.add(results, count)
             step += count
             interrupted = interruption.reached()
             if not (pause(step) or interrupted):
@@ -84,17 +86,17 @@ def fit(
 
             scoring = step % per_epoch == 0 or step == last
             saving = step % config.checkpoint_every == 0 or interrupted
-            line = progress.summary(step) | {"skipped_steps": steps.skipped}
-            if len(progress.streak) >= min(MOST_SKIPPED, last):
-                raise InputError(_not_finite(progress, batches))
+            line = monitor.summary(step) | {"skipped_steps": int(stepper.state.skipped)}
+            if len(monitor.failing) >= min(MOST_SKIPPED, last):
+                raise InputError(_not_finite(monitor, batches))
             if scoring:
                 scores = score()
                 line |= {f"val/{name}": value for name, value in scores.items()}
-                progress.end_epoch(step, scores)
+                monitor.end_epoch(step, scores)
             history.write(step, line)
             # While steps fail, the weights may be to blame, and must not displace good ones.
-            if finished() or interrupted or (saving and not progress.streak):
-                checkpoints.save_latest(step, steps.state)
+            if finished() or interrupted or (saving and not monitor.failing):
+                checkpoints.save_latest(step, stepper.state)
             if finished():
                 break
             if interrupted:
@@ -107,19 +109,19 @@ def fit(
 
 
 def quality(scores: Scores, task: Task) -> float:
-    """What the best checkpoint is chosen by."""
+    """The mean of the task's headline scores, by which the best checkpoint is chosen."""
     return statistics.fmean(scores[name] for name in task.headline)
 
 
-def _not_finite(progress: Progress, batches: Batches) -> str:
+def _not_finite(monitor: TrainingMonitor, batches: Batches) -> str:
     # If only the gradient is not finite, any example of the batch may be the cause.
     names = [
         name
-        for step, not_finite in progress.streak
+        for step, not_finite in monitor.failing
         for name in batches.names(step, not_finite | ~not_finite.any())
     ]
     return (
-        f"{len(progress.streak)} steps in a row were not finite, from step "
-        f"{progress.streak[0][0] + 1}, with {first_few([*dict.fromkeys(names)], 10)}. Look at "
+        f"{len(monitor.failing)} steps in a row were not finite, from step "
+        f"{monitor.failing[0][0] + 1}, with {first_few([*dict.fromkeys(names)], 10)}. Look at "
         "those examples, or lower train.learning_rate. The checkpoints from before are kept."
     )

@@ -1,12 +1,15 @@
-"""The learning rate's schedule and the optimiser, from `config.train`."""
+"""The learning rate's schedule, the optimiser, and sharding its state among the replicas."""
 
 import inspect
 import operator
 
 import jax
 import optax
+from jax import Array
+from jax.sharding import PartitionSpec
 
 from whenwhat_core.config import TrainConfig
+from whenwhat_core.devices.mesh import DATA_AXIS, WHOLE, Layout
 from whenwhat_core.errors import InputError
 from whenwhat_core.training.task import BACKBONES, Params
 
@@ -55,3 +58,44 @@ def build_optimizer(config: TrainConfig, schedule: optax.Schedule) -> optax.Grad
     return optax.chain(
         optimizer, optax.masked(slower, lambda params: {n: n == BACKBONES for n in params})
     )
+
+
+def _shard_axis(array: Array, replicas: int) -> int | None:
+    """The first axis that divides among the replicas. An array with none is not sharded."""
+    return next((axis for axis, size in enumerate(array.shape) if size % replicas == 0), None)
+
+
+def sharded_layout(state: optax.OptState, replicas: int) -> Layout:
+    """Gives each replica a shard of the optimiser's state, as in the first stage of ZeRO."""
+
+    def spec(array: Array) -> PartitionSpec:
+        axis = _shard_axis(array, replicas)
+        return WHOLE if axis is None else PartitionSpec(*[None] * axis, DATA_AXIS)
+
+    return jax.tree.map(spec, state)
+
+
+def sharded_update(
+    optimizer: optax.GradientTransformation,
+    gradients: optax.Updates,
+    state: optax.OptState,
+    params: optax.Params,
+) -> tuple[optax.Updates, optax.OptState]:
+    """Updates this replica's shard with an elementwise optimiser, and gathers the updates."""
+    replicas = jax.lax.axis_size(DATA_AXIS)
+
+    def own_slice(array: Array) -> Array:
+        if (axis := _shard_axis(array, replicas)) is None:
+            return array
+        size = array.shape[axis] // replicas
+        return jax.lax.dynamic_slice_in_dim(array, jax.lax.axis_index(DATA_AXIS) * size, size, axis)
+
+    def whole(update: Array, like: Array) -> Array:
+        axis = _shard_axis(like, replicas)
+        return (
+            update if axis is None else jax.lax.all_gather(update, DATA_AXIS, axis=axis, tiled=True)
+        )
+
+    own_gradients, own_params = jax.tree.map(own_slice, (gradients, params))
+    updates, state = optimizer.update(own_gradients, state, own_params)
+    return jax.tree.map(whole, updates, params), state

@@ -1,7 +1,8 @@
 """Random keys for dropout and initialisation, whose bits are an integer hash of their position.
 
 A hash is a few operations that fuse into whatever reads it, where JAX's default generator takes
-twenty rounds. It gives the same bits on every device. The models take any kind of key.
+twenty rounds. docs/speed.md has what that saves. The hash gives the same bits on every device,
+and the models accept any kind of key.
 """
 
 import math
@@ -26,7 +27,11 @@ def _mix(x: Array) -> Array:
 
 def _bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
     places = jax.lax.iota(np.uint32, math.prod(shape)).reshape(shape)
-    return _mix((places * _GOLDEN + key[0]) ^ key[1]).astype(f"uint{width}")
+    bits = _mix((places * _GOLDEN + key[0]) ^ key[1])
+    if width < 64:
+        return bits.astype(f"uint{width}")
+    # A float is made from the leading bits, so float64 draws are the float32 ones, refined.
+    return bits.astype(np.uint64) << 32 | _mix(bits + _GOLDEN).astype(np.uint64)
 
 
 def _fold_in(key: Array, data: Any) -> Array:

@@ -11,8 +11,8 @@ RESAMPLES = 1000
 FEWEST_VIDEOS = 5
 
 
-class Marks(NamedTuple):
-    """A value for each labelled item. A score is their mean, in percent."""
+class ItemScores(NamedTuple):
+    """Each metric's value for each labelled item. The metric is their mean, in percent."""
 
     values: dict[str, np.ndarray]  # NaN where a score does not apply
     videos: list[str]
@@ -44,8 +44,8 @@ class Marks(NamedTuple):
         return dict(zip(self.values, bounds, strict=True))
 
 
-def averaged(runs: Sequence[Marks]) -> Marks:
-    """The mean of several runs' marks for the same items."""
+def averaged(runs: Sequence[ItemScores]) -> ItemScores:
+    """The mean of several runs' scores for the same items."""
     values = {name: np.mean([run.values[name] for run in runs], 0) for name in runs[0].values}
     return runs[0]._replace(values=values)
 

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable
 from typing import Any, Generic, NamedTuple
 
 import jax
@@ -14,32 +13,34 @@ from jax import Array
 
 from whenwhat_core.config import TrainConfig
 from whenwhat_core.devices.mesh import DATA_AXIS, WHOLE, Layout, Replicas
-from whenwhat_core.devices.sharded_optimizer import sharded_layout, sharded_update
-from whenwhat_core.training.optimizer import build_optimizer, learning_rate_schedule
+from whenwhat_core.training.optimizer import (
+    build_optimizer,
+    learning_rate_schedule,
+    sharded_layout,
+    sharded_update,
+)
 from whenwhat_core.training.random import random_key
 from whenwhat_core.training.task import TRAINED, Example, Loss, Params, State, Task
 
 
 class Gradients(NamedTuple):
-    """Summed over the whole batch."""
+    """The gradient and the loss, summed over the whole batch."""
 
     values: Params
     loss: Loss
     not_finite: Array  # [B] the examples whose own loss is not finite
 
 
-class Outcome(NamedTuple):
-    """Of one step, over the whole batch."""
+class StepResult(NamedTuple):
+    """What one step reports about the whole batch."""
 
     loss: Loss  # zero, if the step was skipped
     skipped: Array
-    not_finite: Array  # [B]
+    not_finite: Array  # [B] the examples whose own loss is not finite
     learning_rate: Array
 
-    def steps(self, count: int) -> list["Outcome"]:
-        """Those of a dispatch of several steps are stacked."""
-        if not self.skipped.ndim:
-            return [self]
+    def unstack(self, count: int) -> list["StepResult"]:
+        """The first `count` results of a dispatch, which stacks them along a first axis."""
         return [jax.tree.map(operator.itemgetter(n), self) for n in range(count)]
 
 
@@ -62,7 +63,7 @@ class Trainer(Generic[Example]):
         return build_optimizer(self.config, self.schedule)
 
     def init(self) -> State:
-        """In host memory."""
+        """The state before the first step, in host memory."""
         params = {name: each for name, each in self.first_params.items() if name in TRAINED}
         constants = {n: each for n, each in self.first_params.items() if n not in TRAINED}
         optimizer = jax.device_get(self.optimizer.init(params))
@@ -81,14 +82,11 @@ class Trainer(Generic[Example]):
         layout = jax.tree.broadcast(WHOLE, state)
         return layout._replace(optimizer=sharded_layout(state.optimizer, replicas.count))
 
-    def compile(
-        self, replicas: Replicas, layout: Layout = WHOLE
-    ) -> Callable[[State, Example], tuple[State, Outcome]]:
-        """The training step, over all replicas."""
-        return replicas.map_step(self.gradients, self.update, layout)
+    def step(self, state: State, batch: Example) -> tuple[State, StepResult]:
+        """One step, from this replica's share of the batch."""
+        return self.update(state, self.gradients(state, batch))
 
     def gradients(self, state: State, batch: Example) -> Gradients:
-        """The first half of a step, from this replica's share of the batch."""
         gradients, losses = self._summed_gradients(state, batch)
         loss = jax.tree.map(jnp.sum, losses)
         if jax.lax.axis_size(DATA_AXIS) > 1:
@@ -96,20 +94,21 @@ class Trainer(Generic[Example]):
         not_finite = jax.lax.all_gather(~jnp.isfinite(losses.sums["loss"]), DATA_AXIS, tiled=True)
         return Gradients(gradients, loss, not_finite)
 
-    def update(self, state: State, summed: Gradients) -> tuple[State, Outcome]:
-        """The second half. A step that is not finite is counted, and changes nothing else."""
-        gradients = optax.tree.scale(1 / jnp.maximum(summed.loss.items, 1), summed.values)
-        finite = jnp.isfinite(optax.tree.norm(gradients)) & jnp.isfinite(summed.loss.sums["loss"])
-        # Before the optimiser, which may see only a shard of each gradient.
+    def update(self, state: State, summed: Gradients) -> tuple[State, StepResult]:
+        """A step whose loss or gradient is not finite is counted, and changes nothing else."""
+        gradients, loss, not_finite = summed
+        gradients = optax.tree.scale(1 / jnp.maximum(loss.items, 1).astype(jnp.float32), gradients)
+        finite = jnp.isfinite(optax.tree.norm(gradients)) & jnp.isfinite(loss.sums["loss"])
+        # Clipping comes before the optimiser, which may see only a shard of each gradient.
         clip = optax.clip_by_global_norm(self.config.clip_norm)
         gradients, _ = clip.update(gradients, optax.EmptyState())
-        state, loss = jax.lax.cond(
+        updated, reported = jax.lax.cond(
             finite,
-            lambda: (self._updated(state, gradients), summed.loss),
-            lambda: (state._replace(skipped=state.skipped + 1), optax.tree.zeros_like(summed.loss)),
+            lambda: (self._updated(state, gradients), loss),
+            lambda: (state._replace(skipped=state.skipped + 1), optax.tree.zeros_like(loss)),
         )
-        outcome = Outcome(loss, ~finite, summed.not_finite, self.schedule(state.step))
-        return state._replace(step=state.step + 1), outcome
+        result = StepResult(reported, ~finite, not_finite, self.schedule(state.step))
+        return updated._replace(step=state.step + 1), result
 
     def _updated(self, state: State, gradients: Params) -> State:
         update = self.optimizer.update

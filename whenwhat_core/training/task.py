@@ -43,10 +43,10 @@ class Loss(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """Of one axis of a batch."""
+    """How much of one padded axis of a batch is in use."""
 
     used: int  # places that are not padding, in all its examples together
-    room: int  # places in each example
+    length: int  # the places that each example is padded to
 
 
 class RowNumbers(NamedTuple):
@@ -62,7 +62,7 @@ class Dispatch(NamedTuple, Generic[Example]):
     """The batches of consecutive steps, which go to the devices in one call."""
 
     batches: Example  # [B, steps, ...]
-    count: chex.Array  # [B] how many of the steps are not padding, for each example alike
+    count: chex.Array  # [B] the number of real steps, repeated so that it splits as a batch does
 
     @staticmethod
     def of(batches: Sequence[Example], steps: int) -> "Dispatch[Example]":
@@ -93,30 +93,31 @@ class Examples(Protocol[Example_co]):
         """That share of the batch for those examples, which are of one group. -1 is padding."""
 
     def usage(self, indices: np.ndarray) -> dict[str, Usage]:
-        """Of each padded axis of that batch, by what it holds. The rooms settle its shape."""
+        """Each padded axis of that batch, by name. Their lengths determine the batch's shape."""
 
     def names(self, indices: np.ndarray) -> list[str]:
         """What those examples are called in the annotations."""
 
 
 class Batches(Protocol[Example]):
-    def batches(self, steps: Sequence[int]) -> Iterable[Example]:
-        """The batches of those steps, on the devices."""
+    """The training batches, as a function of the step."""
 
-    def dispatches(self, runs: Sequence[Sequence[int]], steps: int) -> Iterable[Dispatch[Example]]:
-        """The same for each run of steps that share a shape, with room for `steps` of them."""
+    def dispatches(
+        self, groups: Sequence[Sequence[int]], steps: int
+    ) -> Iterable[Dispatch[Example]]:
+        """The batches of each group of steps, padded to `steps` batches, on the devices."""
 
     def shape(self, step: int) -> tuple[int, ...]:
-        """Is equal for two steps if their batches' arrays have the same shapes."""
+        """A key that is equal for two steps if their batches' arrays have the same shapes."""
 
-    def samples(self) -> dict[tuple[int, ...], Example]:
-        """For each shape in the first epoch, this host's share of a batch, in host memory."""
+    def samples(self, steps: Sequence[int] | None = None) -> dict[tuple[int, ...], Example]:
+        """This host's share of one batch of each shape among those steps, or in the first epoch."""
 
     def by_row_number(self, most_bytes: float) -> tuple[Self, np.ndarray | None]:
         """Batches with `RowNumbers`, and the rows; or if those do not fit, itself and None."""
 
     def names(self, step: int, chosen: np.ndarray) -> list[str]:
-        """Of the examples that a mask [B] chooses from a step's batch."""
+        """The names of the examples that a mask [B] chooses from a step's batch."""
 
 
 class Task(Protocol[Example_contra, Output_co]):

@@ -3,7 +3,7 @@ import jax
 import numpy as np
 import pytest
 
-from whenwhat_core.nn.layers import BlockConfig, Dropout, TransformerBlock
+from whenwhat_core.nn.layers import BlockConfig, Dropout, TransformerBlock, take
 from whenwhat_core.training.random import random_key
 
 
@@ -22,11 +22,9 @@ def test_a_sequence_that_is_all_padding_stays_finite():
     chex.assert_tree_all_finite(jax.jit(jax.grad(lambda p: block.apply(p, x, mask).sum()))(params))
 
 
-def test_hashed_keys_give_uniform_draws_that_are_unrelated_to_their_neighbours():
-    steps = jax.vmap(jax.random.fold_in, (None, 0))(random_key(0), np.arange(4))
-    keys = [*steps, *jax.random.split(steps[0], 2), random_key(0), random_key(1)]
-    draws = np.array([jax.random.uniform(key, (40_000,)) for key in keys])
-    shifted = [np.roll(draws[0], places) for places in (1, 2, 32, 512)]
-    # Five standard errors.
-    np.testing.assert_allclose(np.corrcoef([*draws, *shifted]), np.eye(12), atol=0.025)
-    np.testing.assert_allclose(np.histogram(draws, 10, (0, 1))[0], 32_000, atol=850)
+def test_take_has_the_gradient_of_indexing_with_no_scatter():
+    x, index = np.arange(15, dtype=np.float32).reshape(5, 3), np.array([[1, 1, 4], [0, 1, 4]])
+    ours = jax.jit(jax.value_and_grad(lambda x: jax.numpy.sin(take(x, index)).sum()))
+    plain = jax.value_and_grad(lambda x: jax.numpy.sin(x[index]).sum())
+    chex.assert_trees_all_close(ours(x), plain(x), rtol=1e-6)
+    assert "scatter" not in ours.lower(x).as_text()

@@ -28,7 +28,7 @@ def trained(devices, parallelism="shard_map", accumulation=1):
     config = TrainConfig(optimizer=optax.sgd(0.01), accumulation=accumulation, clip_norm=1e9)
     trainer = Trainer(task, config, 0, 10, params)
     state = first = replicas.place(trainer.init())
-    step = replicas.map_step(chex.assert_max_traces(trainer.gradients, n=1), trainer.update)
+    step = replicas.map_step(chex.assert_max_traces(trainer.step, n=1))
     chex.clear_trace_counter()
     for _ in range(2):
         state, (loss, *_) = step(state, batch)
@@ -59,7 +59,7 @@ def test_one_update_by_hand():
     trainer, replicas = Trainer(Line(), config, 0, 10, ONE), Replicas()
     state = replicas.place(trainer.init())
     batch = replicas.put(np.float32([2, 4, 6, 8]))
-    state, (loss, *_) = trainer.compile(replicas)(state, batch)
+    state, (loss, *_) = replicas.map_step(trainer.step)(state, batch)
     assert (loss.sums["loss"], loss.items) == (20, 4)
     moments = optax.tree.get(state.optimizer, "mu")["params"]
     assert moments["w"] == pytest.approx(0.1 * 2)  # clipped from 5
@@ -84,7 +84,7 @@ def test_any_optax_optimiser_can_be_named_or_given(optimizer, expected):
     )
     trainer, replicas = Trainer(Line(), config, 0, 10, ONE), Replicas()
     batch = replicas.put(np.float32([2, 4, 6, 8]))
-    state, _ = trainer.compile(replicas)(replicas.place(trainer.init()), batch)
+    state, _ = replicas.map_step(trainer.step)(replicas.place(trainer.init()), batch)
     assert state.params["params"]["w"] == pytest.approx(expected)
 
 
@@ -92,7 +92,7 @@ def test_a_step_that_is_not_finite_changes_nothing_but_the_counts():
     trainer, replicas = Trainer(Line(), TrainConfig(), 0, 10, ONE), Replicas()
     before, step = (
         trainer.init(),
-        trainer.compile(replicas),
+        replicas.map_step(trainer.step),
     )
     after, outcome = step(replicas.place(before), replicas.put(np.float32([2, 4, np.nan, 8])))
     chex.assert_trees_all_equal(jax.device_get(after), before._replace(step=1, skipped=1))
@@ -119,7 +119,7 @@ def test_sharding_the_optimiser_changes_only_where_its_state_lies():
         )
         layout = trainer.layout(trainer.init(), replicas)
         state = replicas.place(trainer.init(), layout)
-        step = trainer.compile(replicas, layout)
+        step = replicas.map_step(trainer.step, layout)
         for _ in range(3):
             state, _ = step(state, replicas.put(np.float32([0, 0.2, 0.5, 1])))
         states.append(state)

@@ -1,11 +1,11 @@
-"""The accelerators' way to take steps gives what single steps give."""
+"""Dispatches of several steps, on resident features, give what single steps give."""
 
+import functools
 import logging
 
 import chex
 import jax
 import numpy as np
-import optax
 import pytest
 
 from input_pipeline.batching.loader import Loader
@@ -13,7 +13,7 @@ from whenwhat.batch_scale import filling_scale
 from whenwhat_core.config import TrainConfig
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.training.step import Trainer
-from whenwhat_core.training.steppers import DispatchedSteps, SingleSteps, runs_of_steps
+from whenwhat_core.training.stepper import Stepper, group_steps
 from whenwhat_core.training.task import Loss, RowNumbers, Usage
 
 ROWS = np.random.default_rng(0).normal(size=(40, 4)).astype(np.float32)
@@ -40,7 +40,7 @@ class Rows:
         return {"rows": Usage((indices >= 0).sum(), 1 + (indices[0] >= 24))}
 
     def load(self, indices, share):
-        numbers = np.full((len(indices[share]), self.usage(indices)["rows"].room), -1)
+        numbers = np.full((len(indices[share]), self.usage(indices)["rows"].length), -1)
         numbers[:, 0] = indices[share]
         rows = np.where(numbers[..., None] >= 0, ROWS[numbers], 0)
         return RowNumbers(numbers) if self.numbered else rows
@@ -57,48 +57,65 @@ class Network:
         return Loss({"loss": (x**2 * (rows != 0)).sum()}, rows.any().astype(int))
 
 
-def trained(kind, **settings):
+def training(**settings):
     config = TrainConfig(learning_rate=0.1, backbone_learning_rate=0.01, **settings)
     replicas = Replicas.for_config(config)
     loader = Loader(Rows(), replicas, 3, seed=0)
-    trainer = Trainer(Network(), config, 0, loader.steps_per_epoch, WEIGHTS)
-    steps = kind(trainer, replicas, loader, trainer.init())
-    calls = jax.device_get(list(steps.run(range(20), lambda step: step == 5)))
-    outcomes = [each for outcome, count in calls for each in outcome.steps(count)]
-    assert len(outcomes) == 20 and steps.skipped >= 1
-    return (jax.device_get(steps.state), outcomes), len(calls)
+    return Trainer(Network(), config, 0, loader.steps_per_epoch, WEIGHTS), replicas, loader
+
+
+@functools.cache
+def single_steps():
+    """The reference: a call for each step, on batches that hold their own features."""
+    trainer, replicas, loader = training()
+    step, state, results = replicas.map_step(trainer.step), replicas.place(trainer.init()), []
+    for batch in loader.batches(range(20)):
+        state, result = step(state, batch)
+        results.append(result)
+    assert state.skipped >= 1
+    return jax.device_get((state, results))
 
 
 @pytest.mark.parametrize(
     "settings",
     [
-        {},
-        {"parallelism": "pmap", "resident_share": 0},
-        {"shard_optimizer": True},
-        {"optimizer": optax.lamb(0.1), "steps_per_dispatch": 1},  # it needs each weight's own norm
+        {"steps_per_dispatch": 1, "shard_optimizer": True},
+        {"steps_per_dispatch": 1, "parallelism": "pmap"},
+        {"steps_per_dispatch": 4},
+        {"steps_per_dispatch": 4, "parallelism": "pmap", "resident_share": 0},
+        {"steps_per_dispatch": 4, "shard_optimizer": True},
     ],
-    ids=["default", "pmap", "sharded", "lamb"],
+    ids=["split", "one", "several", "pmap", "sharded"],
 )
 def test_dispatches_change_nothing(settings):
-    (single, _), (ours, calls) = (trained(k, **settings) for k in (SingleSteps, DispatchedSteps))
-    chex.assert_trees_all_close(ours, single, rtol=1e-4, atol=1e-5)
-    assert calls == 20 if "steps_per_dispatch" in settings else calls < 16
+    trainer, replicas, loader = training(**settings)
+    stepper = Stepper(trainer, replicas, loader, trainer.init())
+    calls = jax.device_get(list(stepper.run(range(20), lambda step: step == 5)))
+    results = [each for stack, count in calls for each in stack.unstack(count)]
+    ours = jax.device_get(stepper.state), results
+    chex.assert_trees_all_close(ours, single_steps(), rtol=1e-4, atol=1e-5)
+    assert len(calls) == 20 if settings["steps_per_dispatch"] == 1 else len(calls) < 16
 
 
 def test_each_shape_is_compiled_once_and_ahead(caplog):
-    replicas = Replicas()
-    loader = Loader(Rows(), replicas, 4, seed=0)
-    trainer = Trainer(Network(), TrainConfig(), 0, loader.steps_per_epoch, WEIGHTS)
-    steps = DispatchedSteps(trainer, replicas, loader, trainer.init())
-    assert len([future.result() for future in steps.compiling]) == 2
+    trainer, replicas, loader = training(steps_per_dispatch=4)
+    stepper = Stepper(trainer, replicas, loader, trainer.init())
+    stepper.compile(range(20))
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        list(steps.run(range(20), lambda _: False))
-    assert "Finished XLA compilation" not in caplog.text
+        list(stepper.run(range(20), lambda _: False))
+    assert "Finished XLA compilation" not in caplog.text and len([*stepper.traced()]) == 2
 
 
-def test_a_run_of_steps_ends_at_a_pause_a_new_shape_or_the_limit():
-    runs = runs_of_steps(range(10), 3, lambda step: step >= 8, lambda step: step == 4)
-    assert runs == [[0, 1, 2], [3], [4, 5, 6], [7], [8, 9]]
+@pytest.mark.parametrize(("backend", "steps"), [("cpu", 1), ("tpu", 16)])
+def test_a_small_model_takes_several_steps_a_call_on_an_accelerator(backend, steps, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    trainer, replicas, loader = training()
+    assert Stepper(trainer, replicas, loader, trainer.init()).steps_per_dispatch == steps
+
+
+def test_a_group_of_steps_ends_at_a_pause_a_new_shape_or_the_limit():
+    groups = group_steps(range(10), 3, lambda step: step >= 8, lambda step: step == 4)
+    assert groups == [[0, 1, 2], [3], [4, 5, 6], [7], [8, 9]]
 
 
 def test_all_padding_is_reported(caplog):

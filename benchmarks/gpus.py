@@ -1,10 +1,11 @@
-"""Eight H100s to compile for, on a machine that has none, and what a compiled program holds."""
+"""GPUs to compile for on a machine that has none, and what a compiled program holds."""
 
 import contextlib
 import importlib.util
 import math
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 from unittest import mock
 
 import jax
@@ -12,20 +13,44 @@ from jax.experimental import topologies
 
 from whenwhat_core.devices.mesh import Replicas
 
-DEVICES, MEMORY = 8, 84_942_979_072
-# The figures of an H100 SXM, as XLA's GpuTargetConfigProto.
-_CARD = f"""
+
+class Machine(NamedTuple):
+    devices: int
+    card: str
+    memory: int  # bytes on each card
+    figures: str  # those in which cards differ, as fields of XLA's GpuDeviceInfoProto
+
+
+MACHINES = {
+    "h100": Machine(
+        8,
+        "NVIDIA H100 80GB HBM3",
+        84_942_979_072,
+        """cuda_compute_capability { major: 9 feature_extension: ACCELERATED_FEATURES }
+        core_count: 132  fpus_per_core: 128  clock_rate_ghz: 1.98  threads_per_core_limit: 2048
+        memory_bandwidth: 3352320000000  l2_cache_size: 52428800
+        shared_memory_per_block_optin: 232448  shared_memory_per_core: 233472""",
+    ),
+    # A card with no bfloat16.
+    "t4": Machine(
+        1,
+        "Tesla T4",
+        15_828_320_256,
+        """cuda_compute_capability { major: 7 minor: 5 }
+        core_count: 40  fpus_per_core: 64  clock_rate_ghz: 1.59  threads_per_core_limit: 1024
+        memory_bandwidth: 320064000000  l2_cache_size: 4194304
+        shared_memory_per_block_optin: 65536  shared_memory_per_core: 65536""",
+    ),
+}
+# XLA's GpuTargetConfigProto, as text.
+_TARGET = """
 platform_name: "CUDA"
-device_description_str: "NVIDIA H100 80GB HBM3"
+device_description_str: "{card}"
 dnn_version_info {{ major: 9 minor: 10 }}
 gpu_device_info {{
-  name: "NVIDIA H100 80GB HBM3"
-  cuda_compute_capability {{ major: 9 feature_extension: ACCELERATED_FEATURES }}
-  core_count: 132  fpus_per_core: 128  clock_rate_ghz: 1.98
-  device_memory_size: {MEMORY}  memory_bandwidth: 3352320000000  l2_cache_size: 52428800
-  threads_per_warp: 32  threads_per_block_limit: 1024  threads_per_core_limit: 2048
-  shared_memory_per_block: 49152  shared_memory_per_block_optin: 232448
-  shared_memory_per_core: 233472
+  name: "{card}"  device_memory_size: {memory}
+  {figures}
+  threads_per_warp: 32  threads_per_block_limit: 1024  shared_memory_per_block: 49152
   registers_per_block_limit: 65536  registers_per_core_limit: 65536
   thread_dim_limit_x: 1024  thread_dim_limit_y: 1024  thread_dim_limit_z: 64
   block_dim_limit_x: 2147483647  block_dim_limit_y: 65535  block_dim_limit_z: 65535
@@ -39,16 +64,18 @@ _BYTES = {"f32": 4, "s32": 4, "bf16": 2}
 
 
 @contextlib.contextmanager
-def eight_h100s() -> Iterator[None]:
-    """The library chooses as it would on them. Programs can be compiled, but not run."""
+def compiling_for(name: str) -> Iterator[None]:
+    """The library chooses as it would on that machine. Programs can be compiled, but not run."""
     if not importlib.util.find_spec("jax_plugins"):
         raise SystemExit("This needs XLA's GPU compiler, though no GPU: pip install '.[cuda13]'")
+    machine = MACHINES[name]
+    target = _TARGET.format(**machine._asdict())
     topology = topologies.get_topology_desc(
-        "h100", "cuda", target_config=_CARD, topology=f"1x1x{DEVICES}"
+        name, "cuda", target_config=target, topology=f"1x1x{machine.devices}"
     )
     with (
         mock.patch.multiple(jax, default_backend=lambda: "gpu", devices=lambda: topology.devices),
-        mock.patch.object(Replicas, "memory", 0.75 * MEMORY),  # JAX's default share
+        mock.patch.object(Replicas, "memory", 0.75 * machine.memory),  # JAX's default share
     ):
         yield
 

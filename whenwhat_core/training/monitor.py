@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from whenwhat_core.errors import first_few
 from whenwhat_core.training.scores import Scores
-from whenwhat_core.training.step import Outcome, Trainer
+from whenwhat_core.training.step import StepResult, Trainer
 
 logger = logging.getLogger(__name__)
 
@@ -20,29 +20,29 @@ logger = logging.getLogger(__name__)
 MOST_SKIPPED = 10
 
 
-class Progress:
-    """A bar on a terminal, and a line for each epoch anywhere."""
+class TrainingMonitor:
+    """Shows a progress bar on a terminal, logs a line for each epoch, and notices failing steps."""
 
     def __init__(self, trainer: Trainer, step: int, last: int) -> None:
         self._trainer, self._last = trainer, last
         self._bar = tqdm(initial=step, total=last, unit="step", leave=False, disable=None)
-        self._pending: list[tuple[Outcome, int]] = []
+        self._pending: list[tuple[StepResult, int]] = []
         # The latest consecutive skipped steps, each with its examples that were not finite.
-        self.streak: list[tuple[int, np.ndarray]] = []
+        self.failing: list[tuple[int, np.ndarray]] = []
         self._epoch: Any = Counter()
         self._since = time.perf_counter()
         self._compiled: tuple[int, float] | None = None  # the step and time of the first summary
 
-    def add(self, outcome: Outcome, count: int) -> None:
-        """Counts a call's steps, without waiting for their result."""
-        self._pending.append((outcome, count))
+    def add(self, result: StepResult, count: int) -> None:
+        """Counts a dispatch's steps, without waiting for their result."""
+        self._pending.append((result, count))
         self._bar.update(count)
 
     def summary(self, step: int) -> dict[str, float]:
         """Waits for the steps since the last summary, and returns their means."""
-        outcomes = [o for each, count in jax.device_get(self._pending) for o in each.steps(count)]
-        self._count_skipped(step - len(outcomes), outcomes)
-        total = jax.tree.map(lambda *each: float(sum(each)), *(each.loss for each in outcomes))
+        results = [o for each, count in jax.device_get(self._pending) for o in each.unstack(count)]
+        self._count_skipped(step - len(results), results)
+        total = jax.tree.map(lambda *each: float(sum(each)), *(each.loss for each in results))
         now = time.perf_counter()
         seconds, self._since, self._pending = now - self._since, now, []
         if self._compiled:
@@ -54,17 +54,17 @@ class Progress:
         self._bar.set_postfix_str(f"loss {line['loss']:.3f}, {rate:,.0f} sentences/s")
         return line | {
             "epoch": step / self._trainer.steps_per_epoch,
-            "learning_rate": float(outcomes[-1].learning_rate),
+            "learning_rate": float(results[-1].learning_rate),
             "per_second": rate,
         }
 
-    def _count_skipped(self, first: int, outcomes: list[Outcome]) -> None:
-        for step, outcome in enumerate(outcomes, first):
-            if outcome.skipped:
-                self.streak.append((step, np.asarray(outcome.not_finite)))
-            elif len(self.streak) < MOST_SKIPPED:
-                self.streak = []
-        if skipped := [step + 1 for step, each in enumerate(outcomes, first) if each.skipped]:
+    def _count_skipped(self, first: int, results: list[StepResult]) -> None:
+        for step, result in enumerate(results, first):
+            if result.skipped:
+                self.failing.append((step, np.asarray(result.not_finite)))
+            elif len(self.failing) < MOST_SKIPPED:
+                self.failing = []
+        if skipped := [step + 1 for step, each in enumerate(results, first) if each.skipped]:
             logger.warning("Skipped steps that were not finite: %s", first_few(skipped))
 
     def headline(self, scores: Scores) -> str:

@@ -1,3 +1,0 @@
-"""The word ids that every vocabulary reserves."""
-
-PADDING, UNKNOWN = 0, 1
