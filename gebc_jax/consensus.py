@@ -13,8 +13,7 @@ from chex import Array
 
 from gebc_jax.decoding import Candidates, Decoded
 from gebc_jax.inputs import END
-from whenwhat_core.nn.masking import MASKED
-from whenwhat_core.nn.tokens import PADDING
+from whenwhat_core.nn.masking import MASKED, PADDING
 
 WORDING = "wording"  # its collection in a run's weights
 

@@ -24,7 +24,7 @@ from input_pipeline.batching.padding import ShapeLimits, Shapes
 from input_pipeline.features.video_set import VideoSet
 from input_pipeline.text.vocabulary import Vocabulary
 from whenwhat_core.errors import InputError
-from whenwhat_core.training.scores import Marks
+from whenwhat_core.training.scores import ItemScores
 from whenwhat_core.training.task import Usage
 
 
@@ -164,7 +164,7 @@ class CaptionDataset:
             for n, video in enumerate(self.videos)
         ]
 
-    def mark(self, predictions: list[Prediction], *, with_spice: bool = False) -> Marks:
+    def mark(self, predictions: list[Prediction], *, with_spice: bool = False) -> ItemScores:
         return mark(self.boundaries, predictions, with_spice=with_spice)
 
     def predictions(self, outputs: Iterable[tuple[np.ndarray, Decoded]]) -> list[Prediction]:

@@ -12,8 +12,7 @@ from gebc_jax.inputs import END, Windows
 from gebc_jax.losses import next_word
 from gebc_jax.model import Cache, DualStreamTransformer
 from gebc_jax.model_config import LossConfig
-from whenwhat_core.nn.masking import MASKED
-from whenwhat_core.nn.tokens import PADDING
+from whenwhat_core.nn.masking import MASKED, PADDING
 
 State = TypeVar("State")
 # (cache, words [B, Q], step, visible [B, Q, steps x Q]) -> (probabilities [B, Q, U], cache)

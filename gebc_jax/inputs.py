@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from chex import Array
 
-from whenwhat_core.nn.tokens import UNKNOWN
+from whenwhat_core.nn.masking import UNKNOWN
 
 END = UNKNOWN + 1  # the id that ends a caption
 

@@ -9,7 +9,7 @@ from jax import Array
 
 from gebc_jax.model import GLOBAL, LOCAL
 from gebc_jax.model_config import LossConfig
-from whenwhat_core.nn.tokens import PADDING
+from whenwhat_core.nn.masking import PADDING
 
 PROJECTION_PENALTY = 20.0
 

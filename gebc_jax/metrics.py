@@ -14,7 +14,7 @@ from gebc_jax.treebank import tokenize
 from input_pipeline import audit
 from input_pipeline.annotations.boundaries import FIELDS, Boundary
 from whenwhat_core.errors import InputError
-from whenwhat_core.training.scores import Marks
+from whenwhat_core.training.scores import ItemScores
 
 Tokens = tuple[str, ...]
 
@@ -84,7 +84,7 @@ def spice(candidates: Sequence[Tokens], references: Sequence[Tokens]) -> np.ndar
 
 def mark(
     boundaries: Sequence[Boundary], predictions: Sequence[Prediction], *, with_spice: bool = False
-) -> Marks:
+) -> ItemScores:
     """Each metric for each field, and its mean. A missing prediction counts as empty captions."""
     known = {boundary.id for boundary in boundaries}
     captions: dict[str, tuple[str, str, str]] = {}
@@ -116,4 +116,4 @@ def mark(
         per_field |= values
     if with_spice:
         means["AVG"] = np.mean(list(means.values()), axis=0)
-    return Marks(means | per_field, [b.video for b in boundaries if b.captions], {})
+    return ItemScores(means | per_field, [b.video for b in boundaries if b.captions], {})

@@ -26,7 +26,7 @@ from whenwhat_core.nn.layers import (
     rms_normalize,
     sinusoids,
 )
-from whenwhat_core.nn.tokens import PADDING, UNKNOWN
+from whenwhat_core.nn.masking import PADDING, UNKNOWN
 
 LOCAL, GLOBAL = STREAMS = (0, 1)
 STREAM_OF = {"regions": LOCAL, "features": GLOBAL, "motion": GLOBAL}  # Eq. 2
@@ -71,11 +71,11 @@ class DualStreamLayer(nn.Module):
         cache: LayerCache | None = None,
         places: tuple[Array | int, ...] = (),  # where in its cache each stream's tokens go
     ) -> tuple[list[Array], LayerCache]:
-        own = [self.within[s].remember(streams[s]) for s in STREAMS]
+        own = [self.within[s].project_keys_values(streams[s]) for s in STREAMS]
         if cache:
             own = [_write(cache.own[s], own[s], places[s]) for s in STREAMS]
         streams = [self.within[s](streams[s], masks[s], own[s]) for s in STREAMS]
-        other = [self.across[s].remember(streams[1 - s]) for s in STREAMS]
+        other = [self.across[s].project_keys_values(streams[1 - s]) for s in STREAMS]
         if cache:
             other = [_write(cache.other[s], other[s], places[1 - s]) for s in STREAMS]
         streams = [self.across[s](streams[s], masks[1 - s], other[s]) for s in STREAMS]

@@ -18,8 +18,8 @@ from gebc_jax.memory import MEMORY, Memory
 from gebc_jax.model import DualStreamTransformer, pooled_kinds
 from input_pipeline.text.vocabulary import Vocabulary
 from whenwhat_core.backbones.base import Backbone
-from whenwhat_core.nn.layers import compute_dtype
-from whenwhat_core.nn.tokens import PADDING
+from whenwhat_core.nn.masking import PADDING
+from whenwhat_core.nn.precision import compute_dtype
 from whenwhat_core.training.task import BACKBONES, Loss, Params
 
 

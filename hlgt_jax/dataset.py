@@ -23,7 +23,7 @@ from input_pipeline.batching.packing import Packing
 from input_pipeline.batching.padding import ShapeLimits, Shapes
 from input_pipeline.features.video_set import VideoSet
 from whenwhat_core.errors import InputError
-from whenwhat_core.training.scores import Marks
+from whenwhat_core.training.scores import ItemScores
 from whenwhat_core.training.task import RowNumbers, Usage
 
 
@@ -237,7 +237,7 @@ class GroundingDataset:
         supported._supports = True
         return supported
 
-    def mark(self, predictions: list[Prediction], *, strict: bool = False) -> Marks:
+    def mark(self, predictions: list[Prediction], *, strict: bool = False) -> ItemScores:
         return mark(self.sentences, predictions, strict=strict)
 
     def predictions(self, outputs: Iterable[tuple[np.ndarray, Ranking]]) -> list[Prediction]:

@@ -41,7 +41,7 @@ class ParallelDecoderLayer(nn.Module):
 
     def remember_video(self, memory: Array) -> KeyValues:
         """Eq. 14. It does not depend on the sentence, so it is computed once for a video."""
-        return self.to_video.remember(memory)
+        return self.to_video.project_keys_values(memory)
 
     def __call__(
         self, queries: SegmentQueries, video: KeyValues, sentence: Encoding
@@ -49,7 +49,7 @@ class ParallelDecoderLayer(nn.Module):
         chex.assert_shape(queries.values, (..., queries.mask.shape[-1], self.block.width))
         enhanced = self.enhance(queries.values, queries.mask[..., None, :])
         normed = self.residual.branch_input(enhanced)
-        words = self.to_sentence.remember(sentence.memory)  # Eq. 15
+        words = self.to_sentence.project_keys_values(sentence.memory)  # Eq. 15
         visual = self.to_video(normed, video, queries.video_mask)  # Eq. 16
         all_chapters = normed.reshape(len(normed), -1, self.block.width)
         textual = self.to_sentence(all_chapters, words, sentence.memory_mask[:, None])  # Eq. 17

@@ -8,8 +8,7 @@ from jax import Array
 from hlgt_jax.encoder import sliding_chunks
 from hlgt_jax.model_config import ModelConfig
 from whenwhat_core.nn.layers import BlockConfig, Dropout, rms_normalize
-from whenwhat_core.nn.masking import masked_mean
-from whenwhat_core.nn.tokens import UNKNOWN
+from whenwhat_core.nn.masking import UNKNOWN, masked_mean
 
 # The share of words that training hides, so that the unknown word has a learned embedding too.
 HIDDEN_WORDS = 0.02

@@ -156,7 +156,7 @@ class Encoder(nn.Module):
                 parts = context = tokens[-1]
             for layer in range(config.global_local_layers):  # Eqs. 10 and 11
                 block = TransformerBlock(self.block, name=f"global_{layer}")
-                whole = block(whole, part_mask[:, None], block.remember(context))
+                whole = block(whole, part_mask[:, None], block.project_keys_values(context))
             pooled.append(whole[:, 0])
 
         merged = jnp.stack(tokens or [x]).mean(0)

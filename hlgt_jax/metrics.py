@@ -10,7 +10,7 @@ from input_pipeline import audit
 from input_pipeline.annotations.sentences import Sentence
 from input_pipeline.video.ids import may_be_same
 from whenwhat_core.errors import InputError
-from whenwhat_core.training.scores import Marks
+from whenwhat_core.training.scores import ItemScores
 
 RECALL_THRESHOLDS = (0.1, 0.3, 0.5, 0.7)
 MAP_THRESHOLDS = np.arange(50, 100, 5) / 100
@@ -90,7 +90,7 @@ def average_precision(overlaps: np.ndarray, strict: bool) -> np.ndarray:
 
 def mark(
     sentences: Sequence[Sentence], predictions: Sequence[Prediction], *, strict: bool = False
-) -> Marks:
+) -> ItemScores:
     """The scores of each labelled sentence. One with no prediction is a miss."""
     given = _by_qid(sentences, predictions)
     labelled = [sentence for sentence in sentences if sentence.spans]
@@ -129,7 +129,7 @@ def mark(
     group = np.searchsorted(list(LENGTHS.values()), lengths)
     groups = {name: group == index for index, name in enumerate(LENGTHS) if index in group}
     forecasts = predicted[:, 0, 2], scores["R1@0.5"]
-    return Marks(scores, [sentence.video for sentence in labelled], groups, forecasts)
+    return ItemScores(scores, [sentence.video for sentence in labelled], groups, forecasts)
 
 
 def _by_qid(

@@ -16,8 +16,7 @@ from hlgt_jax.heads import head_for
 from hlgt_jax.heads.base import Context
 from hlgt_jax.inputs import Sentences, Videos
 from hlgt_jax.model_config import ModelConfig
-from whenwhat_core.nn.indexing import take
-from whenwhat_core.nn.layers import BlockConfig, KeyValues
+from whenwhat_core.nn.layers import BlockConfig, KeyValues, take
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from hlgt_jax.heads.base import Belief, Ranking, ensemble_mean
 from hlgt_jax.inputs import Pack
 from hlgt_jax.losses import loss
 from hlgt_jax.model import HLGT, Output
-from whenwhat_core.nn.layers import compute_dtype
+from whenwhat_core.nn.precision import compute_dtype
 from whenwhat_core.training.task import Loss, Params
 
 

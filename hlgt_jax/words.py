@@ -9,7 +9,7 @@ from hlgt_jax.inputs import Sentences
 from input_pipeline.features.recipe import Recipe
 from input_pipeline.features.store import Store
 from input_pipeline.text.vocabulary import Vocabulary, split_words
-from whenwhat_core.nn.tokens import PADDING
+from whenwhat_core.nn.masking import PADDING
 
 
 class Words:

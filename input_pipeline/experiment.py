@@ -21,7 +21,7 @@ from input_pipeline.text.vocabulary import Vocabulary
 from whenwhat_core.config import Count, TrainConfig, as_plain_values, freeze
 from whenwhat_core.errors import InputError
 from whenwhat_core.runs.folder import FORMAT, Manifest, RunFolder
-from whenwhat_core.training.scores import Marks
+from whenwhat_core.training.scores import ItemScores
 from whenwhat_core.training.task import Examples, Params, Task
 
 Arrays = dict[str, chex.Array]
@@ -49,7 +49,7 @@ class Dataset(Examples[Example], Protocol[Example, Output, Prediction]):
     def predictions(self, outputs: Iterable[tuple[np.ndarray, Output]]) -> list[Prediction]:
         """From each batch's indices and output, in the order of the annotations."""
 
-    def mark(self, predictions: list[Prediction]) -> Marks: ...
+    def mark(self, predictions: list[Prediction]) -> ItemScores: ...
 
     def with_wrong_videos(self) -> Self: ...
 

@@ -20,7 +20,7 @@ SCHEDULE = frozenset(["train.epochs", "train.max_steps", "train.patience"])
 HARMLESS = SCHEDULE | {
     *("train.checkpoint_every", "train.parallelism", "train.accumulation", "train.shard_optimizer"),
     *("train.steps_per_dispatch", "train.resident_share"),
-    *("train.deterministic", "train.fused_attention"),
+    "train.deterministic",
     *("data.source", "data.tfds_dir", "data.published"),
 }
 # Settings whose defaults were others in format 1, as (then, now). A run with the first pair of a

@@ -25,7 +25,7 @@ from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.errors import InputError
 from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.runs.weights import load_weights
-from whenwhat_core.training.scores import Marks, averaged, calibration_error
+from whenwhat_core.training.scores import ItemScores, averaged, calibration_error
 from whenwhat_core.training.task import Params
 
 WRONG_VIDEO = "_wrong_video"
@@ -81,7 +81,7 @@ class Predictor:
         name: str,
         split: Dataset[Any, Any, Prediction],
         **scoring: bool,
-    ) -> tuple[list[Prediction], dict[str, Marks]]:
+    ) -> tuple[list[Prediction], dict[str, ItemScores]]:
         """A split's predictions; and if it has labels, its scores and those of the control."""
         if not on_cpu():
             concurrent.futures.wait(self.compile_ahead(weights, split))
@@ -152,7 +152,7 @@ class Ensemble:
 
     def evaluate(
         self, name: str | None, annotations: Path | None, paths: Mapping[str, str], **scoring: bool
-    ) -> dict[str, Marks]:
+    ) -> dict[str, ItemScores]:
         """Scores the annotations, or a split of the run's: by default test, if labelled, or val."""
         data = self._data(paths)
         if annotations:
@@ -178,7 +178,7 @@ class Ensemble:
         return self._predictor.predict(self._weights, split)
 
 
-def summarize(runs: Sequence[dict[str, Marks]]) -> dict[str, Any]:
+def summarize(runs: Sequence[dict[str, ItemScores]]) -> dict[str, Any]:
     """Under each split's name the runs' mean scores; and for the first split, how sure they are."""
     split, first = next(iter(runs[0].items()))
     for run in runs:

@@ -7,9 +7,9 @@ import jax
 
 from whenwhat.experiments import experiment_for
 from whenwhat.outputs import check_output
-from whenwhat_core.devices.compilation import in_true_float32
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import has_json_keys, indented_json, write_output
+from whenwhat_core.nn.precision import in_true_float32
 from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.runs.weights import load_weights
 

@@ -64,17 +64,15 @@ class TrainConfig:
     # The most steps in one call to the devices. 0 chooses: several for a small model on an
     # accelerator, and otherwise one.
     steps_per_dispatch: Count = 0
-    # On an accelerator, the grounder's training features stay on each device if they fit in this
-    # share of its memory.
+    # The grounder's training features stay on each device if they fit in this share of its
+    # memory. A CPU counts as having 1 GB.
     resident_share: Fraction = 0.25
     # On a GPU, gives the same bits in every run, which exact resuming needs. Off, XLA chooses
     # kernels by timing them, and may add up in any order.
     deterministic: bool = True
-    # On a GPU with bfloat16, computes attention with cuDNN's fused kernels.
-    fused_attention: bool = False
     # Another run, whose weights training starts from.
     init_from: str = ""
-    # "auto" computes in bfloat16 on an accelerator and in float32 on a CPU.
+    # "auto" computes in bfloat16 on an accelerator that has it, and otherwise in float32.
     precision: Precision = "auto"
 
     def sized_to(self, steps_per_epoch: int) -> "TrainConfig":

@@ -12,7 +12,7 @@ from input_pipeline.text.splitting import join_words, split_words
 from input_pipeline.text.word_vectors import SPARE_WORDS, read_word_vectors, vectors_for
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import read_json, replace_file, write_json
-from whenwhat_core.nn.tokens import PADDING, UNKNOWN
+from whenwhat_core.nn.masking import PADDING, UNKNOWN
 from whenwhat_core.runs.folder import RunFolder
 
 __all__ = [

@@ -23,7 +23,7 @@ from whenwhat_core.backbones.base import Backbone
 from whenwhat_core.backbones.catalogue import has_image_tower, load_backbone
 from whenwhat_core.backbones.hub import DEMO_BACKBONE, FAST, weights_id
 from whenwhat_core.backbones.precision import at_precision
-from whenwhat_core.cpu.extraction import BATCH_BYTES_ON_CPU
+from whenwhat_core.cpu.memory import BATCH_BYTES_ON_CPU
 from whenwhat_core.devices.compilation import on_cpu
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.errors import InputError

@@ -205,7 +205,7 @@ def test_one_device_equals_four_and_every_parameter_moves():
     )
     for count in (1, 4):
         replicas = Replicas(devices=jax.devices()[:count])
-        step = trainer.compile(replicas)
+        step = replicas.map_step(trainer.step)
         state, outcome = step(replicas.place(trainer.init()), replicas.put(BATCH))
         results.append((trainer.weights(state), jax.device_get(outcome.loss)))
     chex.assert_tree_all_finite(results)

@@ -9,7 +9,7 @@ from hlgt_jax.metrics import mark
 from hlgt_jax.predictions import Prediction
 from input_pipeline.annotations.sentences import Sentence
 from whenwhat.evaluation import summarize
-from whenwhat_core.training.scores import Marks, calibration_error
+from whenwhat_core.training.scores import ItemScores, calibration_error
 
 RATED = Sentence(0, "v", "", ((2, 6),), 8, ((1, (4, 2)), (2, (3, 1))))
 
@@ -31,8 +31,8 @@ def test_rows_and_clips_meet_at_their_middles():
 
 def test_intervals_resample_videos_not_sentences():
     hits = np.arange(100) % 2
-    one_each = Marks({"R": hits}, [str(n) for n in range(100)], {})
-    ten_each = Marks({"R": hits.repeat(10)}, [str(n // 10) for n in range(1000)], {})
+    one_each = ItemScores({"R": hits}, [str(n) for n in range(100)], {})
+    ten_each = ItemScores({"R": hits.repeat(10)}, [str(n // 10) for n in range(1000)], {})
     assert one_each.intervals()["R"] == pytest.approx([50 - 9.8, 50 + 9.8], abs=1.3)
     assert ten_each.intervals() == one_each.intervals()
 

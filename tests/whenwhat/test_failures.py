@@ -109,7 +109,7 @@ def spoil(monkeypatch, chosen):
 
 def test_steps_that_are_not_finite_are_skipped_until_they_persist(tmp_path, cli, monkeypatch):
     spoilt = spoil(monkeypatch, lambda step: step == 3 or step >= 15)
-    error = cli(*train(tmp_path), fails=True)
+    error = cli(*train(tmp_path), "--config.train.resident_share=0", fails=True)
     assert "Skipped steps that were not finite: 4\n" in error
     assert [line["skipped_steps"] for line in lines(tmp_path / "history.jsonl")[:4]] == [0, 0, 1, 1]
     sentences = lines(tmp_path / "data/train.jsonl")

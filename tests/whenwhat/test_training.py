@@ -29,8 +29,8 @@ from whenwhat_core.errors import InputError
 from whenwhat_core.runs.checkpoints import Checkpoints, saved_steps
 from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.runs.weights import load_best
-from whenwhat_core.training.progress import Progress
-from whenwhat_core.training.scores import Marks
+from whenwhat_core.training.monitor import TrainingMonitor
+from whenwhat_core.training.scores import ItemScores
 
 
 @pytest.fixture(scope="module")
@@ -146,7 +146,7 @@ def test_an_interrupted_run_resumes_exactly(run, tmp_path, cli, monkeypatch):
             raise OSError("power cut")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Progress, "end_epoch", crash)
+        patch.setattr(TrainingMonitor, "end_epoch", crash)
         cli(*command(tmp_path), fails=True)
     cli(*command(tmp_path))
     assert "Resuming from step 25" in cli.err
@@ -157,8 +157,7 @@ def test_an_interrupted_run_resumes_exactly(run, tmp_path, cli, monkeypatch):
     assert histories[0] == histories[1]
 
 
-def test_the_accelerators_path_trains_the_same_and_shares_checkpoints(run, tmp_path, cli):
-    """Several steps to a dispatch, features on the devices and joined weights, for 30 steps."""
+def test_several_steps_to_a_dispatch_train_the_same_and_share_checkpoints(run, tmp_path, cli):
     cli(*command(tmp_path, train__steps_per_dispatch=4, train__max_steps=30))
     assert "Steps to a dispatch: up to 4." in cli.err and "each device: none" not in cli.err
     cli(*command(tmp_path))
@@ -199,7 +198,7 @@ def test_training_stops_when_val_stops_improving(tmp_path, cli, monkeypatch):
     monkeypatch.setattr(
         GroundingDataset,
         "mark",
-        lambda *_: Marks(
+        lambda *_: ItemScores(
             dict.fromkeys(GroundingTask.headline, np.array([next(qualities)])), [], {}
         ),
     )

@@ -80,7 +80,9 @@ class _Layer(nn.Module):
             values, places = memory if memory and name == "encoder_attn" else (x, positions)
             attention = Attention(self.block, name=name)
             mask = jnp.ones((1, 1, values.shape[1]), bool)
-            update = attention(x + positions, attention.remember(values + places, values), mask)
+            update = attention(
+                x + positions, attention.project_keys_values(values + places, values), mask
+            )
             x = self.block.norm(f"{name}_layer_norm")(x + update)
         return FeedForwardLayer(self.block, name="feed_forward")(x)
 

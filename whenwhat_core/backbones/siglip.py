@@ -97,7 +97,9 @@ class _ImageNetwork(nn.Module):
         probe = self.param("probe", nn.initializers.zeros, (1, 1, block.width))
         attention = Attention(block, name="head.attention")
         everywhere = jnp.ones((1, 1, x.shape[1]), bool)
-        x = attention(jnp.tile(probe, (len(x), 1, 1)), attention.remember(x, x), everywhere)
+        x = attention(
+            jnp.tile(probe, (len(x), 1, 1)), attention.project_keys_values(x, x), everywhere
+        )
         return FeedForwardLayer(block, name="head.feed_forward")(x)[:, 0].astype(jnp.float32)
 
 

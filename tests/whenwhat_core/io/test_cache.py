@@ -1,13 +1,8 @@
-import os
 import re
-import subprocess
-import sys
-import zlib
 
 import pytest
 
-from whenwhat_core.io.cache import COMPILED, Lease
-from whenwhat_core.io.compiled_programs import checked_compilation_folder
+from whenwhat_core.io.cache import Lease
 
 NAME = "0123456789abcdef01234567"
 OURS = {
@@ -67,44 +62,3 @@ def test_clearing_keeps_what_a_running_command_uses(cache, cli):
     assert sizes(cli("cache", "--clear"))["total"] == "60.0 kB" and "Kept" in cli.err
     lease.release()
     assert sizes(cli("cache", "--clear"))["total"] == "0 Bytes" and "Kept" not in cli.err
-
-
-def test_programs_are_checked_once_and_only_broken_ones_go(monkeypatch):
-    COMPILED.folder.mkdir(parents=True)
-    whole = zlib.compress(os.urandom(1000))
-    files = [COMPILED.folder / f"jit_f-{digit * 64}-cache" for digit in "012"]
-    for file, content in zip(files, (whole, whole[:-1], b""), strict=True):
-        file.write_bytes(content)
-        os.utime(file, (1000, 1000))
-    assert checked_compilation_folder() == COMPILED.folder
-    assert [file.exists() for file in files] == [True, False, False]
-    monkeypatch.setattr(zlib, "decompress", lambda _: pytest.fail("it was read again"))
-    files[1].write_bytes(b"")
-    with pytest.raises(pytest.fail.Exception):
-        checked_compilation_folder()
-    files[1].unlink()
-    checked_compilation_folder()
-
-
-PROGRAM = """
-import resource, warnings, jax
-from whenwhat_core.io.compiled_programs import checked_compilation_folder
-
-jax.config.update("jax_compilation_cache_dir", str(folder := checked_compilation_folder()))
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-for room in (200, limits[0], limits[0]):  # each round stands for a command
-    checked_compilation_folder()
-    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        jax.jit(jax.lax.sin)(1.0)
-    jax.clear_caches()
-    (file,) = folder.glob("*-cache")
-    print(len(caught), file.stat().st_size > 200)
-"""
-
-
-def test_a_program_that_a_full_disk_cut_short_is_compiled_again_without_a_warning():
-    result = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True)
-    assert result.stdout.splitlines() == ["1 False", "0 True", "0 True"], result.stderr
