@@ -7,7 +7,7 @@ from jax import Array
 
 from gebc_jax.model import GLOBAL, LOCAL
 from gebc_jax.model_config import LossConfig
-from whenwhat_core.nn.tokens import PADDING
+from whenwhat_core.nn.masking import PADDING
 
 
 def loss(logits: Array, words: Array, config: LossConfig) -> dict[str, Array]:

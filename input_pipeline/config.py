@@ -1,6 +1,7 @@
 """The settings that every model has, among them where its data is and how to read it."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
@@ -11,7 +12,7 @@ from ml_collections import ConfigDict
 from whenwhat_core.backbones.hub import canonical, is_hub_name
 from whenwhat_core.config import Count, Positive, Size, TrainConfig, flatten, freeze, with_settings
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.paths import absolute, as_path, in_bucket, local_or_gcs
+from whenwhat_core.io.paths import absolute, as_path, local_or_gcs
 
 SPLITS = ("train", "val", "test")
 
@@ -161,6 +162,6 @@ def variant_of(variant: str, default: ExperimentConfig, paper: ExperimentConfig)
 
 def as_paths(paths: Paths) -> list[Path]:
     if isinstance(paths, str):
-        whole = paths and not in_bucket(paths) and Path(paths).exists()
+        whole = paths and os.path.exists(paths)  # noqa: PTH110 (a URL is no such path)
         paths = (paths,) if whole else tuple(paths.split(","))
     return [as_path(path.strip()) for path in paths if path.strip()]

@@ -60,7 +60,7 @@ def _logs_reach_caplog():
     """Undoes the command line's logging set-up."""
     import logging
 
-    from whenwhat.cli import PACKAGES
+    from whenwhat_core import PACKAGES
 
     for logger in map(logging.getLogger, PACKAGES):
         logger.handlers, logger.propagate = [], True

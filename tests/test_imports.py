@@ -2,7 +2,7 @@ import graphlib
 
 import grimp
 
-from whenwhat.cli import PACKAGES
+from whenwhat_core import PACKAGES
 
 
 def test_no_modules_import_each_other_in_a_cycle():

@@ -13,8 +13,7 @@ from chex import Array
 
 from gebc_jax.decoding import Beam, Decoded
 from gebc_jax.inputs import END
-from whenwhat_core.nn.masking import MASKED
-from whenwhat_core.nn.tokens import PADDING
+from whenwhat_core.nn.masking import MASKED, PADDING
 
 WORD_STATISTICS = "wording"  # the name under which runs store `WordStatistics` with their weights
 

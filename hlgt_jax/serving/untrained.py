@@ -24,8 +24,8 @@ from whenwhat_core.backbones.catalogue import weights_id
 from whenwhat_core.backbones.hub import FAST, is_hub_name
 from whenwhat_core.backbones.text_encoder import text_encoder
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.paths import in_bucket
-from whenwhat_core.nn.layers import compute_dtype
+from whenwhat_core.io.paths import local_path
+from whenwhat_core.nn.precision import compute_dtype
 from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.training.task import Params
 
@@ -72,7 +72,7 @@ class _UntrainedExperiment(GroundingExperiment):
 
 def names_backbone(name: str | Path) -> bool:
     """Whether it is a model's folder or a hub name, rather than a run's folder."""
-    if in_bucket(name) or RunFolder(name).manifest_file.exists():
+    if not local_path(name) or RunFolder(name).manifest_file.exists():
         return False
     is_default_folder = Path(name).parts[:1] == ("runs",)
     return Path(str(name).removesuffix(FAST), "config.json").exists() or (

@@ -16,7 +16,7 @@ from hlgt_jax.inputs import Pack, Sentences
 from hlgt_jax.losses import loss
 from hlgt_jax.model import HLGT, EncodedVideos, Output, join_chapters
 from hlgt_jax.training.calibration import CALIBRATION, EVIDENCE_FACTOR, calibrate, uncalibrated
-from whenwhat_core.nn.layers import compute_dtype
+from whenwhat_core.nn.precision import compute_dtype
 from whenwhat_core.training.task import Loss, Params
 
 

@@ -13,7 +13,7 @@ from input_pipeline.features.recipe import RECIPE_FILE, Extraction
 from whenwhat_core.backbones.hub import DEMO_BACKBONE
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import read_json, write_json, write_json_lines
-from whenwhat_core.io.paths import in_bucket
+from whenwhat_core.io.paths import local_path
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def write_demo(folder: Path, videos: int, *, all_clips: bool = False) -> None:
     Each split has SPLIT.jsonl and SPLIT_boundaries.json, and each clip features/SPLIT-N.npy.
     videos/ has the first test clip to watch or, with `all_clips`, every clip at a small size.
     """
-    if in_bucket(folder):
+    if not local_path(folder):
         raise InputError("The demo world is written into the run's folder, which must be local.")
     stamp = folder / "generated.json"
     if stamp.exists() and read_json(stamp, _Stamp) == _Stamp(videos, all_clips, complete=True):

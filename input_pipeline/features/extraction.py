@@ -25,7 +25,7 @@ from whenwhat_core.backbones.catalogue import has_image_tower, load_backbone, we
 from whenwhat_core.backbones.hub import DEMO_BACKBONE, FAST
 from whenwhat_core.backbones.precision import at_precision
 from whenwhat_core.backbones.text_encoder import text_encoder
-from whenwhat_core.cpu.extraction import BATCH_BYTES_ON_CPU
+from whenwhat_core.cpu.memory import BATCH_BYTES_ON_CPU
 from whenwhat_core.devices.compilation import on_cpu
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.errors import InputError

@@ -15,8 +15,8 @@ from input_pipeline.features.readers import read_array_file
 from whenwhat_core.backbones.hub import is_hub_name, open_repository
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.files import as_text, read_json, replace_file, write_json
-from whenwhat_core.io.paths import as_path, in_bucket
-from whenwhat_core.nn.tokens import PADDING, UNKNOWN
+from whenwhat_core.io.paths import as_path, openable
+from whenwhat_core.nn.masking import PADDING, UNKNOWN
 from whenwhat_core.runs.folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -138,7 +138,7 @@ def _text_file(path: Path) -> Path | zipfile.Path:
     if path.suffix != ".zip":
         return path
     try:
-        archive = zipfile.ZipFile(path.open("rb") if in_bucket(path) else path)
+        archive = zipfile.ZipFile(openable(path))
         return zipfile.Path(
             archive, max(archive.infolist(), key=lambda file: file.file_size).filename
         )

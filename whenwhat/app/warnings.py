@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Iterator
 
-from whenwhat.cli import PACKAGES
+from whenwhat_core import PACKAGES
 
 
 class _Collector(logging.Handler):

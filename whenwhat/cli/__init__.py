@@ -1,5 +1,5 @@
 """The command line."""
 
-from whenwhat.cli.process import PACKAGES, main, tune_process
+from whenwhat.cli.process import main, tune_process
 
-__all__ = ["PACKAGES", "main", "tune_process"]
+__all__ = ["main", "tune_process"]

@@ -18,7 +18,7 @@ from input_pipeline.video.ids import VideoIds
 from whenwhat.outputs import check_output
 from whenwhat.timed_files import TimedRecord, check_timed_name, clock_time, is_track, write_timed
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.paths import absolute, in_bucket, name_as_text
+from whenwhat_core.io.paths import absolute, name_as_text
 
 logger = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ def _videos(
 
 def _logged_path(file: Path, out: Path | None) -> str:
     """A sheet may become training data, where a bare name could mean another folder's video."""
-    if not (out and out.suffix.lower() == ".csv") or in_bucket(file):
+    if not (out and out.suffix.lower() == ".csv"):
         return name_as_text(file.name)
     return name_as_text(absolute(file if video_file(file) else file.with_suffix("")))
 

@@ -15,12 +15,12 @@ from pathlib import Path
 
 from whenwhat.cli import app, captioning, evaluation, features, searching, training
 from whenwhat.cli.parsing import parse
-from whenwhat_core.cpu.allocator import keep_freed_memory
+from whenwhat_core import PACKAGES
+from whenwhat_core.cpu.memory import keep_freed_memory
 from whenwhat_core.errors import InputError, Interrupted
 from whenwhat_core.io.buckets import is_client_error
 from whenwhat_core.io.printable import PrintableStream, printable
 
-PACKAGES = ("whenwhat", "hlgt_jax", "gebc_jax", "input_pipeline", "whenwhat_core")
 # Commands import what they need when they run, so that `--help` and `score` start without JAX.
 COMMANDS = [each.register for each in (searching, app, training, evaluation, captioning, features)]
 
@@ -101,6 +101,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             getattr(args, flag, None) for flag in ("distributed", "coordinator", "processes")
         )
         tune_process(many_hosts=many)
+        if args.function.__name__ != "train":
+            # By default JAX takes three quarters of every GPU, even for an app that is idle.
+            os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         with contextlib.redirect_stdout(PrintableStream(sys.stdout)):
             if many:
                 _run_on_many_hosts(args)

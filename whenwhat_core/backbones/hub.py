@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from whenwhat_core.errors import InputError, first_few
-from whenwhat_core.io.paths import in_bucket
+from whenwhat_core.io.paths import local_path
 
 # The one backbone that has no files.
 DEMO_BACKBONE = "demo"
@@ -59,7 +59,7 @@ def canonical(name: str) -> str:
     """A backbone's name in a form that does not depend on the working folder."""
     if name.endswith(FAST):
         return fast(canonical(name.removesuffix(FAST)))
-    keep = name in ("", DEMO_BACKBONE) or is_hub_name(name) or in_bucket(name)
+    keep = name in ("", DEMO_BACKBONE) or is_hub_name(name) or not local_path(name)
     return name if keep else str(Path(name).expanduser().resolve())
 
 

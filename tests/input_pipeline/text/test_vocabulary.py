@@ -11,7 +11,7 @@ from input_pipeline.text.vocabulary import (
 )
 from tests.support.fake_hub import NAME, fake_hub, files_in
 from whenwhat_core.errors import InputError
-from whenwhat_core.nn.tokens import PADDING, UNKNOWN
+from whenwhat_core.nn.masking import PADDING, UNKNOWN
 from whenwhat_core.runs.folder import RunFolder
 
 GLOVE = "the 0.5 1.0\n. . . 9.0 9.0\ndoor -1.0 2.0\nthe name@domain.com 7.0 7.0\nrare 3.0 4.0\n"
