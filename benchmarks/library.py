@@ -47,6 +47,9 @@ class _Hours:
             rows = (scenes.repeat(8, 0) + noise).astype(np.float16)
             yield item, VideoRows(rows, 3600.0, None)
 
+    def duration(self, item: Item) -> None:
+        return None
+
 
 def _private_megabytes() -> float:
     status = Path("/proc/self/status")
@@ -61,7 +64,7 @@ def sentences(folder: Path, hours: Sequence[int] = (100, 1000)) -> Iterator[Row]
     index = Index(digest("benchmark"), "generated")
     for count in hours:
         videos, keys = _Hours(count, embeddings), functools.partial(keys_of, grounder)
-        index.update(videos.items, videos.read, keys, lambda _: None, thorough=True)
+        index.update(videos, keys, lambda _: None, thorough=True)
         ranker, encoding, searching, found = Ranker(grounder, index.snapshot()), [], [], []
         for sentence in SENTENCES[:1] + SENTENCES:
             began = time.perf_counter()

@@ -5,9 +5,9 @@ from pathlib import Path
 import jax
 
 from whenwhat.checking import experiment_for
-from whenwhat.outputs import check_output
+from whenwhat.outputs import check_output, write_result
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.files import has_json_keys, indented_json, write_output
+from whenwhat_core.io.files import indented_json
 from whenwhat_core.nn.precision import in_true_float32
 from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.runs.weights import load_weights
@@ -37,21 +37,16 @@ def export(run: RunFolder, out: Path, rows: int | None = None) -> Path:
         "labels": experiment.labels,
         "vocabulary": experiment.vocabulary.words,
     }
-    write_output(out, bytes(exported.serialize()))
-    write_output(description, indented_json(facts))
+    write_result(out, bytes(exported.serialize()))
+    write_result(description, indented_json(facts))
     return description
 
 
 def _check_outputs(run: RunFolder, out: Path) -> Path:
-    """Returns the description's path, where only an earlier description may be replaced."""
+    """Returns the description's path."""
     check_output(out, runs=[run.folder])
     if out.exists() and not out.is_file():
         raise InputError(f"{out} must be a plain file, since a description is written beside it.")
     description = out.with_name(f"{out.name}.json")
     check_output(description, runs=[run.folder])
-    if description.exists() and not has_json_keys(description, "task", "inputs", "vocabulary"):
-        raise InputError(
-            f"Exporting to {out} would overwrite {description}, which is not from an earlier "
-            "export. Choose another name."
-        )
     return description

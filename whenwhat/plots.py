@@ -17,8 +17,8 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 
+from whenwhat.outputs import write_result
 from whenwhat_core.errors import InputError, first_few
-from whenwhat_core.io.files import write_output
 from whenwhat_core.io.printable import printable
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def save(figure: Figure, path: Path) -> None:
     """In the format of the path's ending."""
     content = io.BytesIO()
     figure.savefig(content, format=path.suffix[1:].lower())
-    write_output(path, content.getvalue())
+    write_result(path, content.getvalue())
 
 
 def timeline(

@@ -10,9 +10,10 @@ import msgspec
 
 from input_pipeline.annotations.sheets import Table, has_column
 from input_pipeline.annotations.source import read_source
+from whenwhat.outputs import write_result
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.csv_text import encode_csv
-from whenwhat_core.io.files import checked, write_output
+from whenwhat_core.io.files import checked
 
 _MODULES = {
     "grounding": "hlgt_jax.training.predictions",
@@ -31,9 +32,9 @@ def is_csv(path: Path) -> bool:
 
 def write_predictions(path: Path, task: str, predictions: list[Any]) -> None:
     if is_csv(path):
-        write_output(path, encode_csv(_forms(task).sheet_rows(predictions)))
+        write_result(path, encode_csv(_forms(task).sheet_rows(predictions)))
     else:
-        write_output(path, msgspec.json.Encoder().encode_lines(predictions))
+        write_result(path, msgspec.json.Encoder().encode_lines(predictions))
 
 
 def write_submission(path: Path, task: str, splits: Mapping[str, list[Any]]) -> None:
@@ -43,7 +44,7 @@ def write_submission(path: Path, task: str, splits: Mapping[str, list[Any]]) -> 
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
         for split, predictions in splits.items():
             archive.writestr(*_forms(task).submission(split, predictions))
-    write_output(path, content.getvalue())
+    write_result(path, content.getvalue())
 
 
 def read_predictions(path: Path) -> tuple[str, list[Any]]:

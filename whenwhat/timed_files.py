@@ -1,6 +1,5 @@
 """Writing records that have times as CSV, JSON Lines or WebVTT, by the file's ending."""
 
-import html
 import itertools
 import json
 import tempfile
@@ -8,9 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from input_pipeline.text.subtitles import NOT_SPEECH, Cue, webvtt
+from whenwhat.outputs import write_result
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.csv_text import BYTE_ORDER_MARK, csv_line
-from whenwhat_core.io.files import write_output
 from whenwhat_core.io.printable import printable
 
 Cell = str | float | None
@@ -46,12 +46,7 @@ def _json_lines(columns: Sequence[str], records: Iterable[TimedRecord]) -> Itera
 
 
 def _track(columns: Sequence[str], records: Iterable[TimedRecord]) -> Iterator[str]:
-    yield "WEBVTT\n"
-    for _, start, end, text in records:
-        times = (clock_time(time, 3).zfill(12) for time in (start, max(end, start + 1e-3)))
-        # A blank line would end the cue, and an angle bracket start a tag or another cue.
-        lines = [printable(line) for line in text.splitlines() if line.strip()]
-        yield "\n{} --> {}\n{}\n".format(*times, html.escape("\n".join(lines), quote=False))
+    return webvtt((Cue(*record[1:]) for record in records), NOT_SPEECH)
 
 
 _FORMS = {".csv": _sheet, ".jsonl": _json_lines, ".vtt": _track}
@@ -73,4 +68,4 @@ def write_timed(path: Path, columns: Sequence[str], records: Iterable[TimedRecor
         for text in _FORMS[path.suffix.lower()](columns, records):
             spool.write(text.encode(errors="backslashreplace"))  # a file's name may not be UTF-8
         spool.seek(0)
-        write_output(path, spool)
+        write_result(path, spool)

@@ -192,7 +192,7 @@ class Captioner:
         return sources
 
     def _prepared(self, kinds: dict[str, VideoRows], duration: float | None) -> PreparedVideo:
-        extent = min((extent for _, extent, _ in kinds.values()), default=np.inf)
+        extent = min((each.duration or each.extent for each in kinds.values()), default=np.inf)
         return PreparedVideo(duration or extent, kinds, self)
 
     def caption(

@@ -97,8 +97,6 @@ def find_events(
     kept = np.minimum(np.divide(masses, AS_LIKELY * max(masses) + 1e-30), 1)
     supports = np.array([support(grounding.relevance, event) for event in events])
     scores = platt_scale(supports, coefficients) * kept
-    # The first choice is the likeliest to be right, so no other is listed above it.
-    scores[0] = scores.max()
     order = [index for index in np.argsort(-scores, kind="stable") if scores[index] >= LEAST_SCORE]
     return np.array(events)[order], scores[order]
 

@@ -206,10 +206,16 @@ class GroundingExperiment(Experiment[Config, GroundingDataset]):
             rows, lengths = zip(*encode_texts(texts, recipe, self._text_encoder), strict=True)
             store = ArrayStore(np.concatenate(rows), lengths, lengths)
             result = TokenFeatures(store, recipe, self.recipes["features"], self.config)
+            encoder = self._text_encoder
+            result.cut |= result.lengths >= encoder.max_tokens
+            result.unknown = np.array([not encoder.can_read(text) for text in texts])
+            for text in np.array(texts)[result.unknown]:
+                logger.warning("%s cannot read the letters of `%s`.", encoder.name, text)
         else:
             result = VocabularyWords(texts, self.vocabulary, self.config)
         if result.cut.any():
-            logger.warning("A sentence is cut to %d words.", self.config.data.max_words)
+            unit, most = "tokens" if recipe else "words", result.lengths.max()
+            logger.warning("A sentence is cut to its first %d %s.", most, unit)
         return result
 
     def serving(

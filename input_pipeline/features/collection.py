@@ -23,15 +23,16 @@ from input_pipeline.features.extracted import ExtractedSource
 from input_pipeline.features.progress import Report
 from input_pipeline.features.readers import FeatureSource, map_array_file
 from input_pipeline.features.recipe import RECIPE_FILE, Extraction, Recipe, Stream
+from input_pipeline.text.tracks import find_tracks
 from input_pipeline.video.finding import (
     ARRAY_SUFFIXES,
     SUBTITLE_SUFFIXES,
     Listing,
-    find_tracks,
     find_videos,
     is_video,
     list_folder,
     locate_videos,
+    name_files,
 )
 from input_pipeline.video.ids import VideoIds, unify
 from whenwhat_core.backbones.hub import DEMO_BACKBONE, fast
@@ -154,9 +155,18 @@ class Collection:
         rows, count = recipe.prepare(streams, [s.place(name) for s in sources], self.max_rows)
         return rows, count, max(map(len, streams)) > count
 
+    def duration(self, name: str) -> float | None:
+        """A video file states its own. That of features is known only if it was given."""
+        source = self.sources[0]
+        if isinstance(source, ExtractedSource) and video_file(source.original(name)):
+            from input_pipeline.video.timeline import duration_of  # which imports PyAV
+
+            return duration_of(source.original(name))
+        return self._durations.get(name)
+
     def video(self, name: str, duration: float | None = None) -> VideoRows:
         """One whose features have been made, with its times."""
-        duration = duration or self._durations.get(name)
+        duration = duration or self.duration(name)
         (rows, count, _), place = self.prepare(name), self.sources[0].place(name)
         if self.recipe.contradicts(count, duration):
             step = self.recipe.step
@@ -261,7 +271,10 @@ def resolve_ids(paths: Sequence[Path], videos: Sequence[str]) -> dict[str, str]:
     """
     names: dict[str, str] = {}
     for path in paths[:1]:
-        files = _files_to_extract(path, list_folder(path), "", videos)
+        listing = list_folder(path)
+        files = _files_to_extract(path, listing, "", videos)
+        if not (files or listing.arrays):
+            files = name_files(listing.tracks)
         names = (VideoIds.of_files(files) if files else FeatureSource.open(path).ids).resolve(
             videos
         )
@@ -283,7 +296,7 @@ def _files_to_extract(
     if video_file(path) or path.suffix.lower() in SUBTITLE_SUFFIXES:
         return find_videos(path)
     has_features = (path / RECIPE_FILE).exists() if listing.tracks else True
-    if not has_features and (_reads_only_text(backbone) or not (listing.videos or listing.arrays)):
+    if not has_features and _reads_only_text(backbone):
         return find_tracks(path, listing)
     return listing.videos if holds_videos(path, wanted, listing) else {}
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from input_pipeline.features.progress import Report, progress_bar
 from input_pipeline.features.readers import FeatureSource, map_array_file
 from input_pipeline.features.recipe import Extraction
+from whenwhat_core.backbones.hub import DEMO_BACKBONE
 from whenwhat_core.errors import InputError, PassingError
 from whenwhat_core.io.cache import EXTRACTED, Lease, job_lock, record_use
 from whenwhat_core.io.files import digest, sync
@@ -32,12 +33,6 @@ def content_ids(files: Sequence[Path]) -> dict[Path, str | InputError]:
         else found[:_ID_LENGTH]
         for file, found in content_hashes(files).items()
     }
-
-
-def _is_whole(file: Path) -> bool:
-    """A power cut can leave a file empty, cut short, or with zeros in place of its end."""
-    rows = map_array_file(file)
-    return rows is not None and bool(rows[-1:].any())
 
 
 class ExtractedSource(FeatureSource):
@@ -84,13 +79,19 @@ class ExtractedSource(FeatureSource):
                 copies[self.file(video)].append(video)
         # Hosts that start on the same videos wait for each other. Other work goes on beside them.
         with job_lock(self._folder, digest(sorted(file.name for file in copies))) as scratch:
-            cached = [file for file in copies if _is_whole(file)]
+            cached = [file for file in copies if self._is_whole(file)]
             record_use(cached)
             yield from ((video, None) for file in cached for video in copies.pop(file))
             if copies:
                 count, backbone = sum(map(len, copies.values())), self._recipe.backbone
                 logger.info("Extracting %d of %d videos with %s.", count, len(self.names), backbone)
                 yield from self._extract(copies, scratch, report)
+
+    def _is_whole(self, file: Path) -> bool:
+        """A power cut can leave a file empty, cut short, or with zeros in place of its end."""
+        rows = map_array_file(file)
+        # Only the demo's backbone gives zeros itself, for a black frame.
+        return rows is not None and bool(rows[-1:].any() or self._recipe.backbone == DEMO_BACKBONE)
 
     def _extract(
         self, copies: Mapping[Path, list[str]], scratch: Path, report: Report | None

@@ -127,8 +127,8 @@ class TrackExtractor(Extractor):
     def _rows(self, track: Path, step: float) -> np.ndarray:
         if track.suffix.lower() not in SUBTITLE_SUFFIXES:
             raise InputError(
-                f"{self._encoder.name} encodes only text, so it cannot read {track}. Give it an "
-                ".srt or .vtt track."
+                f"{self._encoder.name} encodes only text, so it cannot read {track}. Give it a "
+                "subtitle track."
             )
         return track_rows(read_track(track), self._encoder, step)
 

@@ -1,31 +1,51 @@
-"""Subtitle tracks as rows of features, so that what is said is grounded like what is seen."""
+"""Reading a subtitle track as what was said, and turning that into rows of features."""
 
+import contextlib
+import functools
 import html
+import io
+import itertools
 import logging
 import math
-import re
-from collections.abc import Callable, Sequence
+import statistics
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import chardet
 import numpy as np
-import pysubs2
-import webvtt
+import regex
 
 from input_pipeline.features.recipe import unit_rows
 from whenwhat_core.errors import InputError
-from whenwhat_core.io.files import read_text
+from whenwhat_core.io.files import read_bytes
 from whenwhat_core.io.limits import check_features, check_seconds
+from whenwhat_core.io.printable import printable
 
 if TYPE_CHECKING:
     from whenwhat_core.backbones.text_encoder import TextEncoder
 
 logger = logging.getLogger(__name__)
 
-_TIMING_LINE = re.compile(r"\s*-?\d+:\S*\s*-+ ?>")
-_LINE_BREAK = re.compile(r"<br\s*/?>|\\[Nh]")
-# HTML-like tags, WebVTT's timestamps within a cue, and SubStation's codes such as {\an8}.
-_MARKUP = re.compile(r"</?[a-zA-Z][^<>]*>|<[\d:.]+>|\{\\[^{}]*\}")
+# A track that holds results or captions of ours says so, and is never taken for speech.
+NOT_SPEECH = "NOTE Written by whenwhat. This is not what is said."
+_TIME = r"(?:(\d+):)?(\d\d?):(\d\d?)[.,](\d+)"
+_TIMING = regex.compile(rf"\s*{_TIME}\s*-+ ?>\s*{_TIME}")
+_LIKE_TIMING = regex.compile(r"\s*-?\d+:\S*\s*-+ ?>")
+_LINE_BREAK = regex.compile(r"<br\s*/?>|\\[Nn]")
+# Ruby's pronunciation, HTML-like tags, WebVTT's times within a cue, and codes such as {\an8}.
+_MARKUP = regex.compile(r"<r[tp]>[^<]*|</?[a-zA-Z][^<>]*>|<[\d:.]+>|\{\\[^{}]*\}")
+_DRAWING = regex.compile(r"\{[^{}]*\\p[1-9]")
+# Scripts that put no space between words, or that attach particles to them.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Hangul}ー]"
+_TERM = regex.compile(
+    rf"(?={_UNSPACED})\w\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--{_UNSPACED}]+", regex.V1
+)
+_SENTENCE_END = regex.compile(r"(?<!\b(Mr|Mrs|Ms|Dr|St))[\p{Sentence_Terminal}…♪\])][\p{Pf}\"']*$")
+# A cue is a fragment if it has fewer terms than this and ends no sentence.
+_FRAGMENT_TERMS = 4
+_LONGEST_PAUSE, _LONGEST_JOINED = 0.7, 8.0  # seconds between joined cues, and of all of them
 # A cue that overlaps a row by less than this many seconds does so only by rounding.
 _ROUNDING = 1e-6
 
@@ -36,53 +56,191 @@ class Cue(NamedTuple):
     text: str
 
 
-def _subrip_cues(text: str) -> list[Cue]:
-    events = pysubs2.SSAFile.from_string(text, format_="srt", keep_html_tags=True)
-    return [Cue(event.start / 1000, event.end / 1000, event.text) for event in events]
+def terms(text: str) -> list[str]:
+    """Words without case or Latin accents. In scripts with no spaces, each character is a term."""
+    plain = regex.sub(r"(?<=\p{Latin})\p{M}+", "", unicodedata.normalize("NFKD", text.casefold()))
+    return _TERM.findall(unicodedata.normalize("NFC", plain))
 
 
-def _webvtt_cues(text: str) -> list[Cue]:
-    """By a library of its own, as pysubs2 takes WebVTT's comments and cue names for text."""
-
-    def seconds(time: webvtt.models.Timestamp) -> float:
-        return pysubs2.make_time(*time.to_tuple()) / 1000
-
-    track = webvtt.from_string(text if text.startswith("WEBVTT") else f"WEBVTT\n\n{text}")
-    return [Cue(seconds(c.start_time), seconds(c.end_time), c.raw_text) for c in track.captions]
-
-
-def _check_timings(text: str, count: int, parse: Callable[[str], list[Cue]], path: Path) -> None:
-    """Both libraries pass over a cue whose times they cannot read, and say nothing."""
-    lines = enumerate(text.split("\n"), start=1)
-    timings = [(number, line) for number, line in lines if _TIMING_LINE.match(line)]
-    for number, line in timings if count < len(timings) else ():
-        if not parse(f"{line}\ntext\n"):
-            example = "00:01:02,500 --> 00:01:04,000"
-            example = example if parse is _subrip_cues else example.replace(",", ".")
-            raise InputError(f"{path}, line {number}: expected times such as {example}.")
+@functools.lru_cache(maxsize=2**12)
+def _warn_once(message: str) -> None:
+    """A track is read both for its words and for its features."""
+    logger.warning("%s", message)
 
 
 def _plain(text: str) -> str:
-    return " ".join(html.unescape(_MARKUP.sub("", _LINE_BREAK.sub(" ", text))).split())
+    """Without markup or empty lines."""
+    text = html.unescape(_MARKUP.sub("", _LINE_BREAK.sub("\n", text.replace("\\h", " "))))
+    return "\n".join(filter(None, (" ".join(line.split()) for line in text.splitlines())))
+
+
+def _seconds(hours: str | None, minutes: str, seconds: str, fraction: str) -> float:
+    return 3600 * int(hours or 0) + 60 * int(minutes) + float(f"{seconds}.{fraction}")
+
+
+def _timed_blocks(text: str) -> Iterator[Cue | int]:
+    """SubRip's or WebVTT's cues, and the numbers of the lines whose times cannot be read.
+
+    FFmpeg would give up on a WebVTT file at such a line, and take it for text in SubRip.
+    """
+    lines, is_webvtt = text.split("\n"), text.lstrip().startswith("WEBVTT")
+    starts = [number for number, line in enumerate(lines) if _LIKE_TIMING.match(line)]
+    for start, stop in itertools.pairwise([*starts, len(lines)]):
+        if not (timing := _TIMING.match(lines[start])):
+            yield start + 1
+            continue
+        body = lines[start + 1 : stop]
+        if is_webvtt:  # where a comment or the next cue's name may follow an empty line
+            body = [*itertools.takewhile(bool, body)]
+        elif stop < len(lines) and body and body[-1].strip().isdecimal():
+            body.pop()  # the next cue's number
+        times = timing.groups()
+        yield Cue(_seconds(*times[:4]), _seconds(*times[4:]), "\n".join(body))
+
+
+def decoded_cues(packets: Iterable[Any]) -> Iterator[tuple[int, Cue]]:
+    """From FFmpeg's packets of text subtitles: each cue, with the index of its stream."""
+    for packet in packets:
+        for event in packet.decode() if packet.size and packet.pts is not None else ():
+            text = event.ass.decode(errors="replace").split(",", 8)[-1]
+            if not _DRAWING.search(text):
+                times = packet.pts, packet.pts + (packet.duration or 0)
+                start, end = (float(time * packet.time_base) for time in times)
+                yield packet.stream.index, Cue(start, end, _plain(text))
+
+
+def _substation_cues(text: str) -> list[Cue]:
+
+    import av
+
+    with av.open(io.BytesIO(text.encode()), "r", format="ass") as container:
+        return [cue for _, cue in decoded_cues(container.demux())]
+
+
+def _parse(content: bytes) -> tuple[list[Cue], list[int]]:
+    """The cues, and the numbers of the lines whose times cannot be read."""
+    encoding = chardet.detect(
+        content, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True
+    )
+    text = content.decode(encoding["encoding"] or "utf-8", errors="replace")
+    text = regex.sub(r"\r\n?", "\n", text.replace("\ufeff", ""))
+    # The content decides, as tracks are often renamed from one ending to another.
+    if text.lstrip().startswith("[Script Info]"):
+        return _substation_cues(text), []
+    blocks = [*_timed_blocks(text)]
+    cues = [each._replace(text=_plain(each.text)) for each in blocks if isinstance(each, Cue)]
+    return cues, [each for each in blocks if isinstance(each, int)]
+
+
+def _read_cues(path: Path) -> list[Cue]:
+    """The cues of a SubRip, WebVTT or SubStation file that show any text, in order."""
+    cues, bad_lines = _parse(read_bytes(path))
+    if bad_lines:
+        _warn_once(
+            f"{path}, line {bad_lines[0]}: expected times such as 00:01:02,500 --> 00:01:04,000. "
+            f"Cues left out for that: {len(bad_lines)}."
+        )
+    if backward := [cue for cue in cues if cue.end < cue.start]:
+        _warn_once(
+            f"{path}: left out cues that end before they start: {len(backward)}, the first at "
+            f"{backward[0].start:g} s."
+        )
+    if not (cues := sorted((c for c in cues if c.text and c.end > c.start), key=lambda c: c.start)):
+        raise InputError(f"{path} holds no subtitles. SubRip, WebVTT and SubStation are read.")
+    check_seconds(max(cue.end for cue in cues), path)
+    return cues
+
+
+def is_telemetry(cues: Sequence[Cue]) -> bool:
+    """Whether they are a drone's or a camera's readings: one form, filled with several numbers."""
+    texts = [cue.text for cue in cues[:20]]
+    forms = [regex.sub(r"-?\d[\d.]*", "0", text) for text in texts]
+    if len(forms) < 3 or min(form.count("0") for form in forms) < 3:
+        return False
+    return 2 * forms.count(statistics.mode(forms)) > len(forms)
+
+
+def is_speech(path: Path) -> bool:
+    """False for a track that whenwhat wrote, and for telemetry. It reads only the file's start."""
+    start = b""
+    with contextlib.suppress(OSError), path.open("rb") as file:  # reading all of it reports that
+        start = file.read(4096)
+    if NOT_SPEECH.encode() in start:
+        return False
+    blocks = _timed_blocks(start.decode(errors="replace").replace("\r", ""))
+    cues = [each._replace(text=_plain(each.text)) for each in blocks if isinstance(each, Cue)]
+    return not is_telemetry(cues[:-1] if len(start) == 4096 else cues)
+
+
+def _lines_once(cues: Sequence[Cue]) -> Iterator[Cue]:
+    """In rolling captions, a cue starts with the last lines of the one before, or extends it."""
+    has_rolled = any(
+        "\n" in after.text and after.text.startswith(before.text.rpartition("\n")[2] + "\n")
+        for before, after in itertools.pairwise(cues)
+        if before.text != after.text
+    )
+    pending, shown = None, list[str]()
+    for cue in cues:
+        lines, repeated = cue.text.split("\n"), 0
+        if has_rolled and pending and cue.start - pending.end < _LONGEST_PAUSE:
+            overlaps = range(min(len(lines), len(shown)), 0, -1)
+            repeated = next((n for n in overlaps if lines[:n] == shown[-n:]), 0)
+        elif has_rolled and lines[1:] and lines[:1] == shown[-1:]:
+            repeated = 1
+        shown, new = lines, " ".join(lines[repeated:])
+        if pending and not new:
+            pending = pending._replace(end=cue.end)
+        elif pending and new.startswith(f"{pending.text} ") and cue.start <= pending.end + 0.02:
+            pending = Cue(pending.start, cue.end, new)
+        else:
+            yield from [pending] if pending else []
+            pending = Cue(cue.start, cue.end, new)
+    yield from [pending] if pending else []
+
+
+def _is_fragment(cue: Cue) -> bool:
+    return len(terms(cue.text)) < _FRAGMENT_TERMS
+
+
+def utterances(cues: Sequence[Cue]) -> list[Cue]:
+    """What was said: each rolling line once, and runs of single words joined as sentences."""
+    joined: list[Cue] = []
+    after_fragment = False
+    for cue in _lines_once(cues):
+        last = joined[-1] if joined else None
+        if (
+            last
+            and after_fragment
+            and _is_fragment(cue)
+            and not _SENTENCE_END.search(last.text[-12:])
+            and cue.start - last.end <= _LONGEST_PAUSE
+            and cue.end - last.start <= _LONGEST_JOINED
+        ):
+            is_unspaced = regex.fullmatch(f"{_UNSPACED}{{2}}", last.text[-1] + cue.text[0])
+            space = "" if is_unspaced and not regex.match(r"\p{Hangul}", cue.text) else " "
+            joined[-1] = Cue(last.start, max(last.end, cue.end), last.text + space + cue.text)
+        else:
+            joined.append(cue)
+        after_fragment = _is_fragment(cue)
+    return joined
 
 
 def read_track(path: Path) -> list[Cue]:
-    """The cues of a SubRip or WebVTT file that show any text, in order and without markup."""
-    text = read_text(path).replace("\ufeff", "")
-    # The header decides, as tracks are often renamed from one ending to the other.
-    parse = _webvtt_cues if text.lstrip().startswith("WEBVTT") else _subrip_cues
-    cues = parse(text)
-    _check_timings(text, len(cues), parse, path)
-    if backward := [cue for cue in cues if cue.end < cue.start]:
-        logger.warning(
-            "%s: left out cues that end before they start: %d, the first at %g s.",
-            *(path, len(backward), backward[0].start),
-        )
-    plain = (cue._replace(text=_plain(cue.text)) for cue in cues if cue.end > cue.start)
-    if not (cues := sorted(cue for cue in plain if cue.text)):
-        raise InputError(f"{path} holds no subtitles. SubRip (.srt) and WebVTT (.vtt) are read.")
-    check_seconds(max(cue.end for cue in cues), path)
-    return cues
+    """What is said in a file of subtitles, in order and without markup."""
+    return utterances(_read_cues(path))
+
+
+def webvtt(cues: Iterable[Cue], note: str = "") -> Iterator[str]:
+    """A track's text, in pieces."""
+    yield f"WEBVTT\n\n{note}\n" if note else "WEBVTT\n"
+    for start, end, text in cues:
+        times = []
+        for time in (start, max(end, start + 1e-3)):
+            minutes, milliseconds = divmod(max(round(1000 * time), 0), 60_000)
+            times.append(f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}")
+        # A blank line would end the cue, and an angle bracket start a tag or another cue.
+        lines = [printable(line) for line in text.splitlines() if line.strip()]
+        yield "\n{} --> {}\n{}\n".format(*times, html.escape("\n".join(lines), quote=False))
 
 
 def track_rows(

@@ -18,7 +18,7 @@ from whenwhat_core.io.paths import local_path, name_as_text, version_of, walk
 logger = logging.getLogger(__name__)
 
 ARRAY_SUFFIXES = (".npy", ".npz")
-SUBTITLE_SUFFIXES = (".srt", ".vtt")
+SUBTITLE_SUFFIXES = (".srt", ".vtt", ".ass", ".ssa")
 # Endings of videos that other files have too: TypeScript, stills and sound.
 _SHARED_SUFFIXES = (".ts", ".mts", ".gif", ".asf", ".rm")
 # Files that often lie beside videos by the thousand, and that would be slow to open one by one.
@@ -147,15 +147,6 @@ def find_videos(path: Path, listing: Listing | None = None) -> dict[str, Path]:
     if others := listing.arrays + listing.others:
         logger.info("Left out of %s, as proxies or not videos: %s.", path, _describe(others))
     return listing.videos
-
-
-def find_tracks(path: Path, listing: Listing | None = None) -> dict[str, Path]:
-    """A file, or the subtitle tracks under a folder. They are named as videos are."""
-    if not path.is_dir():
-        return find_videos(path)
-    if not (tracks := (listing or list_folder(path)).tracks):
-        raise InputError(f"{path} holds no subtitle tracks, which a sentence encoder reads.")
-    return name_files(tracks)
 
 
 def _describe(files: Sequence[str]) -> str:

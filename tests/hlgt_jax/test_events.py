@@ -54,3 +54,9 @@ def test_an_event_loses_the_rows_at_its_ends_that_clearly_do_not_show_it():
     in_video = find_events(grounding)[0]
     assert in_video.tolist() == events_at_peaks(grounding, chances, 0.02)[0].tolist()
     assert in_video.tolist() == [[1 / 8, 4 / 8]]
+
+
+def test_the_models_first_choice_does_not_borrow_anothers_score():
+    spans = np.array([[0, 0.5], [0.5, 1]])
+    found, scores = find_events(Grounding(spans[0], spans, np.zeros(2), 1, np.array([0, 0.9])))
+    assert found.tolist() == [[0.5, 1]] and scores == pytest.approx([0.9])

@@ -13,7 +13,7 @@ from PIL import Image
 
 import whenwhat
 from input_pipeline.features.recipe import unit_rows
-from input_pipeline.text.subtitles import read_track, track_rows
+from input_pipeline.text.subtitles import Cue, read_track, track_rows, webvtt
 from input_pipeline.video.clips import write_video
 from tests.support.fake_hub import serving
 from tests.support.small_runs import command
@@ -86,3 +86,26 @@ def test_siglip_grounds_sentences_in_a_video_spliced_from_real_pictures(tmp_path
     library.update()
     found = zip(expected, library.search([*expected]), strict=True)
     assert {text: sorted((r.start, r.end) for r in results) for text, results in found} == expected
+
+
+def test_subtitles_are_found_by_their_meaning_in_their_own_language(tmp_path):
+    lines = {
+        "th": ["สวัสดีตอนเช้าครับ", "วันนี้ฝนตกหนักมาก", "ผมชอบกินข้าวผัด"],
+        "ru": ["Доброе утро", "Совет утвердил бюджет на следующий год", "Спасибо за внимание"],
+    }
+    for seed, (language, texts) in enumerate(lines.items()):
+        write_video(tmp_path / f"{language}.mp4", np.full((20, 32, 32, 3), seed, np.uint8), 1)
+        cues = (Cue(7 * n, 7 * n + 4, text) for n, text in enumerate(texts))
+        (tmp_path / f"{language}.vtt").write_text("".join(webvtt(cues)), encoding="utf-8")
+    library = whenwhat.Library(tmp_path)
+    library.update()
+    expected = {
+        "ผมชอบทานข้าวผัดมาก": [lines["th"][2]],
+        "совет одобрил бюджет": [lines["ru"][1]],
+        "สุนัขกระโดดลงสระน้ำ": [],
+        "собака прыгает в бассейн": [],
+    }
+    for sentence, results in zip(expected, library.search([*expected]), strict=True):
+        assert [r.subtitle for r in results if r.subtitle and r.strength != "weak"] == expected[
+            sentence
+        ]

@@ -16,7 +16,7 @@ from hlgt_jax.training.predictions import Prediction
 from input_pipeline.annotations.boundaries import read_boundaries
 from tests.support.small_runs import SMALL_CAPTIONER
 from whenwhat.checking import check_data, resolve
-from whenwhat.outputs import check_output
+from whenwhat.outputs import check_output, write_result
 from whenwhat.prediction_files import read_predictions, write_predictions
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import write_output
@@ -58,7 +58,7 @@ PREDICT = ("predict", "run", "--annotations=new_before.json", "--features=other"
 @pytest.mark.parametrize(
     "out",
     [
-        *(name for name in FILES.split() if name != "kitchen.json"),
+        *(name for name in FILES.split()),
         *("run/run.json", "run/predictions/test.jsonl", "shortcut/history.jsonl"),
         "rgb/../second/run.json",
     ],
@@ -80,10 +80,10 @@ def test_a_link_does_not_hide_what_it_leads_to(project, cli, link, target):
 @pytest.mark.parametrize(
     ("out", "message"),
     [
-        ("kitchen", "kitchen.json, which is not from an earlier export"),
+        ("kitchen", "kitchen.json would overwrite a file that whenwhat did not write"),
         ("run/run", "part of the run"),
         ("second/metrics", "part of the run"),
-        ("train", "train.json, which this command or its run needs"),
+        ("train", "train.json would overwrite"),
         ("rgb", "is a folder"),
         ("glove.txt/model", "no writable folder"),
         (os.devnull, "must be a plain file"),
@@ -94,14 +94,34 @@ def test_export_minds_its_description_too(project, cli, out, message):
     assert (project / "kitchen.json").read_text() == '{"mine": true}'
 
 
-@pytest.mark.parametrize(
-    "name", ["new/out.jsonl", "run/mine.jsonl", "rgb/plot.png", "kitchen.json"]
-)
-def test_a_users_own_file_can_be_written_again_and_again(project, name):
+@pytest.mark.parametrize("name", ["new/out.jsonl", "run/mine.jsonl", "run/data/a", "rgb/plot.png"])
+def test_our_own_file_is_replaced_until_someone_changes_it(project, name):
     for content in (b"first", b"second"):
         check_output(project / name, runs=["run"])
-        write_output(project / name, content)
+        write_result(project / name, content)
     assert (project / name).read_bytes() == b"second"
+    with pytest.raises(InputError, match="which this command or its run needs"):
+        check_output(project / name, [project / name])
+    (project / name).write_bytes(b"corrected")
+    with pytest.raises(InputError, match="has been changed since"):
+        write_result(project / name, b"third")
+    assert (project / name).read_bytes() == b"corrected"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("caption", "run", "--video=kitchen.mp4", "--out", "kitchen.vtt"),
+        ("search", "kitchen.mp4", "x", "--out", "kitchen.vtt"),
+        ("ground", "run", "kitchen.mp4", "x", "--plot", "photo.png"),
+        (*PREDICT, "notes.jsonl"),
+        ("export", "run", "model"),
+    ],
+)
+def test_no_command_replaces_a_file_that_it_did_not_write(project, cli, command):
+    (project / command[-1]).write_text("mine")
+    assert "whenwhat did not write" in cli(*command, fails=True)
+    assert (project / command[-1]).read_text() == "mine"
 
 
 def test_a_symlink_is_written_through_and_nothing_else_is_touched(tmp_path, write):

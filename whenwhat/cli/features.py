@@ -31,7 +31,8 @@ def register(command: NewCommand) -> None:
 def extract(args: Namespace) -> None:
     from input_pipeline.features.feature_folder import extract_to_folder
     from input_pipeline.features.recipe import Extraction
-    from input_pipeline.video.finding import find_tracks, find_videos
+    from input_pipeline.text.tracks import find_tracks
+    from input_pipeline.video.finding import find_videos
     from whenwhat_core.backbones.catalogue import has_image_tower
     from whenwhat_core.backbones.hub import canonical
 

@@ -44,7 +44,11 @@ def register(command: NewCommand) -> None:
 def _add_library(add: Add) -> None:
     add("folder", metavar="VIDEO_OR_FOLDER", help="or a folder of features")
     add("--run", metavar="RUN", help="a run or a backbone (default: SigLIP, with no training)")
-    add("--subtitles", metavar="NAME", help="their sentence encoder (default: MiniLM), or none")
+    add(
+        "--subtitles",
+        metavar="NAME",
+        help="their sentence encoder (default: a multilingual one), or none",
+    )
     add("--durations", default="", metavar="FILES", help="for features, if the run has no step")
     add("--exclude", action="append", default=[], metavar="GLOB", help="files or folders to skip")
 
@@ -110,19 +114,12 @@ def _check_outputs(args: Namespace) -> None:
     if args.out:
         from input_pipeline.config import as_paths
         from whenwhat.outputs import check_output
-        from whenwhat.timed_files import check_timed_name, is_track
+        from whenwhat.timed_files import check_timed_name
 
         check_timed_name(args.out)
         check_output(
             args.out, [folder, *as_paths(args.durations)], runs=[*filter(None, [args.run])]
         )
-        home = (folder if folder.is_dir() else folder.parent).resolve()
-        if is_track(args.out) and args.out.exists() and args.out.resolve().is_relative_to(home):
-            from input_pipeline.text.tracks import tracks_beside
-            from input_pipeline.video.finding import find_videos
-
-            if any(args.out.samefile(t) for _, t in tracks_beside([*find_videos(folder).items()])):
-                raise InputError(f"{args.out} holds a video's subtitles. Choose another name.")
     if args.clips and args.clips.exists() and not args.clips.is_dir():
         raise InputError(f"{args.clips} is a file. Name a folder for the clips.")
     if args.clips and folder.is_dir() and args.clips.resolve().is_relative_to(folder.resolve()):

@@ -13,7 +13,7 @@ import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import filelock
 import numkong
@@ -31,9 +31,21 @@ logger = logging.getLogger(__name__)
 
 _COMMIT_SECONDS = 1.0
 
-# Reads the videos of some items, in any order, and reports its progress.
-Reader = Callable[[Sequence[Item], Report], Iterator[tuple[Item, VideoRows | InputError]]]
 Keys = Callable[[VideoRows], np.ndarray]
+
+
+class Videos(Protocol):
+    """What an index is made of."""
+
+    @property
+    def items(self) -> Sequence[Item]: ...
+
+    def read(
+        self, items: Sequence[Item], report: Report
+    ) -> Iterator[tuple[Item, VideoRows | InputError]]:
+        """The videos of those items, in any order."""
+
+    def duration(self, item: Item) -> float | None: ...
 
 
 class Segment(NamedTuple):
@@ -221,9 +233,9 @@ class Index:
                 return latest[1]
 
     def update(
-        self, items: Sequence[Item], read: Reader, keys_of: Keys, report: Report, *, thorough: bool
+        self, videos: Videos, keys_of: Keys, report: Report, *, thorough: bool
     ) -> list[InputError]:
-        """Makes it an index of those items, and returns the errors of the videos that it lacks.
+        """Makes it an index of those videos, and returns the errors of those that it lacks.
 
         Only a `thorough` update waits for another process's, and retries content that has failed.
         """
@@ -237,15 +249,15 @@ class Index:
                     return []
                 stack.enter_context(lock)
             stack.callback(record_use, [self.folder])
-            writer = _Writer(_Records.load(self.folder, self._model), items, retry=thorough)
+            writer = _Writer(_Records.load(self.folder, self._model), videos, retry=thorough)
             stack.callback(writer.commit)
-            return writer.add_missing(read, keys_of, report)
+            return writer.add_missing(keys_of, report)
 
 
 class _Writer:
-    def __init__(self, records: _Records, items: Sequence[Item], *, retry: bool) -> None:
+    def __init__(self, records: _Records, videos: Videos, *, retry: bool) -> None:
         """Brings the records up to date with the items, as far as it can without reading any."""
-        self._records, before = records, records.copy()
+        self._records, self._videos, items, before = records, videos, videos.items, records.copy()
         records.items = [item for item in items if item.version]
         self._unreadable = [item for item in items if not item.version]
         present = {(item.file, item.version) for item in items if not retry}
@@ -259,12 +271,15 @@ class _Writer:
     def _check_segments(self) -> None:
         """Forgets damaged segments, and notes which videos are gone or back."""
         records, now, whole = self._records, time.time(), {}
-        (rows, keys), wanted = records.arrays(), {item.version for item in records.items}
+        (rows, keys), wanted = records.arrays(), {item.version: item for item in records.items}
         for version, segment in records.segments.items():
             own = rows[segment.part], keys[segment.part]
             if len(own[0]) == len(own[1]) == segment.rows:
                 checksum = _checksum(*own)
-                is_imported = segment.checksum is None and own[0][-1].any()
+                is_imported = segment.checksum is None and (own[0][-1].any() or own[0].any())
+                if is_imported and version in wanted:  # format 2 kept no video file's duration
+                    with contextlib.suppress(InputError):
+                        segment = segment._replace(duration=self._videos.duration(wanted[version]))
                 if is_imported or checksum == segment.checksum:
                     gone_since = None if version in wanted else segment.gone_since or now
                     whole[version] = segment._replace(checksum=checksum, gone_since=gone_since)
@@ -289,7 +304,7 @@ class _Writer:
             for version, segment in kept.items()
         }
 
-    def add_missing(self, read: Reader, keys_of: Keys, report: Report) -> list[InputError]:
+    def add_missing(self, keys_of: Keys, report: Report) -> list[InputError]:
         records, errors, missing = self._records, [], dict[str, Item]()
         for item in records.items:
             if message := records.failures.get((item.file, item.version)):
@@ -303,7 +318,7 @@ class _Writer:
             report(progress)
 
         todo = [*self._unreadable, *missing.values()]
-        for item, video in read(todo, commit_and_report) if todo else ():
+        for item, video in self._videos.read(todo, commit_and_report) if todo else ():
             if isinstance(video, InputError):
                 errors.append(video)
                 if not is_passing(video):

@@ -1,16 +1,13 @@
 """A folder of videos that is indexed once and searched many times."""
 
 import contextlib
-import dataclasses
 import functools
 import logging
 import os
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, cast
 
-import jax
 import numpy as np
 
 from hlgt_jax.serving import grounder as one_video
@@ -19,20 +16,16 @@ from hlgt_jax.serving.untrained import names_backbone
 from input_pipeline.config import as_paths
 from input_pipeline.features.collection import (
     DEFAULT_BACKBONE,
-    DEFAULT_STEP,
-    Collection,
-    Item,
     VideoRows,
     open_collection,
+    video_file,
 )
-from input_pipeline.features.extracted import ExtractedSource
 from input_pipeline.features.progress import Report, progress_bar
 from input_pipeline.features.recipe import Extraction
-from input_pipeline.text.subtitles import read_track
-from input_pipeline.text.tracks import tracks_beside
 from input_pipeline.video.ids import VideoIds
-from whenwhat.search.index import Index, Snapshot
-from whenwhat.search.ranking import Found, Ranker, distinct, keys_of
+from whenwhat.search.index import Snapshot
+from whenwhat.search.ranking import Found, Ranker, Searcher, distinct, keys_of, model_name
+from whenwhat.search.speech import Speech, Video
 from whenwhat_core.backbones.catalogue import has_image_tower
 from whenwhat_core.backbones.hub import FAST, fast
 from whenwhat_core.errors import InputError
@@ -42,12 +35,9 @@ from whenwhat_core.io.paths import as_path, real
 
 logger = logging.getLogger(__name__)
 
-SUBTITLE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-
-
-class Video(NamedTuple):
-    path: Path
-    duration: float  # seconds
+SUBTITLE_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# A moment that a copy of a video repeats competes for a place with this share of its score.
+_COPY_WEIGHT = 0.25
 
 
 class Result(NamedTuple):
@@ -81,7 +71,7 @@ class Grounder(one_video.Grounder):
 
         queries = self.queries(sentences)
         ranker = Ranker(self, Snapshot.in_memory(rows(), functools.partial(keys_of, self)))
-        return [ranker.search(query, top) for query in queries]
+        return [[Found(*hit[:4]) for hit in ranker.search(query, top)] for query in queries]
 
 
 def _load(run: str | Path | None, root: Path) -> Grounder:
@@ -94,57 +84,6 @@ def _load(run: str | Path | None, root: Path) -> Grounder:
         is_exact = made and not made.backbone.endswith(FAST)
         name = name.removesuffix(FAST) if is_exact else fast(name)
     return Grounder.load(name)
-
-
-def _step(grounder: Grounder) -> float:
-    return DEFAULT_STEP if grounder.recipe.any_step else grounder.recipe.step
-
-
-def _model_name(grounder: Grounder) -> str:
-    """A backbone and the runs that start from it have the same keys, and so share an index."""
-    backbones = [stream.backbone for stream in grounder.recipe.streams]
-    return digest((backbones, _step(grounder)) if grounder.scales else grounder.run)
-
-
-def _model_digest(grounder: Grounder) -> str:
-    """Changes with whatever the rows and keys depend on."""
-    streams = [(each.weights or each.backbone, each.width) for each in grounder.recipe.streams]
-    learned = [] if grounder.scales else jax.tree.leaves(grounder.params)
-    weights = [zlib.crc32(np.asarray(each).tobytes()) for each in learned]
-    return digest(
-        streams, _step(grounder), grounder.recipe.normalize, grounder.max_rows or 0, weights
-    )
-
-
-class ModelIndex:
-    """A grounder with its index of one library."""
-
-    def __init__(self, grounder: Grounder, name: str) -> None:
-        self.grounder, self.index = grounder, Index(name, _model_digest(grounder))
-        self._ranker = functools.lru_cache(1)(functools.partial(Ranker, grounder))
-
-    def ranker(self) -> Ranker:
-        """For the index as it stands."""
-        return self._ranker(self.index.snapshot())
-
-    def update(
-        self,
-        collection: Collection,
-        report: Report,
-        thorough: bool,
-        rename: Callable[[str], str] = str,
-    ) -> list[InputError]:
-        """`rename` gives the name under which an item's moments are to be found."""
-        names = {item._replace(name=rename(item.name)): item.name for item in collection.items}
-
-        def read(
-            items: Sequence[Item], report: Report
-        ) -> Iterator[tuple[Item, VideoRows | InputError]]:
-            wanted = {names[item]: item for item in items}
-            return ((wanted[name], video) for name, video in collection.read([*wanted], report))
-
-        keys = functools.partial(keys_of, self.grounder)
-        return self.index.update([*names], read, keys, report, thorough=thorough)
 
 
 class Library:
@@ -176,22 +115,15 @@ class Library:
         for path in self._paths:
             if not path.exists():
                 raise InputError(f"{path} does not exist.")
-        self.folder, self._subtitles, self._durations = self._paths[0], subtitles, durations
+        self.folder, self._durations = self._paths[0], durations
         self._exclude = [exclude] if isinstance(exclude, str) else exclude
         self.grounder = run if isinstance(run, Grounder) else _load(run, self.folder)
-        self._pictures = ModelIndex(self.grounder, self._index_name(_model_name(self.grounder)))
+        self._pictures = Searcher(self.grounder, self._index_name(model_name(self.grounder)))
+        self._speech = Speech(subtitles, self._index_name("subtitles")) if subtitles else None
         self._videos_of = functools.lru_cache(1)(self._list)
 
     def _index_name(self, model: str) -> str:
         return digest([os.fsencode(str(real(path))) for path in self._paths], model)
-
-    @property
-    def _has_speech(self) -> bool:
-        return (INDEXES.folder / self._index_name("subtitles")).exists()
-
-    @functools.cached_property
-    def _speech(self) -> ModelIndex:
-        return ModelIndex(Grounder.load(str(self._subtitles)), self._index_name("subtitles"))
 
     def update(self, progress: Report | None = None, *, thorough: bool = True) -> list[InputError]:
         """Follows the files that were added, changed, moved or deleted.
@@ -211,30 +143,13 @@ class Library:
             errors = self._pictures.update(collection, report, thorough)
             if errors and not self.videos:
                 raise errors[0]
-            if self._subtitles and isinstance(source := collection.sources[0], ExtractedSource):
-                videos = [(name, source.original(name)) for name in source.names]
-                errors += self._update_subtitles(videos, report, thorough)
+            if self._speech and (listing := collection.listing):
+                videos = {n: v for n, v in self.videos.items() if video_file(v.path)}
+                listed = [*listing.tracks.values()] if self.folder.is_dir() else None
+                contents = {item.name: item.version for item in collection.items}
+                if videos := {name: each for name, each in videos.items() if contents.get(name)}:
+                    errors += self._speech.update(videos, contents, listed, report, thorough)
         return errors
-
-    def _update_subtitles(
-        self, videos: Sequence[tuple[str, Path]], report: Report, thorough: bool
-    ) -> list[InputError]:
-        if not (tracks := tracks_beside(videos)) and not self._has_speech:
-            return []
-        try:
-            recipe = dataclasses.replace(self._speech.grounder.recipe, step=DEFAULT_STEP)
-            files, owners = {str(f): f for _, f in tracks}, {str(f): name for name, f in tracks}
-            source = ExtractedSource(self._root(), files, recipe.streams[0].extraction(recipe.step))
-            collection = Collection([source], recipe)
-            return self._speech.update(collection, report, thorough, owners.__getitem__)
-        except InputError as error:  # such as an encoder that cannot be downloaded
-            logger.warning("Subtitles are not searched: %s", error)
-            self._subtitles = None
-            return [error]
-
-    def _root(self) -> Path:
-        """The folder that subtitle tracks are named within."""
-        return self.folder if self.folder.is_dir() else self.folder.parent
 
     @property
     def videos(self) -> Mapping[str, Video]:
@@ -260,7 +175,7 @@ class Library:
 
     def remove_index(self) -> None:
         """For a folder that is going away. An index that is being updated stays."""
-        for model in (_model_name(self.grounder), "subtitles"):
+        for model in (model_name(self.grounder), "subtitles"):
             remove_if_unused(INDEXES.folder / self._index_name(model))
 
     def answer(self, video: str, sentence: str) -> Answer:
@@ -285,34 +200,32 @@ class Library:
         """
         ranker = self._pictures.ranker()
         indexed = self._videos_of(ranker.snapshot)
-        names = set(indexed if videos is None else self._named(indexed, videos))
+        chosen = (
+            indexed if videos is None else {n: indexed[n] for n in self._named(indexed, videos)}
+        )
+        contents = {item.name: item.version for item in ranker.snapshot.items}
+        names = set({contents[name]: name for name in reversed([*chosen])}.values())  # no copies
         queries = [each for each in sentences if isinstance(each, Query)]
         queries = queries or self.grounder.queries(cast(Sequence[str], sentences))
-        results = [
-            [
-                Result(found.video, indexed[found.video].path, *found[1:])
-                for found in ranker.search(query, top, names, exhaustive=exhaustive)
-            ]
-            for query in queries
-        ]
-        if self._subtitles and self._has_speech:
-            said = self._search_subtitles(indexed, [query.text for query in queries], top, names)
-            results = [distinct(a + b, top) for a, b in zip(results, said, strict=True)]
+        texts, results = [query.text for query in queries], []
+        speech = self._speech.search(texts, top, chosen) if self._speech else [[] for _ in texts]
+        for query, said in zip(queries, speech, strict=True):
+            seen = ranker.search(query, top, names, exhaustive=exhaustive)
+            found = [Result(hit.video, chosen[hit.video].path, *hit[1:4]) for hit in seen]
+            found += [Result(each.video, chosen[each.video].path, *each[1:]) for each in said]
+            results.append(_best(distinct(found, len(found)), contents, top))
         return results
 
-    def _search_subtitles(
-        self, videos: Mapping[str, Video], sentences: Sequence[str], top: int, names: set[str]
-    ) -> list[list[Result]]:
-        ranker = self._speech.ranker()
-        tracks = {item.name: item.file for item in reversed(ranker.snapshot.items)}
 
-        def result(found: Found) -> Result:
-            video, cues = videos[found.video], []
-            with contextlib.suppress(InputError, OSError):  # it may be gone since it was indexed
-                cues = read_track(self._root() / os.fsdecode(tracks[found.video]))
-            said = [c.text for c in cues if found.start < (c.start + c.end) / 2 < found.end]
-            end, text = min(found.end, video.duration), " ".join(dict.fromkeys(said))
-            return Result(found.video, video.path, found.start, end, found.score, text)
+def _best(results: Sequence[Result], contents: Mapping[str, str], top: int) -> list[Result]:
+    """Those with the highest scores, in their order.
 
-        found = (ranker.search(query, top, names) for query in ranker.grounder.queries(sentences))
-        return [[r for each in own if (r := result(each)).start < r.end] for own in found]
+    Copies of a video are searched only if each has tracks of its own. What such a copy repeats
+    takes no place from another video's match.
+    """
+    worth, given = [], set()
+    for result in results:
+        moment = contents[result.video], result.start, result.end
+        worth.append(result.score * (_COPY_WEIGHT if moment in given else 1))
+        given.add(moment)
+    return [results[n] for n in sorted(np.argsort(np.negative(worth), kind="stable")[:top])]

@@ -3,16 +3,22 @@
 A passage is a whole video or, where the model allows it, a part of a long one.
 """
 
+import functools
 import math
-from collections.abc import Container, Iterable, Iterator
+import zlib
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
+import jax
 import numpy as np
 
 from hlgt_jax.serving.events import Grounding, events_at_peaks, find_events, same_occurrence
 from hlgt_jax.serving.grounder import Grounder, Query
-from input_pipeline.features.collection import VideoRows
-from whenwhat.search.index import Snapshot
+from input_pipeline.features.collection import DEFAULT_STEP, Collection, Item, VideoRows
+from input_pipeline.features.progress import Report
+from whenwhat.search.index import Index, Snapshot
+from whenwhat_core.errors import InputError
+from whenwhat_core.io.files import digest
 from whenwhat_core.windows import smooth
 
 LEAST_SCORE = 0.02  # a moment with a lower score is not given
@@ -28,6 +34,16 @@ class Found(NamedTuple):
     start: float
     end: float
     score: float
+
+
+class Hit(NamedTuple):
+    """A moment in one of an index's items. Several, such as a video's tracks, may share a name."""
+
+    video: str
+    start: float
+    end: float
+    score: float
+    version: str
 
 
 class _Moment(Protocol):
@@ -85,15 +101,17 @@ def distinct(moments: Iterable[Ranked], top: int) -> list[Ranked]:
     return best
 
 
-def best_moments(shortlist: Iterable[list[Found]], top: int, patience: float) -> list[Found]:
+def best_moments(shortlist: Iterable[list[Ranked]], top: int, patience: float) -> list[Ranked]:
     """The best distinct moments, from those of each passage, with the likeliest passage first.
 
-    It stops once `patience` passages in a row have added nothing.
+    It stops once `patience` passages in a row have had no moment that scores among the best. One
+    that only repeats a better moment, as a video's second track does, is no reason to stop.
     """
-    best, fruitless = list[Found](), 0
+    best, fruitless = list[Ranked](), 0
     for moments in shortlist:
-        before, best = best, distinct(best + moments, top)
-        fruitless = fruitless + 1 if best == before else 0
+        least = best[-1].score if len(best) == top else 0
+        fruitless = 0 if any(each.score > least for each in moments) else fruitless + 1
+        best = distinct(best + moments, top)
         if fruitless >= patience:
             break
     return best
@@ -133,7 +151,7 @@ class Ranker:
         names: Container[str] | None = None,
         *,
         exhaustive: bool = False,
-    ) -> list[Found]:
+    ) -> list[Hit]:
         """The best moments in all videos, or in those that are named."""
         if query.unknown or not self.snapshot.items:
             return []
@@ -151,15 +169,77 @@ class Ranker:
             if names is None or self.snapshot.items[self._passages.video[passage]].name in names:
                 yield passage
 
-    def _moments(self, passage: int, query: Query) -> list[Found]:
+    def _moments(self, passage: int, query: Query) -> list[Hit]:
         video, start, stop = (int(column[passage]) for column in self._passages)
-        name, segment = self.snapshot.items[video].name, self.snapshot.segments[video]
+        (name, _, version), segment = self.snapshot.items[video], self.snapshot.segments[video]
         part, step = with_margins(start, stop, segment.rows), segment.extent / segment.rows
         encoded = self.grounder.encode_rows(self.snapshot.video(video, part))
         (grounding,) = self.grounder.groundings(encoded, query.sentence)
         offset, last = part.start * step, segment.duration or segment.extent
         return [
-            Found(name, round(offset + a, 3), min(round(offset + b, 3), last), score)
+            Hit(name, round(offset + a, 3), round(min(offset + b, last), 3), score, version)
             for a, b, score in encoded.moments(*events_in_library(self.grounder, grounding))
             if offset + b > start * step and offset + a < min(stop * step, last)
         ]
+
+
+def _step(grounder: Grounder) -> float:
+    return DEFAULT_STEP if grounder.recipe.any_step else grounder.recipe.step
+
+
+def model_name(grounder: Grounder) -> str:
+    """A backbone and the runs that start from it have the same keys, and so share an index."""
+    backbones = [stream.backbone for stream in grounder.recipe.streams]
+    return digest((backbones, _step(grounder)) if grounder.scales else grounder.run)
+
+
+def _model_digest(grounder: Grounder) -> str:
+    """Changes with whatever the rows and keys depend on."""
+    streams = [(each.weights or each.backbone, each.width) for each in grounder.recipe.streams]
+    learned = [] if grounder.scales else jax.tree.leaves(grounder.params)
+    weights = [zlib.crc32(np.asarray(each).tobytes()) for each in learned]
+    return digest(
+        streams, _step(grounder), grounder.recipe.normalize, grounder.max_rows or 0, weights
+    )
+
+
+class _NamedVideos:
+    """A collection for an index, in which moments are to be found under other names."""
+
+    def __init__(self, collection: Collection, rename: Callable[[str], str]) -> None:
+        self._collection = collection
+        self._names = {
+            each._replace(name=rename(each.name)): each.name for each in collection.items
+        }
+        self.items = [*self._names]
+
+    def read(
+        self, items: Sequence[Item], report: Report
+    ) -> Iterator[tuple[Item, VideoRows | InputError]]:
+        wanted = {self._names[item]: item for item in items}
+        return ((wanted[name], video) for name, video in self._collection.read([*wanted], report))
+
+    def duration(self, item: Item) -> float | None:
+        return self._collection.duration(self._names[item])
+
+
+class Searcher:
+    """A grounder with its index of one library."""
+
+    def __init__(self, grounder: Grounder, index_name: str) -> None:
+        self.grounder, self._index = grounder, Index(index_name, _model_digest(grounder))
+        self._ranker = functools.lru_cache(1)(functools.partial(Ranker, grounder))
+
+    def ranker(self) -> Ranker:
+        """For the index as it stands."""
+        return self._ranker(self._index.snapshot())
+
+    def update(
+        self,
+        collection: Collection,
+        report: Report,
+        thorough: bool,
+        rename: Callable[[str], str] = str,
+    ) -> list[InputError]:
+        videos, keys = _NamedVideos(collection, rename), functools.partial(keys_of, self.grounder)
+        return self._index.update(videos, keys, report, thorough=thorough)

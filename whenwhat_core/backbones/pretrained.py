@@ -113,6 +113,12 @@ class Tokenizer:
             raise InputError(f"{self.file} lacks the padding token {self.pad_token}.")
         return int(token)
 
+    @property
+    def unknown_id(self) -> int | None:
+        """The token that stands for what the vocabulary cannot spell, if there is one."""
+        ids = map(self._backend.token_to_id, ("[UNK]", "<unk>"))
+        return next((each for each in ids if each is not None), None)
+
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """Each text's ids, with the start and end tokens and without padding."""
         encodings = self._backend.encode_batch([self.clean(text) for text in texts])

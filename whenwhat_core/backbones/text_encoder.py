@@ -56,6 +56,12 @@ class TextEncoder:
         rows = np.array([embeddings[text] for text in texts], np.float32)
         return rows.reshape(len(texts), self.embedding_width)
 
+    def can_read(self, text: str) -> bool:
+        """False for a text in a script that the model lacks, which equals any other such text."""
+        tokenizer = self._tower.tokenizer
+        words = tokenizer.encode(text.split())
+        return 2 * sum(tokenizer.unknown_id in word for word in words) <= len(words)
+
     def _encode_distinct(self, texts: Sequence[str]) -> Iterator[tuple[str, EncodedText]]:
         """Shortest first, so that a batch holds little padding."""
         distinct = list(dict.fromkeys(texts))

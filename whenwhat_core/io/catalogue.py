@@ -34,8 +34,8 @@ _TABLES = (
     # The time of last use of the most recent entry that was evicted.
     "CREATE TABLE evicted (used REAL)",
     "INSERT INTO evicted VALUES (0)",
-    # The hashes of the files that commands wrote for the user.
-    "CREATE TABLE outputs (hash TEXT PRIMARY KEY)",
+    # The files that commands wrote for the user, as they were then.
+    "CREATE TABLE outputs (path BLOB PRIMARY KEY, hash TEXT)",
     # A search index, its videos, and where the rows of each lie in its files.
     """CREATE TABLE indexes (
         entry TEXT PRIMARY KEY, model TEXT, generation INTEGER, row_width INTEGER,

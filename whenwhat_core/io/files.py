@@ -190,6 +190,24 @@ def write_output(path: Path, content: Content) -> None:
         replace_file(path.resolve(), content)
 
 
+def is_stream(path: Path) -> bool:
+    """Whether it is a pipe, a device or standard output, where writing replaces nothing."""
+    return not in_bucket(path) and path.exists() and (not path.is_file() or _is_stdout(path))
+
+
+def check_writable(path: Path) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    if in_bucket(path):
+        return
+    if path.exists() and not os.access(path, os.W_OK):
+        raise InputError(f"{path} is read-only.")
+    if not path.exists():
+        folder = next(parent for parent in path.resolve().parents if parent.exists())
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InputError(f"{path} cannot be written, since {folder} is no writable folder.")
+
+
 def _is_stdout(path: Path) -> bool:
     return path.exists() and os.path.samestat(path.stat(), os.fstat(1))
 

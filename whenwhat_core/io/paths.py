@@ -69,6 +69,22 @@ def real(path: Path) -> Path:
     return path if in_bucket(path) else Path(os.path.realpath(path))
 
 
+def is_absolute(text: str) -> bool:
+    return Path(text).is_absolute() or text.startswith(tuple(f"{each}://" for each in _BUCKETS))
+
+
+def parents(path: Path) -> list[Path]:
+    """The folders that it lies in, nearest first. In a bucket they end with the bucket itself."""
+    return [each for each in path.parents if not in_bucket(path) or str(each).partition("://")[2]]
+
+
+def same_file(first: Path, second: Path) -> bool:
+    """By whatever links they are reached. The first must exist."""
+    if in_bucket(first) or in_bucket(second):
+        return str(first) == str(second)
+    return second.exists() and first.samefile(second)
+
+
 def version_of(path: Path) -> str:
     """Changes whenever the file does."""
     if in_bucket(path):

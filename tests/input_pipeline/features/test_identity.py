@@ -146,15 +146,13 @@ def test_a_lost_or_damaged_catalogue_costs_no_features(tmp_path, decoded, conten
     assert decoded == ["a.avi", "b.avi", "c.avi"]
 
 
-@pytest.mark.parametrize(
-    "damage", [lambda x: b"", lambda x: x[:-9], lambda x: x[:-400] + bytes(400)]
-)
-def test_features_that_a_power_cut_damaged_are_made_again(tmp_path, damage):
-    videos = video(tmp_path / "videos/a.avi", 10).parent
-    into_cache(videos)
+@pytest.mark.parametrize("damage", [lambda x: b"", lambda x: x[:-9], lambda x: x[:-20] + bytes(20)])
+def test_features_that_a_power_cut_damaged_are_made_again(tmp_path, damage, save_resnet):
+    videos, resnet = video(tmp_path / "videos/a.avi", 10).parent, save_resnet(tmp_path / "resnet")
+    into_cache(videos, Extraction(str(resnet), 1.0))
     (file,) = EXTRACTED.folder.glob("*/*.npy")
     file.write_bytes(damage(file.read_bytes()))
-    assert_right(into_cache(videos), videos)
+    assert_right(into_cache(videos, Extraction(str(resnet), 1.0)), videos, resnet)
 
 
 def test_the_least_recently_used_features_are_evicted_but_not_a_running_commands(

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import tempfile
 import unicodedata
 import wave
 from pathlib import Path
@@ -217,3 +218,20 @@ def test_a_library_has_no_bins_snapshots_thumbnails_or_proxies(tmp_path):
 def test_a_glob_excludes_files_and_folders_by_name_or_path(tmp_path, glob, left):
     touch(tmp_path, "a.mp4", "b.mov", "2024/drafts/c.mp4")
     assert sorted(list_folder(tmp_path, [glob]).videos) == sorted(left.split())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs file modes")
+def test_an_entry_that_may_not_be_read_is_named_and_costs_only_itself(caplog):
+    with tempfile.TemporaryDirectory() as name:
+        top = touch(Path(name), "videos/a.mp4", "videos/flat/sub/b.mp4", "closed/inner/c.mp4")
+        (top / "videos/flat/notes.xyz").touch()
+        (top / "videos/link").symlink_to(top / "closed/inner")
+        for folder, mode in {".": 0o755, "videos/flat": 0o644, "closed": 0}.items():
+            (top / folder).chmod(mode)
+        user = os.geteuid()
+        os.seteuid(user or 65534)  # root may read anything
+        try:
+            assert list(find_videos(top / "videos")) == ["a"]
+        finally:
+            os.seteuid(user)
+    assert "flat/sub: Permission denied" in caplog.text and "link: Permission" in caplog.text

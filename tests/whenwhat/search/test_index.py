@@ -47,7 +47,7 @@ def update(videos, model="m", thorough=False):
     def keys(video):
         return video.rows.astype("f4")
 
-    return Index(NAME, model).update(videos.items, videos.read, keys, print, thorough=thorough)
+    return Index(NAME, model).update(videos, keys, print, thorough=thorough)
 
 
 def names_held(snapshot):

@@ -1,8 +1,10 @@
 """`search`, `index` and `Library`, on generated videos with tiny generated backbones."""
 
 import json
+import os
 import shutil
 
+import av
 import numpy as np
 import pytest
 
@@ -10,6 +12,7 @@ import whenwhat
 from hlgt_jax.training.pairing import MatchScales
 from input_pipeline.features import extraction
 from input_pipeline.features.recipe import RECIPE_FILE, Extraction
+from input_pipeline.text.subtitles import Cue, webvtt
 from input_pipeline.video.clips import write_video
 from tests.support.tiny_backbones import write_backbone
 from whenwhat_core.backbones.text_encoder import text_encoder
@@ -110,6 +113,145 @@ def test_subtitles_beside_a_video_are_searched_and_results_are_written(videos, m
     assert f"0:00:08   {track}" in cli("search", videos, SAID, f"--run={models['bert']}")
     track.unlink()
     assert f'"{SAID}"' not in cli(*search)
+
+
+def track(path, *lines):
+    """A line every two seconds."""
+    path.write_text("".join(webvtt(Cue(2 * n, 2 * n + 1, line) for n, line in enumerate(lines))))
+    return path
+
+
+def library_of(videos, models, **options):
+    library = whenwhat.Library(videos, models["siglip"], subtitles=models["bert"], **options)
+    return library, library.update()
+
+
+def said(library, sentence, top=10):
+    (results,) = library.search([sentence], top)
+    return sorted(
+        (r.video, r.start, r.end, r.subtitle) for r in results if r.subtitle and r.score > 0.6
+    )
+
+
+def test_exact_words_are_found_in_any_script_and_across_cues(videos, models):
+    lines = "We met Okonkwo's aunt by the", "old mill at noon.", "วันนี้ฝนตกหนักมาก", "ผมชอบกินข้าวผัด"
+    track(videos / "a.vtt", *lines)
+    library, _ = library_of(videos, models)
+    assert said(library, "okonkwo") == [("a", 0, 1, lines[0])]
+    assert said(library, "by the old mill") == [("a", 0, 3, " ".join(lines[:2]))]
+    assert said(library, "ฝนตก") == [("a", 4, 5, lines[2])]
+    assert said(library, "สุนัขกระโดดลงสระน้ำ") == []  # which the encoder cannot tell from those
+    assert lines[0] in [r.subtitle for r in library.search(["where is Okonkwo going"], 99)[0]]
+
+
+def test_more_tracks_and_copies_do_not_use_up_the_results(videos, models):
+    for number in range(6):
+        add_video(videos / f"m{number}.mp4", 10 + number)
+        for language in range(4):
+            track(
+                videos / f"m{number}.{language}.vtt", "q" * (number + 1), SAID, "z" * (language + 1)
+            )
+    for copy in ("m0 copy", "m0 copy 2"):
+        shutil.copy(videos / "m0.mp4", videos / f"{copy}.mp4")
+        shutil.copy(videos / "m0.0.vtt", videos / f"{copy}.vtt")
+    library, _ = library_of(videos, models)
+    assert len({video[:2] for video, *_ in said(library, SAID, top=6)}) == 6
+    assert len({r.video[:2] for r in library.search(["blue"], 99)[0] if r.video[:2] == "m0"}) == 1
+    assert len({r.video for r in library.search(["blue"], 99)[0] if not r.subtitle}) == 8
+
+
+def test_a_track_inside_the_container_is_searched(videos, models):
+    cues = track(videos.with_name("inner.vtt"), "xyz q", SAID)
+    with (
+        av.open(videos / "a.mp4") as picture,
+        av.open(cues) as text,
+        av.open(videos / "c.mkv", "w") as out,
+    ):
+        streams = [out.add_stream_from_template(each.streams[0]) for each in (picture, text)]
+        for source, stream in zip((picture, text), streams, strict=True):
+            for packet in filter(lambda packet: packet.size, source.demux()):
+                packet.stream = stream
+                out.mux(packet)
+    assert said(library_of(videos, models)[0], SAID) == [("c", 2, 3, SAID)]
+
+
+def test_rough_tracks_cost_a_warning_and_what_is_not_speech_is_passed_over(
+    videos, models, cli, caplog
+):
+    search = (
+        "search",
+        videos / "a.mp4",
+        "blue circle",
+        f"--run={models['siglip']}",
+        "--subtitles=none",
+    )
+    cli(*search, "--out", videos / "a.vtt")
+    assert "blue circle" in (videos / "a.vtt").read_text()
+    track(videos / "a.drone.srt", *(f"iso {n} latitude 10.{n} height {n}" for n in range(5)))
+    track(videos / "lost.vtt", SAID), (videos / "a.empty.srt").touch()
+    (videos / "trips/b.srt").write_text(f"1\n01:00:05,000 --> 01:00:09,000\n{SAID}\n")
+    cli("index", videos, f"--run={models['siglip']}", f"--subtitles={models['bert']}")
+    assert all(name in cli.err for name in ("lost.vtt", "a.empty.srt", "b.srt starts after"))
+    library, _ = library_of(videos, models)
+    assert said(library, SAID) == [("trips/b", 5, 9, SAID)]
+    assert said(library, "blue circle") == said(library, "latitude") == []
+
+
+def test_a_drive_that_goes_away_costs_nothing_once_it_is_back(videos, models):
+    library, away = whenwhat.Library(videos, models["siglip"]), videos.with_name("away")
+    for number in range(6):
+        add_video(videos / f"trips/{number}.mp4", 20 + number, seconds=80)
+
+    def unplug(progress):
+        if progress.done_seconds == 1:
+            (videos / "trips").rename(away)
+
+    assert library.update(unplug, thorough=False) and [*library.videos] == ["a"]
+    away.rename(videos / "trips")
+    assert library.update(thorough=False) == [] and len(library.videos) == 8
+
+
+def test_clearing_the_cache_stops_no_indexing_and_an_absent_folder_keeps_its_rows(
+    videos, models, cli, monkeypatch
+):
+    library = whenwhat.Library(videos, models["siglip"])
+    assert (
+        library.update(lambda p: p.done_seconds % 6 or cli("cache", "--clear", "--indexes")) == []
+    )
+    cli("cache", "--clear")
+    monkeypatch.setattr(extraction, "extract_each", None)
+    away = (videos / "trips").rename(videos.with_name("away"))
+    assert library.update() == [] and [*library.videos] == ["a"]
+    away.rename(videos / "trips")
+    assert library.update() == [] and len(library.videos) == 2
+
+
+def test_one_bad_entry_costs_only_itself(videos, models, cli):
+    (videos / os.fsdecode(b"caf\xe9.mp4")).write_text("no video")
+    for _ in range(2):
+        printed = cli("search", videos, SAID, f"--run={models['siglip']}", "--exclude=trips")
+        assert "a.mp4" in printed and "b.mp4" not in printed and "cannot be read" in cli.err
+
+
+def test_videos_are_chosen_by_any_spelling_and_an_empty_folder_says_so(videos, models):
+    library, _ = library_of(videos, models)
+    for chosen in ("b", ["trips/b.mp4"]):
+        assert {each.video for each in library.search([SAID], videos=chosen)[0]} == {"trips/b"}
+    with pytest.raises(whenwhat.InputError, match="no video named 'c'"):
+        library.search([SAID], videos="c")
+    (empty := videos.with_name("mount")).mkdir()
+    with pytest.raises(whenwhat.InputError, match="holds no videos"):
+        library_of(empty, models)
+
+
+def test_a_video_ends_where_its_picture_does(videos, models):
+    frames = np.zeros((301, 32, 32, 3), np.uint8)
+    frames[200:] = 200
+    write_video(path := videos / "odd.mp4", frames, 25)
+    library, _ = library_of(path, models)
+    assert library.videos["odd"].duration == library.grounder.encode(path).duration
+    assert library.videos["odd"].duration == pytest.approx(12.04)
+    assert max(each.end for each in library.search([SAID], 99)[0]) == 12.04
 
 
 def test_a_shortlist_finds_every_planted_moment_in_long_videos_and_nothing_else(tmp_path, models):

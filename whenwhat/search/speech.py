@@ -1,0 +1,261 @@
+"""Searching what is said in a library: by its meaning, and by its exact words.
+
+The meaning is searched as pictures are, with a sentence encoder for a backbone. The words are
+looked up in a full-text index, which lies beside that encoder's rows.
+"""
+
+import bisect
+import contextlib
+import dataclasses
+import functools
+import itertools
+import logging
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import regex
+
+from hlgt_jax.serving.grounder import Grounder
+from input_pipeline.features.collection import DEFAULT_STEP, Collection
+from input_pipeline.features.extracted import ExtractedSource, content_ids
+from input_pipeline.features.progress import Report
+from input_pipeline.text.subtitles import Cue, is_speech, read_track, terms
+from input_pipeline.text.tracks import tracks_beside, tracks_inside
+from whenwhat.search.ranking import LEAST_SCORE, Searcher
+from whenwhat_core.errors import InputError, first_few
+from whenwhat_core.io.cache import INDEXES, Lease, record_use
+from whenwhat_core.io.catalogue import transaction
+
+logger = logging.getLogger(__name__)
+
+# The score of words that are said only once in the library, and that of a name among other words.
+QUOTATION, NAME = 0.82, 0.1
+_HOUR = 3600
+
+
+def _create_tables(database: sqlite3.Connection) -> None:
+    database.execute("CREATE TABLE owners (video TEXT, version TEXT)")
+    database.execute("CREATE TABLE tracks (version TEXT UNIQUE, cues BLOB, offsets BLOB)")
+    # A row has all terms of the track with the same rowid, with spaces between them.
+    database.execute("CREATE VIRTUAL TABLE terms USING fts5(text, tokenize = 'ascii')")
+
+
+class Video(NamedTuple):
+    path: Path
+    duration: float  # seconds
+
+
+class Said(NamedTuple):
+    video: str
+    start: float
+    end: float
+    score: float
+    text: str
+
+
+def _timecode_offset(cues: Sequence[Cue], duration: float) -> float:
+    """Editors count time from 01:00:00 or 10:00:00. Such a track starts after its video's end."""
+    return cues[0].start // _HOUR * _HOUR if cues[0].start >= duration else 0.0
+
+
+def _names_in(sentence: str) -> list[str]:
+    """The words that are capitalised, but not for starting a sentence."""
+    return regex.findall(r"(?<=[\p{L}\p{N},;]\s+|\b(?:Mr|Mrs|Ms|Dr)\.\s+)\p{Lu}\w{2,}", sentence)
+
+
+class Speech:
+    def __init__(self, encoder: str, index_name: str) -> None:
+        self._encoder, self._name = encoder, index_name
+        self._file = INDEXES.folder / index_name / "words.sqlite"
+        self._has_encoder = True
+
+    @functools.cached_property
+    def _meaning(self) -> Searcher:
+        return Searcher(Grounder.load(self._encoder), self._name)
+
+    def _words(self, *, write: bool) -> contextlib.AbstractContextManager[sqlite3.Connection]:
+        return transaction(self._file, (_create_tables,), write=write)
+
+    def update(
+        self,
+        videos: Mapping[str, Video],
+        contents: Mapping[str, str],
+        listed: Sequence[Path] | None,
+        report: Report,
+        thorough: bool,
+    ) -> list[InputError]:
+        """Follows the tracks of the videos, which come with the ids of their `contents`.
+
+        `listed` has the track files that the library holds, or is None if it is one video.
+        """
+        tracks = _find_tracks(videos, contents, listed)
+        if not tracks and not self._file.exists():
+            return []
+        with Lease(self._file.parent):
+            tracks = self._update_words(tracks, videos)
+            record_use([self._file.parent])
+        if not tracks:
+            return []
+        try:
+            recipe = dataclasses.replace(self._meaning.grounder.recipe, step=DEFAULT_STEP)
+            files = {str(number): file for number, (_, file) in enumerate(tracks)}
+            source = ExtractedSource(Path(), files, recipe.streams[0].extraction(recipe.step))
+            self._has_encoder = True
+            return self._meaning.update(
+                Collection([source], recipe), report, thorough, lambda n: tracks[int(n)][0]
+            )
+        except InputError as error:  # such as an encoder that cannot be downloaded
+            logger.warning("Subtitles are searched only by their exact words: %s", error)
+            self._has_encoder = False
+            return [error]
+
+    def _update_words(
+        self, tracks: Sequence[tuple[str, Path]], videos: Mapping[str, Video]
+    ) -> list[tuple[str, Path]]:
+        """Returns the tracks that hold speech. Those that cannot be read are named in warnings."""
+        versions, usable = content_ids([file for _, file in tracks]), []
+        with self._words(write=False) as database:
+            known = {version for (version,) in database.execute("SELECT version FROM tracks")}
+            before = database.execute("SELECT video, version FROM owners").fetchall()
+        for video, file in tracks:
+            try:
+                if isinstance(version := versions[file], InputError):
+                    raise version
+                if version not in known and is_speech(file):
+                    self._add(version, cues := read_track(file))
+                    known.add(version)
+                    if offset := _timecode_offset(cues, videos[video].duration):
+                        logger.warning(
+                            "%s starts after its video ends, so %d:00:00 is taken for the video's "
+                            "start.",
+                            *(file, offset // _HOUR),
+                        )
+            except (InputError, OSError) as error:
+                logger.warning("Not searched: %s", error)
+                continue
+            usable += [(video, file)] if version in known else []
+        if (owners := [(video, versions[file]) for video, file in usable]) != before:
+            with self._words(write=True) as database:
+                database.execute("DELETE FROM owners")
+                database.executemany("INSERT INTO owners VALUES (?, ?)", owners)
+                unused = "FROM tracks WHERE version NOT IN (SELECT version FROM owners)"
+                database.execute(f"DELETE FROM terms WHERE rowid IN (SELECT rowid {unused})")
+                database.execute(f"DELETE {unused}")
+        return usable
+
+    def _add(self, version: str, cues: Sequence[Cue]) -> None:
+        texts = ["".join(f" {term}" for term in terms(cue.text)) for cue in cues]
+        offsets = [*itertools.accumulate(map(len, texts))]  # of each cue's end among the terms
+        row = version, msgspec.json.encode(cues), msgspec.json.encode(offsets)
+        with self._words(write=True) as database:
+            added = database.execute("INSERT OR IGNORE INTO tracks VALUES (?, ?, ?)", row)
+            if added.rowcount:
+                insert = "INSERT INTO terms (rowid, text) VALUES (?, ?)"
+                database.execute(insert, (added.lastrowid, "".join(texts) + " "))
+
+    def search(
+        self, sentences: Sequence[str], top: int, videos: Mapping[str, Video]
+    ) -> list[list[Said]]:
+        """For each sentence, moments in those videos, which may repeat each other."""
+        if not self._file.exists():
+            return [[] for _ in sentences]
+        with self._words(write=False) as database:
+            tracks = _Tracks(database, videos)
+            found = [[*tracks.exact_matches(sentence, top)] for sentence in sentences]
+        if tracks.owners and self._has_encoder:
+            ranker = self._meaning.ranker()
+            # Videos that have the same track are grounded as one.
+            names = {owners[0] for owners in tracks.owners.values()}
+            for own, query in zip(found, ranker.grounder.queries(sentences), strict=True):
+                hits = ranker.search(query, top, names)
+                with self._words(write=False) as tracks.database:
+                    for hit in hits:
+                        for video in tracks.owners.get(hit.version, ()):
+                            own += tracks.said(video, hit.version, *hit[1:4])
+        return found
+
+
+class _Tracks:
+    """The full-text index, as one search sees it."""
+
+    def __init__(self, database: sqlite3.Connection, videos: Mapping[str, Video]) -> None:
+        self.database, self._videos = database, videos
+        self.owners = defaultdict[str, list[str]](list)
+        for video, version in database.execute("SELECT DISTINCT video, version FROM owners"):
+            if video in videos:
+                self.owners[version].append(video)
+        self._cues = functools.cache(self._read_cues)
+
+    def _read_cues(self, version: str) -> list[Cue]:
+        row = self.database.execute("SELECT cues FROM tracks WHERE version = ?", [version])
+        return [cue for (cues,) in row for cue in msgspec.json.decode(cues, type=list[Cue])]
+
+    def said(self, video: str, version: str, start: float, end: float, score: float) -> list[Said]:
+        """The whole cues that a span of a track mostly covers, on the video's clock, if any."""
+        cues, duration = self._cues(version), self._videos[video].duration
+
+        def is_covered(cue: Cue) -> bool:
+            shared = min(cue.end, end) - max(cue.start, start)
+            return 2 * shared >= min(cue.end - cue.start, end - start)
+
+        if not (own := [*filter(is_covered, cues)]):
+            return []
+        offset = _timecode_offset(cues, duration)
+        start, end = own[0].start - offset, min(max(cue.end for cue in own) - offset, duration)
+        text = " ".join(dict.fromkeys(cue.text for cue in own))
+        return [Said(video, round(start, 3), round(end, 3), score, text)] if start < end else []
+
+    def exact_matches(self, sentence: str, top: int) -> Iterator[Said]:
+        """Where its words are said in that order, and where the names in it are said.
+
+        The more often words are said, the less likely each time is to be the one that was meant.
+        """
+        phrases = {sentence: QUOTATION} | {n: NAME for n in _names_in(sentence) if n != sentence}
+        for phrase, score in phrases.items():
+            places = self._occurrences(phrase, int(score / LEAST_SCORE) + top)
+            for said in places:
+                yield said._replace(score=round(max(score / len(places), LEAST_SCORE), 6))
+
+    def _occurrences(self, phrase: str, most: int) -> list[Said]:
+        """It stops at the first track that brings their number to `most`."""
+        if not (words := " ".join(terms(phrase))):
+            return []
+        query = """
+            SELECT version, offsets, text
+            FROM terms JOIN tracks ON tracks.rowid = terms.rowid WHERE terms MATCH ? ORDER BY rank
+        """
+        places: dict[tuple[str, int], Said] = {}
+        for version, offsets, text in self.database.execute(query, [f'"{words}"']):
+            ends = msgspec.json.decode(offsets)
+            for video in self.owners.get(version, ()):
+                matches = regex.finditer(f" {regex.escape(words)}(?= )", text)
+                for match in itertools.islice(matches, most):
+                    first = self._cues(version)[bisect.bisect_right(ends, match.start())]
+                    last = self._cues(version)[bisect.bisect_left(ends, match.end())]
+                    for said in self.said(video, version, first.start, last.end, 0.0):
+                        places.setdefault((video, round(said.start)), said)
+            if len(places) >= most:
+                break
+        return [*places.values()]
+
+
+def _find_tracks(
+    videos: Mapping[str, Video], contents: Mapping[str, str], listed: Sequence[Path] | None
+) -> list[tuple[str, Path]]:
+    """Each track's file with its video's name. A listed track that has no video is named."""
+    tracks = tracks_beside({name: video.path for name, video in videos.items()})
+    if listed is not None:
+        allowed, owned = set(listed), {file for _, file in tracks}
+        tracks = [(video, file) for video, file in tracks if file in allowed]
+        if orphans := [file for file in listed if file not in owned and is_speech(file)]:
+            logger.warning("Tracks with no video, which are not searched: %s.", first_few(orphans))
+    for name, video in videos.items():
+        try:
+            tracks += [(name, file) for file in tracks_inside(video.path, contents[name])]
+        except InputError as error:
+            logger.warning("Its own subtitles are not searched: %s", error)
+    return tracks
