@@ -19,7 +19,7 @@ from input_pipeline.features.recipe import unit_rows
 from input_pipeline.video.clips import write_video
 from input_pipeline.video.decoding import frames_of_rows
 from whenwhat.search.index import Index
-from whenwhat.search.ranking import Ranker, keys_of
+from whenwhat.search.ranking import Ranker, Request, keys_of
 from whenwhat_core.io.cache import remove_if_unused
 from whenwhat_core.io.files import digest
 from whenwhat_core.io.hashes import SETTLING_SECONDS
@@ -70,9 +70,9 @@ def sentences(folder: Path, hours: Sequence[int] = (100, 1000)) -> Iterator[Row]
             began = time.perf_counter()
             (query,) = grounder.queries([sentence])
             encoding.append(time.perf_counter() - began)
-            found.append(ranker.search(query, 10))
+            found.append(ranker.search(Request(query)))
             searching.append(time.perf_counter() - began)
-        best = ranker.search(query, 10, exhaustive=True)
+        best = ranker.search(Request(query, exhaustive=True))
         whole, encoded = statistics.median(searching), statistics.median(encoding)
         yield timed(
             f"sentence_over_{count}_hours",

@@ -59,10 +59,11 @@ def timeline(
     for number, (sentence, (moments, _, times, relevance)) in enumerate(answers, start=1):
         _title(axis := axes[number - 1], sentence, number)
         axis.fill_between(times, relevance, color=GREY, alpha=0.5, linewidth=0)
-        for rank, (start, end, score) in enumerate(moments[:SPANS_SHOWN]):
+        for rank, moment in enumerate(moments[:SPANS_SHOWN]):
+            start, end, _ = moment
             height = -0.25 - 0.3 * rank
             axis.barh(height, end - start, 0.22, start, color=BLUE, alpha=0.25 if rank else 1)
-            label = f" {start:.1f} to {end:.1f} s, score {score:.2f} "
+            label = f" {start:.1f} to {end:.1f} s, {moment.strength} "
             after = duration - end >= min(start, 0.2 * duration)  # on a side that has room
             axis.text(
                 end if after else start,

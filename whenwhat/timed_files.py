@@ -34,6 +34,12 @@ def clock_time(seconds: float, decimals: int = 0) -> str:
     return f"{text}.{fraction:0{decimals}}" if decimals else text
 
 
+def short_time(seconds: float) -> str:
+    """As a player shows it: 65 -> "1:05"."""
+    text = clock_time(seconds)
+    return text.removeprefix("0:").removeprefix("0") if text.startswith("0:") else text
+
+
 def _sheet(columns: Sequence[str], records: Iterable[TimedRecord]) -> Iterator[str]:
     yield BYTE_ORDER_MARK
     yield from map(csv_line, itertools.chain([columns], (record.cells for record in records)))

@@ -4,6 +4,7 @@ The model's distribution over spans sums to 1, however often the sentence happen
 the occurrences. Each is scored by its own rows. All spans here are in shares of the video.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,16 +12,21 @@ import numpy as np
 from hlgt_jax.heads.spans import HIT, THRESHOLDS
 from hlgt_jax.training.calibration import support
 from hlgt_jax.training.metrics import iou
-from whenwhat_core.calibration import IDENTITY, platt_scale
+from whenwhat_core.calibration import IDENTITY, logit, platt_scale
 
-LEAST_SCORE = 0.1  # an occurrence with a lower score is not given
+# Every score is on one scale from 0 to 1. These are the least that are called fair and strong.
+FAIR, STRONG = 0.3, 0.6
 # An occurrence keeps its whole score while its probability is at least this share of the best's.
 AS_LIKELY = 0.02
 # Two spans are of one occurrence if they share more than this much of the shorter one, or if
 # they touch and one is shorter than this much of the other.
 SAME_OCCURRENCE = 0.25
-# A row at an event's end is cut off if its logit is this far below that of the event's best row.
-FAR_BELOW = 8.0
+# In logits: an event stops at a row that is this far below its peak, and two peaks are separate
+# occurrences only if the rows between them dip this far below the lower one.
+FAR_BELOW, DIP = 3.0, 0.4
+# A span loses this weight times the square of the log of its length over so many seconds.
+LENGTH_WEIGHT, USUAL_SECONDS = 1.5, 10.0
+NEARLY_ALL = 0.8  # a span with this share of the rows that show the sentence gets all of them
 _NEAREST = 48  # the spans among which an occurrence's edges are chosen
 
 
@@ -31,11 +37,37 @@ class Grounding(NamedTuple):
     spans: np.ndarray  # [C, 2]
     logits: np.ndarray  # [C] of those spans
     presence: float
-    relevance: np.ndarray  # [T]
-    # Where sentences and rows share a space: their cosines [T], and from those the logits [T]
-    # that each row shows the sentence.
-    cosines: np.ndarray | None = None
+    relevance: np.ndarray  # [T] from 0 to 1
+    # [T], where sentences and rows share a space: each row's own match, as the logit of a score.
+    # The relevance is that score, or in pictures that of the mean of neighbouring rows.
     row_logits: np.ndarray | None = None
+
+
+class Event(NamedTuple):
+    start: float
+    end: float
+    score: float
+    peak: float  # the middle of its best row
+
+
+class Limits(NamedTuple):
+    """Which events are wanted."""
+
+    least: float = 0.0  # score
+    most: float = math.inf  # their number
+    longest: float = math.inf  # seconds
+
+
+def strength(score: float) -> str:
+    return "strong" if score >= STRONG else "fair" if score >= FAIR else "weak"
+
+
+def in_seconds(event: Event, extent: float, duration: float, offset: float = 0.0) -> Event:
+    """For rows that cover `extent` seconds from `offset`, in a video of that duration."""
+    shares = event.start, event.end, event.peak
+    start, end, peak = (round(min(offset + share * extent, duration), 3) for share in shares)
+    # The last row may reach past the video's end.
+    return Event(start, end, round(event.score, 6), peak if peak < end else (start + end) / 2)
 
 
 def same_occurrence(spans: np.ndarray, event: np.ndarray) -> np.ndarray:
@@ -62,61 +94,103 @@ def _likely(spans: np.ndarray, logits: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return spans[likely].astype(np.float64), np.exp(logits[likely] - logits.max())
 
 
-def _trimmed(event: np.ndarray, row_logits: np.ndarray | None) -> np.ndarray:
-    """Without the rows at its ends that clearly do not show the sentence.
+def _run_around(mask: np.ndarray, row: int) -> slice:
+    """The unbroken run of True that holds the row."""
+    gaps = np.flatnonzero(~mask)
+    place = gaps.searchsorted(row)
+    return slice(
+        gaps[place - 1] + 1 if place else 0, gaps[place] if place < len(gaps) else len(mask)
+    )
 
-    A ranked span hedges between the likely ones, which pays in recall but looks wrong to a person.
-    """
-    if row_logits is None:
-        return event
-    middles = (np.arange(len(row_logits)) + 0.5) / len(row_logits)
-    if not len(rows := np.flatnonzero((event[0] < middles) & (middles < event[1]))):
-        return event
-    first, last = rows[row_logits[rows] > row_logits[rows].max() - FAR_BELOW][[0, -1]]
-    cut = np.array([first, last + 1]) / len(row_logits)
-    return np.where([first > rows[0], last < rows[-1]], cut, event)
+
+def _event(span: np.ndarray, values: np.ndarray, score: float, longest: float) -> Event:
+    """Its peak is at the highest of the rows' values [T]. A long span is cut around that."""
+    middles = (np.arange(len(values)) + 0.5) / len(values)
+    outside = np.maximum(span[0] - middles, middles - span[1]).clip(0)
+    rows = np.flatnonzero(outside == outside.min())
+    # Of rows that match equally well, the middle one is furthest from a cut.
+    rows = rows[values[rows] >= values[rows].max() - 1e-6]
+    peak, length = middles[rows[len(rows) // 2]].clip(*span), min(span[1] - span[0], longest)
+    start = max(min(peak - length / 2, span[1] - length), span[0])
+    return Event(float(start), float(start + length), float(score), float(peak))
 
 
 def find_events(
-    grounding: Grounding, coefficients: np.ndarray = IDENTITY
-) -> tuple[np.ndarray, np.ndarray]:
-    """The occurrences [E, 2] and their scores [E], best first. There may be none.
+    grounding: Grounding, seconds: float, limits: Limits, coefficients: np.ndarray = IDENTITY
+) -> list[Event]:
+    """The occurrences in a video of so many seconds, best first.
 
-    A score is the mean relevance of the event's rows, calibrated by Platt's `coefficients`.
+    With a pretrained match, they lie at its peaks. Otherwise they are the model's likely spans,
+    and a score is the mean relevance of a span's rows, calibrated by Platt's `coefficients`.
     """
+    if grounding.row_logits is not None:
+        return events_at_peaks(
+            grounding.row_logits, grounding.relevance, seconds, limits, grounding
+        )
     spans, probabilities = _likely(grounding.spans, grounding.logits)
-    events, masses = [grounding.best.astype(np.float64)], list[float]()
+    found, masses = [grounding.best.astype(np.float64)], list[float]()
     while True:
-        masses.append(probabilities @ (iou(spans, events[-1]) >= HIT))
-        others = ~same_occurrence(spans, events[-1])
-        events[-1] = _trimmed(events[-1], grounding.row_logits)
+        masses.append(probabilities @ (iou(spans, found[-1]) >= HIT))
+        others = ~same_occurrence(spans, found[-1])
         spans, probabilities = spans[others], probabilities[others]
-        if not len(spans) or probabilities[0] < AS_LIKELY * LEAST_SCORE:
+        if not len(spans) or probabilities[0] < AS_LIKELY / 10:
             break
-        events.append(_best_around(spans, probabilities))
+        found.append(_best_around(spans, probabilities))
     kept = np.minimum(np.divide(masses, AS_LIKELY * max(masses) + 1e-30), 1)
-    supports = np.array([support(grounding.relevance, event) for event in events])
+    supports = np.array([support(grounding.relevance, span) for span in found])
     scores = platt_scale(supports, coefficients) * kept
-    order = [index for index in np.argsort(-scores, kind="stable") if scores[index] >= LEAST_SCORE]
-    return np.array(events)[order], scores[order]
+    return [
+        _event(found[n], grounding.relevance, scores[n], limits.longest / seconds)
+        for rank, n in enumerate(np.argsort(-scores, kind="stable"))
+        if scores[n] >= limits.least and rank < limits.most
+    ]
 
 
 def events_at_peaks(
-    grounding: Grounding, row_scores: np.ndarray, least: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The best span around each peak of the rows' scores [T], with that score, down to `least`."""
-    spans, rows = grounding.spans, len(row_scores)
-    row_scores, middles = row_scores.copy(), (np.arange(rows) + 0.5) / rows
-    events, scores = np.zeros((0, 2)), list[float]()
-    while row_scores[peak := row_scores.argmax()] >= least:
-        around = (spans[:, 0] < middles[peak]) & (middles[peak] < spans[:, 1])
-        if not around.any():
+    row_logits: np.ndarray,
+    scores: np.ndarray,
+    seconds: float,
+    limits: Limits,
+    grounding: Grounding | None = None,
+) -> list[Event]:
+    """An event at each separate peak of the rows' scores [T], best first.
+
+    It has the rows around the peak whose own logits [T] are not far below the peak's. If a model's
+    `grounding` is given, it has only those of them in the model's best span around the peak.
+    """
+    rows, level = len(scores), logit(scores.astype(np.float64).clip(1e-30, 1 - 1e-9))
+    padded = np.pad(level, 1, constant_values=-np.inf)
+    peaks = np.flatnonzero(
+        (level >= padded[:-2]) & (level >= padded[2:]) & (scores >= limits.least)
+    )
+    passed, taken, events = np.zeros(rows, bool), np.zeros(rows, bool), list[Event]()
+    for peak in peaks[np.argsort(-level[peaks], kind="stable")]:
+        if len(events) >= limits.most:
             break
-        event = _best_around(*_likely(spans[around], grounding.logits[around]))
-        event = _trimmed(event, grounding.row_logits)
-        if not any(same_occurrence(event[None], earlier) for earlier in events):
-            events, scores = np.vstack([events, event]), [*scores, row_scores[peak]]
-        row_scores[peak] = 0
-        # With a row on each side, into which the smoothing has spread the peak.
-        row_scores[np.abs(middles - event.mean()) < np.ptp(event) / 2 + 1 / rows] = 0
-    return events, np.array(scores)
+        if passed[peak] or taken[peak]:
+            continue
+        passed[hill := _run_around(level > level[peak] - DIP, peak)] = True
+        if level[hill].max() > level[peak]:  # it is only a shoulder of a higher peak
+            continue
+        run = _run_around((np.maximum(level, row_logits) > level[peak] - FAR_BELOW) & ~taken, peak)
+        # Averaging has spread the match into a row on each side, which may not show it at all.
+        shown = run.start + np.flatnonzero(row_logits[run] > row_logits[run].max() - FAR_BELOW)
+        span = np.array([shown[0], shown[-1] + 1]) / rows
+        middle = (np.clip(peak, shown[0], shown[-1]) + 0.5) / rows
+        if grounding and (best := _best_span_at(grounding, middle, seconds)) is not None:
+            best = best.clip(*span)
+            span = span if np.ptp(best) >= NEARLY_ALL * np.ptp(span) else best
+        event = _event(span, row_logits, scores[peak], limits.longest / seconds)
+        taken[round(span[0] * rows) : round(span[1] * rows)] = True
+        if not any(same_occurrence(np.array([event[:2]]), np.array(e[:2])) for e in events):
+            events.append(event)
+    return events
+
+
+def _best_span_at(grounding: Grounding, time: float, seconds: float) -> np.ndarray | None:
+    """A ranked span hedges by being long, which pays in recall but is no use to cut with."""
+    around = (grounding.spans[:, 0] < time) & (time < grounding.spans[:, 1])
+    if not len(spans := grounding.spans[around]):
+        return None
+    excess = np.log(((spans[:, 1] - spans[:, 0]) * seconds / USUAL_SECONDS).clip(1))
+    return _best_around(*_likely(spans, grounding.logits[around] - LENGTH_WEIGHT * excess**2))

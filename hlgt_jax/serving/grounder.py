@@ -10,33 +10,39 @@ import jax
 import numpy as np
 
 from hlgt_jax.inputs import Sentences, Videos
-from hlgt_jax.serving.events import Grounding, find_events
+from hlgt_jax.serving.events import Event, Grounding, Limits, find_events, in_seconds, strength
 from hlgt_jax.serving.untrained import names_backbone, untrained
 from hlgt_jax.training.calibration import BASE_RATE, EVENT_COEFFICIENTS, EVENTS
-from hlgt_jax.training.dataset import moments_in_seconds
 from hlgt_jax.training.experiment import TEXT, GroundingExperiment
 from hlgt_jax.training.pairing import MatchScales, match_scales
 from hlgt_jax.training.words import Words
 from input_pipeline.batching.padding import ladder, round_up
 from input_pipeline.features.collection import Features, VideoRows, open_collection
 from input_pipeline.features.recipe import unit_rows
-from whenwhat_core.calibration import IDENTITY
+from whenwhat_core.calibration import IDENTITY, sigmoid
 from whenwhat_core.devices.compilation import compiled
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.paths import absolute
 from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.runs.weights import load_weights
 from whenwhat_core.training.task import Params
+from whenwhat_core.windows import smooth
 
 # To compile few shapes, sentences run one at a time, or CHUNK at a time if there are more than FEW
 # and the video is short. Their words are padded to a multiple of CHUNK.
 FEW, CHUNK = 8, 16
+LEAST_SCORE = 0.1  # in one video, an occurrence with a lower score is not given
 
 
 class Moment(NamedTuple):
     start: float  # seconds
     end: float
-    score: float  # the probability that the sentence happens here
+    score: float  # from 0 to 1
+
+    @property
+    def strength(self) -> str:
+        """Strong, fair or weak."""
+        return strength(self.score)
 
 
 class Answer(NamedTuple):
@@ -67,11 +73,9 @@ class EncodedVideo:
     def duration(self) -> float:
         return self.features.duration or self.features.extent
 
-    def moments(self, events: np.ndarray, scores: np.ndarray) -> list[Moment]:
-        """From spans [E, 2] in shares of the video, and their scores [E]."""
-        extent = self.features.extent
-        (moments,) = moments_in_seconds(events[None], scores[None], extent, self.duration)
-        return [Moment(*each) for each in moments]
+    def in_seconds(self, events: Sequence[Event]) -> list[Moment]:
+        moments = (in_seconds(event, self.features.extent, self.duration) for event in events)
+        return [Moment(*moment[:3]) for moment in moments if moment.start < moment.end]
 
 
 class Grounder:
@@ -90,7 +94,7 @@ class Grounder:
             experiment.config.model.max_rows,
         )
         calibration = params.get(EVENTS, {})
-        self.event_coefficients = calibration.get(EVENT_COEFFICIENTS, IDENTITY)
+        self._event_coefficients = calibration.get(EVENT_COEFFICIENTS, IDENTITY)
         # The share of videos in which a sentence happens.
         self.base_rate = float(calibration.get("base_rate", [BASE_RATE])[0])
         task = experiment.task
@@ -184,7 +188,7 @@ class Grounder:
         for chunk in np.where(places < count, places, -1).reshape(-1, size):
             batch = words.take(chunk, length, np.zeros(size))
             for grounding in self.groundings(video, batch)[: (chunk >= 0).sum()]:
-                moments = video.moments(*find_events(grounding, self.event_coefficients))
+                moments = video.in_seconds(self.events(video, grounding, Limits(LEAST_SCORE)))
                 presence = round(grounding.presence, 6)
                 answers.append(Answer(moments, presence, times, grounding.relevance))
         return answers
@@ -197,10 +201,15 @@ class Grounder:
         for n in range(len(best)):
             each = Grounding(best[n], spans[n], logits[n], float(presence[n]), relevance[n, :rows])
             if self.scales:
-                (scale, threshold), own = self.scales.detection, cosines[n, :rows]
-                each = each._replace(cosines=own, row_logits=scale * (own - threshold))
+                scale, threshold = self.scales.score
+                own = scale * (cosines[n, :rows] - threshold)
+                relevance_logits = smooth(own) if self.scales.are_pictures else own
+                each = each._replace(relevance=sigmoid(relevance_logits), row_logits=own)
             groundings.append(each)
         return groundings
+
+    def events(self, video: EncodedVideo, grounding: Grounding, limits: Limits) -> list[Event]:
+        return find_events(grounding, video.features.extent, limits, self._event_coefficients)
 
     def queries(self, sentences: Sequence[str]) -> list[Query]:
         words, queries = self._words(sentences), []

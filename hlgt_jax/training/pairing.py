@@ -55,14 +55,16 @@ class MatchScales(NamedTuple):
     """
 
     detection: tuple[float, float]  # Does this row show the sentence? It starts from even odds.
-    library: tuple[float, float]  # Among many videos, is this the moment that was meant?
+    score: tuple[float, float]  # How strong a match is this, on the scale that people are shown?
+    # One picture may match by chance, so it is averaged with its neighbours. Speech is not.
+    are_pictures: bool = True
 
 
 def match_scales(text: Recipe) -> MatchScales:
     encoder = encoder_of(text) if text.streams[0].backbone else None
     if encoder and (scale := encoder.logit_scale) and (bias := encoder.logit_bias):
         # SigLIP's own logit is for one caption among thousands.
-        return MatchScales((scale, (-5 - bias) / scale), (0.4 * scale, (7.75 - bias) / scale))
+        return MatchScales((scale, (-5 - bias) / scale), (0.38 * scale, (-2.25 - bias) / scale))
     if encoder and not encoder.logit_scale:  # a sentence encoder
-        return MatchScales((15.0, 0.35), (10.0, 0.85))
-    return MatchScales((50.0, 0.24), (40.0, 0.36))  # CLIP, and files of text features
+        return MatchScales((15.0, 0.35), (7.0, 0.62), are_pictures=False)
+    return MatchScales((50.0, 0.24), (35.0, 0.275))  # CLIP, and files of text features

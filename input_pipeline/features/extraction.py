@@ -82,6 +82,11 @@ class FrameExtractor(Extractor):
         pictures = changed_pictures(map(backbone.prepare, frames))
         return (_REPEAT if picture is None else picture for picture in pictures)
 
+    def still(self, picture: np.ndarray) -> np.ndarray:
+        """The row of a video that shows only that picture, which is uint8 RGB."""
+        prepared = self._backbone.prepare([picture] * len(self._backbone.offsets))
+        return np.asarray(self._start([prepared]))[0]
+
     def _batch_size(self, row: np.ndarray) -> int:
         budget = BATCH_BYTES_ON_CPU if on_cpu() else BATCH_BYTES
         return self._replicas.count * min(max(budget // row.nbytes, 1), 64)

@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-# A track that holds results or captions of ours says so, and is never taken for speech.
-NOT_SPEECH = "NOTE Written by whenwhat. This is not what is said."
+# A track that holds results or captions of ours says so in its title, and is never taken for speech.
+NOT_SPEECH = "Written by whenwhat. This is not what is said."
 _TIME = r"(?:(\d+):)?(\d\d?):(\d\d?)[.,](\d+)"
 _TIMING = regex.compile(rf"\s*{_TIME}\s*-+ ?>\s*{_TIME}")
 _LIKE_TIMING = regex.compile(r"\s*-?\d+:\S*\s*-+ ?>")
@@ -43,8 +43,8 @@ _TERM = regex.compile(
     rf"(?={_UNSPACED})\w\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--{_UNSPACED}]+", regex.V1
 )
 _SENTENCE_END = regex.compile(r"(?<!\b(Mr|Mrs|Ms|Dr|St))[\p{Sentence_Terminal}…♪\])][\p{Pf}\"']*$")
-# A cue is a fragment if it has fewer terms than this and ends no sentence.
-_FRAGMENT_TERMS = 4
+# A cue is a fragment of a sentence if it has fewer terms than this, and lasts fewer seconds.
+_FRAGMENT_TERMS, _FRAGMENT_SECONDS = 4, 2.0
 _LONGEST_PAUSE, _LONGEST_JOINED = 0.7, 8.0  # seconds between joined cues, and of all of them
 # A cue that overlaps a row by less than this many seconds does so only by rounding.
 _ROUNDING = 1e-6
@@ -199,7 +199,7 @@ def _lines_once(cues: Sequence[Cue]) -> Iterator[Cue]:
 
 
 def _is_fragment(cue: Cue) -> bool:
-    return len(terms(cue.text)) < _FRAGMENT_TERMS
+    return cue.end - cue.start < _FRAGMENT_SECONDS and len(terms(cue.text)) < _FRAGMENT_TERMS
 
 
 def utterances(cues: Sequence[Cue]) -> list[Cue]:
@@ -230,9 +230,9 @@ def read_track(path: Path) -> list[Cue]:
     return utterances(_read_cues(path))
 
 
-def webvtt(cues: Iterable[Cue], note: str = "") -> Iterator[str]:
+def webvtt(cues: Iterable[Cue], title: str = "") -> Iterator[str]:
     """A track's text, in pieces."""
-    yield f"WEBVTT\n\n{note}\n" if note else "WEBVTT\n"
+    yield f"WEBVTT - {title}\n" if title else "WEBVTT\n"
     for start, end, text in cues:
         times = []
         for time in (start, max(end, start + 1e-3)):

@@ -138,7 +138,11 @@ def _read_streams(video: Path) -> dict[int, list[Cue]]:
     with video_stream(video) as pictures:
         container = pictures.container
         start = (container.start_time or 0) / av.time_base  # where a player's clock starts
-        streams = [s for s in container.streams.subtitles if s.codec_context and s.codec_context.codec.text_sub]
+        streams = [
+            s
+            for s in container.streams.subtitles
+            if s.codec_context and s.codec_context.codec.text_sub
+        ]
         for stream, cue in decoded_cues(container.demux(streams)) if streams else ():
             if cue.text:
                 cues[stream].append(Cue(cue.start - start, cue.end - start, cue.text))

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from hlgt_jax.heads.spans import candidates
-from hlgt_jax.serving.events import Grounding, events_at_peaks, find_events
+from hlgt_jax.serving.events import Grounding, Limits, events_at_peaks, find_events
 from hlgt_jax.training.calibration import support
 from hlgt_jax.training.metrics import iou
-from whenwhat_core.calibration import IDENTITY
+from whenwhat_core.calibration import IDENTITY, sigmoid
 
 ROWS = 400
 
@@ -18,10 +18,9 @@ def events(truths, relevance=0.9, coefficients=IDENTITY):
     logits, rows = 20 * iou(spans[:, None], truths).max(1), np.zeros(ROWS)
     for start, end in truths.astype(int):
         rows[start:end] = relevance
-    found, scores = find_events(
-        Grounding(truths[0] / ROWS, spans / ROWS, logits - 99, 1, rows), coefficients
-    )
-    return (found * ROWS).round().tolist(), scores.tolist()
+    grounding = Grounding(truths[0] / ROWS, spans / ROWS, logits - 99, 1, rows)
+    found = find_events(grounding, ROWS, Limits(0.1), coefficients)
+    return [[round(e.start * ROWS), round(e.end * ROWS)] for e in found], [e.score for e in found]
 
 
 @pytest.mark.parametrize("count", [1, 2, 12, 30])
@@ -47,16 +46,33 @@ def test_a_short_span_that_touches_an_event_is_no_occurrence_of_its_own():
     assert events([[16, 32], [32, 34], [40, 42]])[0] == [[16, 32], [40, 42]]
 
 
-def test_an_event_loses_the_rows_at_its_ends_that_clearly_do_not_show_it():
-    shown, spans = np.array([-9, 4, -9, 0, -9, -9, -9, -9.0]), np.array([[0, 0.75]])
-    chances = 1 / (1 + np.exp(-shown))
-    grounding = Grounding(spans[0], spans, np.zeros(1), 1, chances, None, shown)
-    in_video = find_events(grounding)[0]
-    assert in_video.tolist() == events_at_peaks(grounding, chances, 0.02)[0].tolist()
-    assert in_video.tolist() == [[1 / 8, 4 / 8]]
-
-
 def test_the_models_first_choice_does_not_borrow_anothers_score():
     spans = np.array([[0, 0.5], [0.5, 1]])
-    found, scores = find_events(Grounding(spans[0], spans, np.zeros(2), 1, np.array([0, 0.9])))
-    assert found.tolist() == [[0.5, 1]] and scores == pytest.approx([0.9])
+    found = find_events(Grounding(spans[0], spans, np.zeros(2), 1, np.array([0, 0.9])), 2, Limits())
+    assert np.array(found) == pytest.approx(
+        np.array([[0.5, 1, 0.9, 0.75], [0, 0.5, 0, 0.25]]), abs=1e-3
+    )
+
+
+def at_peaks(row_logits, seconds, spans=None, logits=None):
+    """Start, end and peak, in rows."""
+    rows, row_logits = len(row_logits), np.array(row_logits, float)
+    grounding = spans and Grounding(None, np.array(spans) / rows, np.array(logits), 1, None)
+    found = events_at_peaks(row_logits, sigmoid(row_logits), seconds, Limits(0.1), grounding)
+    return [tuple(round(time * rows, 6) for time in (e.start, e.end, e.peak)) for e in found]
+
+
+def test_a_span_over_two_occurrences_is_cut_where_the_rows_do_not_show_the_sentence():
+    assert at_peaks([-9, 4, 3, -9, 2, -9], 6, [[0, 6]], [0]) == [(1, 3, 1.5), (4, 5, 4.5)]
+
+
+def test_a_shoulder_of_a_peak_is_no_occurrence_but_a_peak_past_a_dip_is():
+    spans = [[0, 2], [2, 4]]
+    assert at_peaks([3, 2.5, 2.5, 2.6], 4, spans, [0, 0]) == [(0, 2, 0.5)]
+    assert at_peaks([3, 2, 2, 2.6], 4, spans, [0, 0]) == [(0, 2, 0.5), (2, 4, 3.5)]
+
+
+def test_a_long_span_needs_to_be_much_likelier_than_a_short_one():
+    rows, spans = [1, 2, 1, 1, 1, 1], [[1, 2], [0, 6]]
+    assert at_peaks(rows, 6, spans, [0, 2]) == [(0, 6, 1.5)]
+    assert at_peaks(rows, 60, spans, [0, 2]) == [(1, 2, 1.5)]  # 1.5 x log(6)^2 is 4.8

@@ -5,6 +5,7 @@ import string
 
 import numpy as np
 import safetensors.numpy
+import scipy.linalg
 
 WIDTH, MAX_TOKENS = 8, 24
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]"]
@@ -127,6 +128,34 @@ def write_backbone(folder, kind, seed=0):
         {key: value.astype(np.float32) for key, value in weights.items()},
         folder / "model.safetensors",
     )
+    return str(folder)
+
+
+def write_colour_backbone(folder, kind):
+    """A "clip" or a "bert" whose weights are set by hand, so that it knows the vocabulary's words.
+
+    A text is the sum of its words' own directions, and a picture that of the colours in it.
+    """
+    write_backbone(folder, kind)
+    weights = safetensors.numpy.load_file(folder / "model.safetensors")
+    for name, array in weights.items():
+        array[...] = 1 if "norm" in name.lower() and name.endswith("weight") else 0
+    # Orthogonal and with a mean of zero, so that layer normalisation only scales them.
+    directions = scipy.linalg.hadamard(WIDTH)[1:7].astype(np.float32)
+    (words,) = (array for name, array in weights.items() if array.shape[0] == len(VOCABULARY))
+    words[-6:] = directions  # red, green, blue, square, circle, moves
+    if kind == "clip":
+        for name, array in weights.items():  # attention that takes the mean of the tokens
+            if name.endswith(("v_proj.weight", "out_proj.weight")):
+                array[...] = np.eye(WIDTH)
+            elif name.endswith("projection.weight"):
+                array[...] = directions
+        weights["vision_model.embeddings.patch_embedding.weight"] += directions[:3].T[
+            ..., None, None
+        ]
+        settings = PROCESSOR | {"image_mean": [0] * 3}
+        write_settings(folder, {"preprocessor_config.json": settings})
+    safetensors.numpy.save_file(weights, folder / "model.safetensors")
     return str(folder)
 
 

@@ -14,7 +14,7 @@ from gebc_jax.extensions.detection import boundary_f1
 from input_pipeline.annotations.boundaries import FIELDS, read_boundaries
 from input_pipeline.demo.files import write_demo
 from input_pipeline.video.clips import write_video
-from input_pipeline.video.finding import locate_videos
+from input_pipeline.video.finding import find_videos, locate_videos
 from input_pipeline.video.ids import VideoIds
 from tests.support.small_runs import lines
 from tests.whenwhat.test_training import run_exported
@@ -256,8 +256,8 @@ def test_a_log_reads_back_as_it_was_written(run, tmp_path, cli, name):
 
     def logged_files(video):
         cli("caption", run, "--video", video, "--out", out)
-        names, files = locate_videos(videos, [b.video for b in read_boundaries(out)])
-        return {files[each] for each in names.values()}
+        ids = [boundary.video for boundary in read_boundaries(out)]
+        return {*locate_videos(videos, find_videos(videos), ids).values()}
 
     assert logged_files(videos / name) == {videos / name}
     assert videos / name in logged_files(videos)

@@ -92,7 +92,7 @@ def test_a_val_of_one_video_gives_no_interval_and_no_calibration(folder, cli):
     summary = json.loads(cli("evaluate", folder / "run", "--split=val", "--json"))
     assert summary["interval"] is None and "calibration_error" not in summary
     assert "too few videos" in cli("evaluate", folder / "run", "--split=val")
-    fit = whenwhat.Grounder.load(folder / "run")._params["calibration"]
+    fit = whenwhat.Grounder.load(folder / "run").params["calibration"]
     assert {name: each.tolist() for name, each in fit.items()} == {
         "best": [1, 0],
         "others": [1, 0],

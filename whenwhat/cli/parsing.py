@@ -101,6 +101,9 @@ def parse(groups: Sequence[Register], arguments: Sequence[str] | None) -> argpar
     args, rest = parser.parse_known_args(arguments)
     args.overrides = {}
     while rest:
+        if "sentences" in args and not rest[0].startswith("-"):  # they may follow a flag
+            args.sentences.append(text(rest.pop(0)))
+            continue
         flag, equals, value = rest.pop(0).partition("=")
         if "config" not in args or not flag.startswith("--config."):
             parser.error(f"unrecognized argument: {flag}")

@@ -1,9 +1,11 @@
 """The commands that find sentences: `search`, `index` and `ground`."""
 
+import contextlib
 import json
 import logging
+import math
 import textwrap
-from argparse import Namespace
+from argparse import ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,12 +19,17 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 NOTHING = "  nothing found"
+ONLY_WEAK = "  Nothing matches well. These are the nearest moments:"
 
 
 def register(command: NewCommand) -> None:
     add = command(search, "Find sentences in a folder of videos. It needs no training.")
     _add_library(add)
-    add("sentences", type=text, nargs="+", metavar="SENTENCE")
+    add("sentences", type=text, nargs="*", metavar="SENTENCE", help="or just a word")
+    add("--like", metavar="PICTURE_OR_VIDEO[@SECONDS]", help="moments that look like this")
+    add("--labels", type=Path, metavar="SHEET", help="moments to give first for their sentences")
+    add("--min-score", type=_score, metavar="X", help="from 0 to 1; fair is 0.3, and strong 0.6")
+    add("--max-length", type=_seconds, metavar="SECONDS", help="of a moment")
     add("--top", type=positive, default=10, metavar="N", help="moments a sentence (default: 10)")
     add("--json", action="store_true", help="print a line of JSON for each sentence")
     add("--out", type=Path, metavar="FILE", help="also write a .csv, .jsonl or .vtt file")
@@ -39,6 +46,20 @@ def register(command: NewCommand) -> None:
     add("--durations", default="", metavar="FILES", help="for a folder, if the run has no step")
     add_one_video(add)
     add("--exclude", action="append", default=[], metavar="GLOB", help="files or folders to skip")
+
+
+def _score(argument: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(argument) <= 1:
+            return float(argument)
+    raise ArgumentTypeError(f"{argument!r} is not a number from 0 to 1")
+
+
+def _seconds(argument: str) -> float:
+    with contextlib.suppress(ValueError):
+        if float(argument) >= 0.01:
+            return float(argument)
+    raise ArgumentTypeError(f"{argument!r} is not a number of seconds above 0")
 
 
 def _add_library(add: Add) -> None:
@@ -63,12 +84,6 @@ def _open_library(args: Namespace, folder: str, subtitles: str | None) -> "Libra
     return Library(folder, args.run, subtitles=encoder, durations=durations, exclude=args.exclude)
 
 
-def _search(library: "Library", sentences: Sequence[str], top: int) -> list[list["Result"]]:
-    queries = library.grounder.queries(sentences)  # a bad sentence fails before the indexing
-    library.update(thorough=False)
-    return library.search(queries, top)
-
-
 def index(args: Namespace) -> None:
     library = _open_library(args, args.folder, args.subtitles)
     errors, videos = library.update(), library.videos.values()
@@ -79,32 +94,76 @@ def index(args: Namespace) -> None:
 
 
 def search(args: Namespace) -> None:
-    from whenwhat.search.results import write_clips, write_results
+    from input_pipeline.annotations.sentences import read_sentences
+    from whenwhat.search.examples import split_time
+    from whenwhat.search.results import write_results
 
+    if not (args.sentences or args.like):
+        raise InputError("Give a sentence to search for, or --like with a picture or a video.")
     _check_outputs(args)
+    labels = read_sentences(args.labels) if args.labels else []
     library = _open_library(args, args.folder, args.subtitles)
-    results = _search(library, args.sentences, args.top)
-    for sentence, found in zip(args.sentences, results, strict=True):
+    # A bad sentence or example fails before the indexing.
+    queries = library.grounder.queries(args.sentences) if args.sentences else []
+    example = split_time(args.like) if args.like else None
+    if example and not Path(example[0]).is_file():
+        raise InputError(f"{example[0]} is not a file.")
+    library.update(thorough=False)
+    sentences = args.sentences or [""]
+    results = library.search(
+        queries or sentences,
+        args.top,
+        like=library.example(*example) if example else None,
+        labels=labels,
+        min_score=args.min_score or 0.0,
+        max_length=args.max_length,
+    )
+    notes = [library.notes(*each) for each in zip(sentences, results, strict=True) if each[0]]
+    for sentence, found in zip(sentences, results, strict=True):
         if args.json:
-            moments = [each._asdict() | {"path": str(each.path)} for each in found]
-            _print_json({"query": sentence, "moments": moments})
+            _print_json({"query": sentence, "moments": [*map(_as_json, found)]})
         else:
-            _print_results(sentence, found)
+            _print_results(f"{sentence} (like {args.like})".strip() if example else sentence, found)
+    for note in dict.fromkeys(note for own in notes for note in own):
+        logger.info("%s", note)
     if args.out:
-        write_results(args.out, args.sentences, results, library.folder)
+        write_results(args.out, sentences, results, library.folder)
     if args.clips:
-        clips = write_clips(args.clips, args.sentences, results)
-        logger.info("Wrote %d clips into %s.", len(clips), args.clips)
+        _write_clips(args, sentences, results)
 
 
-def _print_results(sentence: str, results: Sequence["Result"]) -> None:
-    from whenwhat.timed_files import clock_time
+def _as_json(result: "Result") -> dict[str, object]:
+    return result._asdict() | {"path": str(result.path), "strength": result.strength}
 
-    print(sentence if results else f"{sentence}\n{NOTHING}")
+
+def _print_results(heading: str, results: Sequence["Result"]) -> None:
+    from whenwhat.timed_files import short_time
+
+    print(heading)
+    if not results:
+        print(NOTHING)
+    elif all(each.strength == "weak" for each in results):
+        print(ONLY_WEAK)
     for each in results:
         said = f'   "{textwrap.shorten(each.subtitle, 60)}"' if each.subtitle else ""
-        times = f"{clock_time(each.start)} to {clock_time(each.end)}"
-        print(f"  {each.score:.2f}   {times}   {each.path}{said}")
+        times = f"{short_time(each.start)} to {short_time(math.ceil(each.end))}"
+        print(
+            f"  {'label' if each.labelled else each.strength:<6}  {times:>14}   {each.path}{said}"
+        )
+
+
+def _write_clips(
+    args: Namespace, sentences: Sequence[str], results: Sequence[Sequence["Result"]]
+) -> None:
+    from whenwhat.search.results import write_clips
+
+    is_asked = args.min_score is not None
+    kept = [[each for each in own if is_asked or each.strength != "weak"] for own in results]
+    logger.info(
+        "Wrote %d clips into %s.", len(write_clips(args.clips, sentences, kept)), args.clips
+    )
+    if weak := sum(map(len, results)) - sum(map(len, kept)):
+        logger.info("Left out %d weak moments. --min-score 0 cuts those too.", weak)
 
 
 def _check_outputs(args: Namespace) -> None:
@@ -118,7 +177,9 @@ def _check_outputs(args: Namespace) -> None:
 
         check_timed_name(args.out)
         check_output(
-            args.out, [folder, *as_paths(args.durations)], runs=[*filter(None, [args.run])]
+            args.out,
+            [folder, *as_paths(args.durations), *filter(None, [args.labels])],
+            runs=[*filter(None, [args.run])],
         )
     if args.clips and args.clips.exists() and not args.clips.is_dir():
         raise InputError(f"{args.clips} is a file. Name a folder for the clips.")
@@ -165,7 +226,7 @@ def _ground_in_one(args: Namespace) -> None:
             _print_json(_prediction(qid, name, sentence, moments) | {"presence": answer.presence})
         else:
             print(f"{sentence}   (happens here: {answer.presence:.2f})")
-            print("\n".join(_moment_line(*moment) for moment in moments) or NOTHING)
+            print("\n".join(_moment_line(*moment).rstrip() for moment in moments) or NOTHING)
     if args.plot:
         from whenwhat import plots
 
@@ -177,7 +238,9 @@ def _ground_in_many(args: Namespace) -> None:
     if args.plot or args.duration:
         raise InputError("--plot and --duration are for one video. Name it with --id.")
     library = _open_library(args, args.video, subtitles="none")
-    results = _search(library, args.sentences, args.top or 10)
+    queries = library.grounder.queries(args.sentences)  # a bad sentence fails before the indexing
+    library.update(thorough=False)
+    results = library.search(queries, args.top or 10)
     for qid, (sentence, own) in enumerate(zip(args.sentences, results, strict=True)):
         found = [(each.video, each.start, each.end, each.score) for each in own]
         if args.json:
@@ -197,7 +260,9 @@ def _prediction(qid: int, video: str | None, sentence: str, windows: object) -> 
 
 
 def _moment_line(start: float, end: float, score: float) -> str:
-    return f"  {start:7.1f} to {end:7.1f} s   score {score:.2f}"
+    from hlgt_jax.serving.events import strength
+
+    return f"  {start:7.1f} to {end:7.1f} s   {strength(score):<6}"
 
 
 def _print_json(value: object) -> None:

@@ -108,6 +108,11 @@ class Snapshot:
         """The query's product with every key, up to a constant and each segment's `scale`."""
         return np.asarray(numkong.cdist(self.keys, _quantized(query)[0][None], "dot"))[:, 0]
 
+    def cosines(self, vector: np.ndarray) -> np.ndarray:
+        """Of the vector with every row."""
+        distances = numkong.cdist(self.rows, vector.astype(np.float16)[None], "angular")
+        return 1 - np.asarray(distances, np.float32)[:, 0]
+
 
 @dataclasses.dataclass
 class _Records:

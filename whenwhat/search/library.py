@@ -3,16 +3,20 @@
 import contextlib
 import functools
 import logging
+import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from hlgt_jax.serving import grounder as one_video
-from hlgt_jax.serving.grounder import Answer, EncodedVideo, Query
+from hlgt_jax.serving.events import FAIR, Limits, strength
+from hlgt_jax.serving.grounder import EncodedVideo, Query
 from hlgt_jax.serving.untrained import names_backbone
+from input_pipeline.annotations.sentences import Sentence
 from input_pipeline.config import as_paths
 from input_pipeline.features.collection import (
     DEFAULT_BACKBONE,
@@ -21,23 +25,41 @@ from input_pipeline.features.collection import (
     video_file,
 )
 from input_pipeline.features.progress import Report, progress_bar
-from input_pipeline.features.recipe import Extraction
+from input_pipeline.features.recipe import Extraction, unit_rows
+from input_pipeline.text.subtitles import terms
 from input_pipeline.video.ids import VideoIds
+from whenwhat.search.examples import checked_time, example_row
 from whenwhat.search.index import Snapshot
-from whenwhat.search.ranking import Found, Ranker, Searcher, distinct, keys_of, model_name
-from whenwhat.search.speech import Speech, Video
+from whenwhat.search.ranking import (
+    Found,
+    Ranker,
+    Request,
+    Searcher,
+    distinct,
+    find_in_rows,
+    keys_of,
+    model_name,
+)
+from whenwhat.search.speech import Said, Speech, Video
 from whenwhat_core.backbones.catalogue import has_image_tower
 from whenwhat_core.backbones.hub import FAST, fast
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.cache import INDEXES, remove_if_unused
 from whenwhat_core.io.files import digest
-from whenwhat_core.io.paths import as_path, real
+from whenwhat_core.io.paths import as_path, real, same_file
 
 logger = logging.getLogger(__name__)
 
 SUBTITLE_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # A moment that a copy of a video repeats competes for a place with this share of its score.
-_COPY_WEIGHT = 0.25
+_COPY_WEIGHT = 0.5
+# English words that a match between a sentence and a frame cannot honour.
+_NEGATION = re.compile(r"\b(not|no|without|never|nobody|except|\w+n['\u2019]t)\b", re.IGNORECASE)
+_ORDER = re.compile(r"\b(then|before|after|afterwards|until|followed by)\b", re.IGNORECASE)
+_SOUND = re.compile(
+    r'"|\b(says?|said|saying|talks? about|talking about|mentions?|asks?|music|sounds?|noise)\b',
+    re.IGNORECASE,
+)
 
 
 class Result(NamedTuple):
@@ -45,8 +67,15 @@ class Result(NamedTuple):
     path: Path
     start: float  # seconds
     end: float
-    score: float  # the probability that the sentence happens here
+    score: float  # from 0 to 1
     subtitle: str = ""  # what the subtitles say there, if it was they that matched
+    peak: float = 0.0  # the time of its best frame
+    labelled: bool = False  # whether it is one of the user's labels
+
+    @property
+    def strength(self) -> str:
+        """Strong, fair or weak."""
+        return strength(self.score)
 
 
 class Grounder(one_video.Grounder):
@@ -71,7 +100,10 @@ class Grounder(one_video.Grounder):
 
         queries = self.queries(sentences)
         ranker = Ranker(self, Snapshot.in_memory(rows(), functools.partial(keys_of, self)))
-        return [[Found(*hit[:4]) for hit in ranker.search(query, top)] for query in queries]
+        return [
+            [Found(*hit[:4]) for hit in ranker.search(Request(query, limits=Limits(most=top)))]
+            for query in queries
+        ]
 
 
 def _load(run: str | Path | None, root: Path) -> Grounder:
@@ -178,12 +210,38 @@ class Library:
         for model in (model_name(self.grounder), "subtitles"):
             remove_if_unused(INDEXES.folder / self._index_name(model))
 
-    def answer(self, video: str, sentence: str) -> Answer:
-        """What `Grounder.answer` gives for one whole video of the library."""
+    def example(self, source: str | Path, seconds: float | None = None) -> np.ndarray:
+        """What `search` takes as `like`: a picture file, or a video at a time or at its middle."""
+        snapshot, path = self._pictures.ranker().snapshot, as_path(source)
+        if not path.is_file():
+            raise InputError(f"{path} is not a file.")
+        for number, video in enumerate(self._videos_of(snapshot).values()):
+            if video.path.name == path.name and same_file(path, video.path):
+                rows = snapshot.video(number)
+                time = checked_time(path, seconds, video.duration)
+                row = rows.rows[min(int(time / rows.extent * len(rows.rows)), len(rows.rows) - 1)]
+                return unit_rows(row.astype(np.float32))
+        return example_row(path, seconds, self.grounder.recipe)
+
+    def row_scores(
+        self, video: str, sentence: str, *, like: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The middle of each row of a video in seconds, and the score of its picture there."""
         snapshot = self._pictures.ranker().snapshot
         videos = self._videos_of(snapshot)
         rows = snapshot.video([*videos].index(self._named(videos, video)[0]))
-        return self.grounder.answer(self.grounder.encode_rows(rows), [sentence])[0]
+        (query,) = self._queries([sentence], like)
+        _, scores = find_in_rows(self.grounder, rows, Request(query, like, Limits(most=0)))
+        return (np.arange(len(scores)) + 0.5) * rows.extent / len(scores), scores
+
+    def _queries(
+        self, sentences: Sequence[str] | Sequence[Query], like: np.ndarray | None
+    ) -> list[Query | None]:
+        if isinstance(sentences, str) or not sentences:
+            raise InputError("Give a list of at least one sentence.")
+        texts = [s for s in sentences if isinstance(s, str) and (like is None or s.strip())]
+        made = dict(zip(texts, self.grounder.queries(texts) if texts else (), strict=True))
+        return [each if isinstance(each, Query) else made.get(each) for each in sentences]
 
     def search(
         self,
@@ -191,38 +249,83 @@ class Library:
         top: int = 10,
         videos: Iterable[str] | None = None,
         *,
+        like: np.ndarray | None = None,
+        labels: Sequence[Sentence] = (),
+        min_score: float = 0.0,
+        max_length: float | None = None,
         exhaustive: bool = False,
     ) -> list[list[Result]]:
-        """For each sentence its best moments, or none, in the index as it stands.
+        """For each sentence its nearest moments, best first, in the index as it stands.
 
         The sentences may be given as `grounder.queries` returns them. `videos` limits the search to
-        those names. `exhaustive` grounds every passage.
+        those names. With an `example` as `like`, the moments also look like that, and a sentence
+        may be empty. A moment among the `labels` comes first for its own sentence. No other is
+        longer than `max_length` seconds. `exhaustive` grounds every passage.
         """
-        ranker = self._pictures.ranker()
+        ranker, limits = self._pictures.ranker(), Limits(min_score, top, max_length or math.inf)
         indexed = self._videos_of(ranker.snapshot)
         chosen = (
             indexed if videos is None else {n: indexed[n] for n in self._named(indexed, videos)}
         )
         contents = {item.name: item.version for item in ranker.snapshot.items}
         names = set({contents[name]: name for name in reversed([*chosen])}.values())  # no copies
-        queries = [each for each in sentences if isinstance(each, Query)]
-        queries = queries or self.grounder.queries(cast(Sequence[str], sentences))
-        texts, results = [query.text for query in queries], []
-        speech = self._speech.search(texts, top, chosen) if self._speech else [[] for _ in texts]
-        for query, said in zip(queries, speech, strict=True):
-            seen = ranker.search(query, top, names, exhaustive=exhaustive)
-            found = [Result(hit.video, chosen[hit.video].path, *hit[1:4]) for hit in seen]
+        queries = self._queries(sentences, like)
+        texts, results = [query.text if query else "" for query in queries], []
+        speech: list[list[Said]] = [[] for _ in texts]
+        if self._speech and like is None:
+            speech = self._speech.search(texts, limits, chosen)
+        for text, query, said in zip(texts, queries, speech, strict=True):
+            found = _labelled(text, labels, indexed, chosen)
+            for hit in ranker.search(Request(query, like, limits, exhaustive), names):
+                found.append(Result(hit.video, chosen[hit.video].path, *hit[1:4], peak=hit.peak))
             found += [Result(each.video, chosen[each.video].path, *each[1:]) for each in said]
-            results.append(_best(distinct(found, len(found)), contents, top))
+            results.append(_best(found, contents, top))
         return results
 
+    def notes(self, sentence: str, results: Sequence[Result]) -> list[str]:
+        """What a person who typed the sentence, and got those results, should know of them."""
+        notes = []
+        if word := _NEGATION.search(sentence):
+            notes.append(f'"{word[0]}" is not understood, so results may show what you ruled out.')
+        if word := _ORDER.search(sentence):
+            notes.append(f'"{word[0]}" is not understood. Search for each event by itself.')
+        silent = {name for name, video in self.videos.items() if video_file(video.path)}
+        silent -= self._speech.videos() if self._speech else set()
+        if silent and (_SOUND.search(sentence) or all(r.score < FAIR for r in results)):
+            notes.append(
+                "The sound was not searched, and no subtitles were either in "
+                f"{len(silent):,} of the {len(self.videos):,} videos."
+            )
+        return notes
 
-def _best(results: Sequence[Result], contents: Mapping[str, str], top: int) -> list[Result]:
-    """Those with the highest scores, in their order.
+
+def _labelled(
+    text: str, labels: Sequence[Sentence], videos: Mapping[str, Video], chosen: Container[str]
+) -> list[Result]:
+    """The labels whose sentence has the same words, whatever their case and punctuation."""
+    words = terms(text)
+    if not (own := [label for label in labels if words and terms(label.text) == words]):
+        return []
+    ids, results = VideoIds.of_files({name: video.path for name, video in videos.items()}), []
+    for label in own:
+        if (name := ids.find(label.video)) is None:
+            logger.warning("A label is of %s, which the library does not have.", label.video)
+        elif name in chosen:
+            for start, end in label.spans:
+                if start < (end := min(end, videos[name].duration)):
+                    path, peak = videos[name].path, round((start + end) / 2, 3)
+                    results.append(Result(name, path, start, end, 1.0, "", peak, labelled=True))
+    return [*dict.fromkeys(results)]
+
+
+def _best(found: Sequence[Result], contents: Mapping[str, str], top: int) -> list[Result]:
+    """The labels, and then the distinct moments with the highest scores.
 
     Copies of a video are searched only if each has tracks of its own. What such a copy repeats
     takes no place from another video's match.
     """
+    labels = [each for each in found if each.labelled]
+    results = labels + [each for each in distinct(found, len(found)) if not each.labelled]
     worth, given = [], set()
     for result in results:
         moment = contents[result.video], result.start, result.end

@@ -12,21 +12,33 @@ from typing import NamedTuple, Protocol, TypeVar
 import jax
 import numpy as np
 
-from hlgt_jax.serving.events import Grounding, events_at_peaks, find_events, same_occurrence
+from hlgt_jax.serving.events import (
+    Event,
+    Grounding,
+    Limits,
+    events_at_peaks,
+    in_seconds,
+    same_occurrence,
+    strength,
+)
 from hlgt_jax.serving.grounder import Grounder, Query
 from input_pipeline.features.collection import DEFAULT_STEP, Collection, Item, VideoRows
 from input_pipeline.features.progress import Report
+from input_pipeline.features.recipe import unit_rows
 from whenwhat.search.index import Index, Snapshot
+from whenwhat_core.calibration import logit, sigmoid
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import digest
 from whenwhat_core.windows import smooth
 
-LEAST_SCORE = 0.02  # a moment with a lower score is not given
 # A long video is shortlisted in passages of so many rows, each grounded with two margins.
 PASSAGE, MARGIN = 128, 64
 # A search stops once this many passages in a row have added nothing to its results. The pretrained
 # match predicts a passage's score closely, and a trained head's vectors only roughly.
 MATCH_PATIENCE, TRAINED_PATIENCE = 3, 30
+# A row's likeness to an example has the logit scale x (cosine - threshold). No model places the
+# edges of such a moment, so it is cut to this many seconds.
+EXAMPLE_SCALE, EXAMPLE_THRESHOLD, EXAMPLE_SECONDS = 16.0, 0.8, 20.0
 
 
 class Found(NamedTuple):
@@ -34,6 +46,19 @@ class Found(NamedTuple):
     start: float
     end: float
     score: float
+
+    @property
+    def strength(self) -> str:
+        return strength(self.score)
+
+
+class Request(NamedTuple):
+    """What is searched for: a sentence, rows that are like an example, or both at once."""
+
+    query: Query | None
+    example: np.ndarray | None = None  # a row of features, of length 1
+    limits: Limits = Limits(most=10)
+    exhaustive: bool = False  # whether to ground every passage
 
 
 class Hit(NamedTuple):
@@ -43,6 +68,7 @@ class Hit(NamedTuple):
     start: float
     end: float
     score: float
+    peak: float
     version: str
 
 
@@ -87,10 +113,12 @@ def with_margins(start: int, stop: int, rows: int) -> slice:
 
 def keys_of(grounder: Grounder, video: VideoRows) -> np.ndarray:
     """[T, K]: what an index holds for a video, beside its rows."""
-    return smooth(grounder.row_vectors(video), axis=0)
+    vectors = grounder.row_vectors(video)
+    is_speech = grounder.scales and not grounder.scales.are_pictures
+    return vectors if is_speech else smooth(vectors, axis=0)
 
 
-def distinct(moments: Iterable[Ranked], top: int) -> list[Ranked]:
+def distinct(moments: Iterable[Ranked], top: float) -> list[Ranked]:
     """The best first, without those that are of the same occurrence as a better one."""
     best: list[Ranked] = []
     for each in sorted(moments, key=lambda moment: -moment.score):
@@ -101,32 +129,66 @@ def distinct(moments: Iterable[Ranked], top: int) -> list[Ranked]:
     return best
 
 
-def best_moments(shortlist: Iterable[list[Ranked]], top: int, patience: float) -> list[Ranked]:
-    """The best distinct moments, from those of each passage, with the likeliest passage first.
+def best_moments(
+    passages: Iterable[Callable[[Limits], list[Ranked]]], limits: Limits, patience: float
+) -> list[Ranked]:
+    """The best distinct moments. Each passage gives its own, and the likeliest passage comes first.
 
     It stops once `patience` passages in a row have had no moment that scores among the best. One
     that only repeats a better moment, as a video's second track does, is no reason to stop.
     """
     best, fruitless = list[Ranked](), 0
-    for moments in shortlist:
-        least = best[-1].score if len(best) == top else 0
-        fruitless = 0 if any(each.score > least for each in moments) else fruitless + 1
-        best = distinct(best + moments, top)
+    for moments_of in passages:
+        if len(best) == limits.most:
+            limits = limits._replace(least=best[-1].score + 1e-6)
+        moments = moments_of(limits)
+        best, fruitless = distinct(best + moments, limits.most), 0 if moments else fruitless + 1
         if fruitless >= patience:
             break
     return best
 
 
-def events_in_library(grounder: Grounder, grounding: Grounding) -> tuple[np.ndarray, np.ndarray]:
-    """A passage's events, with scores that allow for most videos not holding the sentence."""
-    if grounder.scales and grounding.cosines is not None:
-        scale, threshold = grounder.scales.library
-        logits = scale * (smooth(grounding.cosines) - threshold)
-        return events_at_peaks(grounding, 1 / (1 + np.exp(-logits)), LEAST_SCORE)
-    events, scores = find_events(grounding, grounder.event_coefficients)
+def _chance_in_video(grounder: Grounder, grounding: Grounding) -> float:
+    """A trained head's scores hold within one video, and most of a library's lack the sentence."""
     odds = grounding.presence / max(1 - grounding.presence, 1e-9)  # which started from even
-    scores = scores * min(grounder.base_rate * odds, 1)
-    return events[scores >= LEAST_SCORE], scores[scores >= LEAST_SCORE]
+    return 1.0 if grounder.scales else max(min(grounder.base_rate * odds, 1), 1e-4)
+
+
+def _example_logits(cosines: np.ndarray) -> np.ndarray:
+    return EXAMPLE_SCALE * (cosines - EXAMPLE_THRESHOLD)
+
+
+def _both(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The score of matching two things, from the score of each."""
+    return np.sqrt(first * second)
+
+
+def find_in_rows(
+    grounder: Grounder, video: VideoRows, request: Request
+) -> tuple[list[Event], np.ndarray]:
+    """The events in a video or a passage, and the score [T] of each row, as a library has them."""
+    (query, example, limits, _), grounding, chance = request, None, 1.0
+    if query:
+        encoded = grounder.encode_rows(video)
+        (grounding,) = grounder.groundings(encoded, query.sentence)
+        chance = _chance_in_video(grounder, grounding)
+        if example is None:
+            events = grounder.events(
+                encoded, grounding, limits._replace(least=limits.least / chance)
+            )
+            return [
+                e._replace(score=e.score * chance) for e in events
+            ], grounding.relevance * chance
+    assert example is not None
+    scores = sigmoid(_example_logits(unit_rows(video.rows.astype(np.float32)) @ example))
+    if grounding and grounding.row_logits is not None:
+        scores = _both(scores, sigmoid(grounding.row_logits))
+    elif grounding:
+        scores = _both(scores, grounding.relevance * chance)
+    limits = limits._replace(longest=min(limits.longest, EXAMPLE_SECONDS))
+    return events_at_peaks(
+        logit(scores.clip(1e-30, 1 - 1e-7)), scores, video.extent, limits
+    ), scores
 
 
 class Ranker:
@@ -144,42 +206,52 @@ class Ranker:
         self._scales = columns[passages.video, 2]
         self._edges = (np.column_stack(passages[1:]) + starts[passages.video, None]).ravel()
 
-    def search(
-        self,
-        query: Query,
-        top: int,
-        names: Container[str] | None = None,
-        *,
-        exhaustive: bool = False,
-    ) -> list[Hit]:
+    def search(self, request: Request, names: Container[str] | None = None) -> list[Hit]:
         """The best moments in all videos, or in those that are named."""
-        if query.unknown or not self.snapshot.items:
+        query, grounder = request.query, self.grounder
+        if (query and query.unknown) or not self.snapshot.items:
             return []
-        patience: float = MATCH_PATIENCE if self.grounder.scales else TRAINED_PATIENCE
-        if exhaustive or not self.grounder.has_row_vectors:
+        patience: float = TRAINED_PATIENCE if query and not grounder.scales else MATCH_PATIENCE
+        if request.exhaustive or (request.example is None and not grounder.has_row_vectors):
             patience = math.inf
-        shortlist = (self._moments(each, query) for each in self._shortlist(query, names))
-        return best_moments(shortlist, top, patience)
+        passages = (
+            functools.partial(self._moments, passage, request)
+            for passage in np.argsort(-self._promise(request), kind="stable")
+            if names is None or self.snapshot.items[self._passages.video[passage]].name in names
+        )
+        return best_moments(passages, request.limits, patience)
 
-    def _shortlist(self, query: Query, names: Container[str] | None) -> Iterator[int]:
-        """The passages, in the order of their best keys."""
-        products = np.append(self.snapshot.products(query.vector), 0)
-        best = np.maximum.reduceat(products, self._edges)[::2] * self._scales
-        for passage in np.argsort(-best, kind="stable"):
-            if names is None or self.snapshot.items[self._passages.video[passage]].name in names:
-                yield passage
+    def _promise(self, request: Request) -> np.ndarray:
+        """For each passage, a number that grows with how well its best row matches."""
 
-    def _moments(self, passage: int, query: Query) -> list[Hit]:
+        def best(values: np.ndarray) -> np.ndarray:
+            return np.maximum.reduceat(np.append(values, 0), self._edges)[::2]
+
+        query, scales = request.query, self.grounder.scales
+        if request.example is None:
+            assert query
+            return best(self.snapshot.products(query.vector)) * self._scales
+        scores = sigmoid(_example_logits(self.snapshot.cosines(request.example)))
+        if query and scales:
+            scale, threshold = scales.score
+            scores = _both(
+                scores, sigmoid(scale * (self.snapshot.cosines(query.vector) - threshold))
+            )
+        return best(scores)
+
+    def _moments(self, passage: int, request: Request, limits: Limits) -> list[Hit]:
         video, start, stop = (int(column[passage]) for column in self._passages)
         (name, _, version), segment = self.snapshot.items[video], self.snapshot.segments[video]
         part, step = with_margins(start, stop, segment.rows), segment.extent / segment.rows
-        encoded = self.grounder.encode_rows(self.snapshot.video(video, part))
-        (grounding,) = self.grounder.groundings(encoded, query.sentence)
-        offset, last = part.start * step, segment.duration or segment.extent
+        rows = self.snapshot.video(video, part)
+        events, _ = find_in_rows(self.grounder, rows, request._replace(limits=limits))
+        duration = segment.duration or segment.extent
+        timed = (in_seconds(event, rows.extent, duration, part.start * step) for event in events)
+        # An event that peaks in a margin is left to the passage that has that row.
         return [
-            Hit(name, round(offset + a, 3), round(min(offset + b, last), 3), score, version)
-            for a, b, score in encoded.moments(*events_in_library(self.grounder, grounding))
-            if offset + b > start * step and offset + a < min(stop * step, last)
+            Hit(name, *event, version)
+            for event in timed
+            if start * step <= event.peak < stop * step and event.start < event.end
         ]
 
 

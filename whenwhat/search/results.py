@@ -18,7 +18,7 @@ from whenwhat_core.io.paths import absolute
 if TYPE_CHECKING:
     from whenwhat.search.library import Result
 
-_COLUMNS = ("video", "start", "end", "sentence", "score", "subtitle", "path")
+_COLUMNS = ("video", "start", "end", "sentence", "score", "subtitle", "path", "peak", "strength")
 _NAME_BYTES = 80  # for a sentence, and for a video's name, in a clip's
 
 Results = Sequence[Sequence["Result"]]
@@ -36,7 +36,9 @@ def write_results(
                 start, end = round(found.start, 3), round(found.end, 3)
                 cells = video, start, end, sentence, round(found.score, 4), found.subtitle
                 text = f"{sentence}\n{video}" if library_folder.is_dir() else sentence
-                yield TimedRecord((*cells, absolute(found.path)), start, end, text)
+                yield TimedRecord(
+                    (*cells, absolute(found.path), found.peak, found.strength), start, end, text
+                )
 
     in_time = is_track(path)  # a track's cues must be in order; other forms have the best first
     write_timed(path, _COLUMNS, sorted(records(), key=lambda r: r.start) if in_time else records())

@@ -19,21 +19,23 @@ from typing import NamedTuple
 import msgspec
 import regex
 
+from hlgt_jax.serving.events import FAIR, Event, Limits
 from hlgt_jax.serving.grounder import Grounder
 from input_pipeline.features.collection import DEFAULT_STEP, Collection
 from input_pipeline.features.extracted import ExtractedSource, content_ids
 from input_pipeline.features.progress import Report
 from input_pipeline.text.subtitles import Cue, is_speech, read_track, terms
 from input_pipeline.text.tracks import tracks_beside, tracks_inside
-from whenwhat.search.ranking import LEAST_SCORE, Searcher
+from whenwhat.search.ranking import Hit, Request, Searcher
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.cache import INDEXES, Lease, record_use
 from whenwhat_core.io.catalogue import transaction
 
 logger = logging.getLogger(__name__)
 
-# The score of words that are said only once in the library, and that of a name among other words.
-QUOTATION, NAME = 0.82, 0.1
+# Exact words are at least fair. Said only once in the library they are strong, and each time that
+# they are said again takes from that. A name among other words stays fair.
+_QUOTED, _NAMED, _COUNTED = 0.9, 0.45, 50
 _HOUR = 3600
 
 
@@ -55,6 +57,7 @@ class Said(NamedTuple):
     end: float
     score: float
     text: str
+    peak: float
 
 
 def _timecode_offset(cues: Sequence[Cue], duration: float) -> float:
@@ -157,33 +160,43 @@ class Speech:
                 insert = "INSERT INTO terms (rowid, text) VALUES (?, ?)"
                 database.execute(insert, (added.lastrowid, "".join(texts) + " "))
 
+    def videos(self) -> set[str]:
+        """The names of those that have speech."""
+        if not self._file.exists():
+            return set()
+        with self._words(write=False) as database:
+            return {video for (video,) in database.execute("SELECT video FROM owners")}
+
     def search(
-        self, sentences: Sequence[str], top: int, videos: Mapping[str, Video]
+        self, sentences: Sequence[str], limits: Limits, videos: Mapping[str, Video]
     ) -> list[list[Said]]:
         """For each sentence, moments in those videos, which may repeat each other."""
         if not self._file.exists():
             return [[] for _ in sentences]
         with self._words(write=False) as database:
-            tracks = _Tracks(database, videos)
-            found = [[*tracks.exact_matches(sentence, top)] for sentence in sentences]
+            tracks = _Tracks(database, videos, limits.longest)
+            found = [[*tracks.exact_matches(sentence, limits.most)] for sentence in sentences]
         if tracks.owners and self._has_encoder:
             ranker = self._meaning.ranker()
             # Videos that have the same track are grounded as one.
-            names = {owners[0] for owners in tracks.owners.values()}
+            names = {min(owners) for owners in tracks.owners.values()}
+            wider = limits._replace(most=2 * limits.most)  # moments may merge when they become cues
             for own, query in zip(found, ranker.grounder.queries(sentences), strict=True):
-                hits = ranker.search(query, top, names)
+                hits = ranker.search(Request(query, limits=wider), names)
                 with self._words(write=False) as tracks.database:
                     for hit in hits:
                         for video in tracks.owners.get(hit.version, ()):
-                            own += tracks.said(video, hit.version, *hit[1:4])
-        return found
+                            own += tracks.said(video, hit.version, hit)
+        return [[said for said in own if said.score >= limits.least] for own in found]
 
 
 class _Tracks:
     """The full-text index, as one search sees it."""
 
-    def __init__(self, database: sqlite3.Connection, videos: Mapping[str, Video]) -> None:
-        self.database, self._videos = database, videos
+    def __init__(
+        self, database: sqlite3.Connection, videos: Mapping[str, Video], longest: float
+    ) -> None:
+        self.database, self._videos, self._longest = database, videos, longest
         self.owners = defaultdict[str, list[str]](list)
         for video, version in database.execute("SELECT DISTINCT video, version FROM owners"):
             if video in videos:
@@ -194,31 +207,37 @@ class _Tracks:
         row = self.database.execute("SELECT cues FROM tracks WHERE version = ?", [version])
         return [cue for (cues,) in row for cue in msgspec.json.decode(cues, type=list[Cue])]
 
-    def said(self, video: str, version: str, start: float, end: float, score: float) -> list[Said]:
-        """The whole cues that a span of a track mostly covers, on the video's clock, if any."""
+    def said(self, video: str, version: str, moment: Event | Hit) -> list[Said]:
+        """The whole cues that a moment of a track mostly covers, on the video's clock, if any."""
         cues, duration = self._cues(version), self._videos[video].duration
 
         def is_covered(cue: Cue) -> bool:
-            shared = min(cue.end, end) - max(cue.start, start)
-            return 2 * shared >= min(cue.end - cue.start, end - start)
+            shared = min(cue.end, moment.end) - max(cue.start, moment.start)
+            return 2 * shared >= min(cue.end - cue.start, moment.end - moment.start)
 
         if not (own := [*filter(is_covered, cues)]):
             return []
-        offset = _timecode_offset(cues, duration)
-        start, end = own[0].start - offset, min(max(cue.end for cue in own) - offset, duration)
-        text = " ".join(dict.fromkeys(cue.text for cue in own))
-        return [Said(video, round(start, 3), round(end, 3), score, text)] if start < end else []
+        best = min(own, key=lambda cue: max(cue.start - moment.peak, moment.peak - cue.end))
+        start, end = own[0].start, max(cue.end for cue in own)
+        if end - start > self._longest:
+            own, start, end = [best], best.start, min(best.end, best.start + self._longest)
+        offset, text = (
+            _timecode_offset(cues, duration),
+            " ".join(dict.fromkeys(c.text for c in own)),
+        )
+        start, end = round(start - offset, 3), round(min(end - offset, duration), 3)
+        peak = round(min((best.start + best.end) / 2 - offset, (best.start - offset + end) / 2), 3)
+        return (
+            [Said(video, start, end, moment.score, text, max(peak, start))] if start < end else []
+        )
 
-    def exact_matches(self, sentence: str, top: int) -> Iterator[Said]:
-        """Where its words are said in that order, and where the names in it are said.
-
-        The more often words are said, the less likely each time is to be the one that was meant.
-        """
-        phrases = {sentence: QUOTATION} | {n: NAME for n in _names_in(sentence) if n != sentence}
-        for phrase, score in phrases.items():
-            places = self._occurrences(phrase, int(score / LEAST_SCORE) + top)
+    def exact_matches(self, sentence: str, top: float) -> Iterator[Said]:
+        """Where its words are said in that order, and where the names in it are said."""
+        phrases = dict.fromkeys(_names_in(sentence), _NAMED) | {sentence: _QUOTED}
+        for phrase, once in phrases.items():
+            places = self._occurrences(phrase, _COUNTED + int(top))
             for said in places:
-                yield said._replace(score=round(max(score / len(places), LEAST_SCORE), 6))
+                yield said._replace(score=round(FAIR + (once - FAIR) / len(places), 6))
 
     def _occurrences(self, phrase: str, most: int) -> list[Said]:
         """It stops at the first track that brings their number to `most`."""
@@ -236,7 +255,9 @@ class _Tracks:
                 for match in itertools.islice(matches, most):
                     first = self._cues(version)[bisect.bisect_right(ends, match.start())]
                     last = self._cues(version)[bisect.bisect_left(ends, match.end())]
-                    for said in self.said(video, version, first.start, last.end, 0.0):
+                    for said in self.said(
+                        video, version, Event(first.start, last.end, 0.0, first.start)
+                    ):
                         places.setdefault((video, round(said.start)), said)
             if len(places) >= most:
                 break

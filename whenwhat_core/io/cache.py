@@ -79,7 +79,11 @@ def entry_name(path: Path) -> str:
 
 def record_use(paths: Iterable[Path]) -> None:
     """Records that those entries were made or used now, and evicts others to stay in the limit."""
-    rows = [(entry_name(path), size_of(path), time.time()) for path in paths]
+    with contextlib.suppress(OSError):  # what is cached stays usable on a full disk
+        _record_and_evict([(entry_name(path), size_of(path), time.time()) for path in paths])
+
+
+def _record_and_evict(rows: list[tuple[str, int, float]]) -> None:
     _record_compiled_programs(COMPILED.folder)
     with catalogue(write=True) as database:
         database.executemany("REPLACE INTO entries VALUES (?, ?, ?)", rows)

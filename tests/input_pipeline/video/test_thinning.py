@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from input_pipeline.video import decoding, extraction
+from input_pipeline.features import extraction
+from input_pipeline.video import decoding
 from input_pipeline.video.clips import write_video
 from input_pipeline.video.decoding import frames_of_rows
 from input_pipeline.video.thinning import changed_pictures
@@ -65,6 +66,10 @@ def test_a_frame_that_stays_for_long_is_not_left_out(tmp_path):
     np.testing.assert_allclose(rough_times(path)[:5], 10 / FPS, atol=0.1)
 
 
+def rows_of(extractor, video):
+    return np.stack([piece.row for piece in extractor.pieces([video], 1.0)][:-1])
+
+
 def test_a_fast_backbone_skips_unchanged_frames_and_stays_close(tmp_path, monkeypatch):
     write_backbone(tmp_path, "siglip")
     pictures = np.full((40, 64, 64, 3), 60, np.uint8)
@@ -73,10 +78,10 @@ def test_a_fast_backbone_skips_unchanged_frames_and_stays_close(tmp_path, monkey
     fast, batches = extraction.extractor(f"{tmp_path}:fast"), []
     start = fast._start
     monkeypatch.setattr(fast, "_start", lambda rows: batches.append(len(rows)) or start(rows))
-    rows = fast.features(tmp_path / "still.mp4", 1.0)
+    rows = rows_of(fast, tmp_path / "still.mp4")
     assert sum(batches) == 4  # rows 0, 10, 20 and 30
     assert np.flatnonzero(np.diff(rows, axis=0).any(1)).tolist() == [29]
-    exact = extraction.extractor(str(tmp_path)).features(tmp_path / "still.mp4", 1.0)
+    exact = rows_of(extraction.extractor(str(tmp_path)), tmp_path / "still.mp4")
     assert rows.shape == exact.shape and not np.array_equal(rows, exact)
     assert np.corrcoef(rows[0], exact[0])[0, 1] > 0.9
 

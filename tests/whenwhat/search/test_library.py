@@ -9,44 +9,15 @@ import numpy as np
 import pytest
 
 import whenwhat
-from hlgt_jax.training.pairing import MatchScales
 from input_pipeline.features import extraction
 from input_pipeline.features.recipe import RECIPE_FILE, Extraction
 from input_pipeline.text.subtitles import Cue, webvtt
 from input_pipeline.video.clips import write_video
-from tests.support.tiny_backbones import write_backbone
+from tests.support.colour_videos import add_video
 from whenwhat_core.backbones.text_encoder import text_encoder
 from whenwhat_core.io.files import write_json
 
-SAID = "the red square"
-
-
-@pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    return {
-        kind: write_backbone(tmp_path_factory.mktemp(kind), kind) for kind in ("siglip", "bert")
-    }
-
-
-@pytest.fixture
-def videos(tmp_path, monkeypatch):
-    """Random weights know nothing, so in pictures every moment is given an even chance."""
-    monkeypatch.setenv("WHENWHAT_CACHE", str(tmp_path / "cache"))
-
-    def lines(text):
-        return MatchScales(
-            (15, 0.35), (200, 0.99) if "bert" in text.streams[0].backbone else (0, 0)
-        )
-
-    monkeypatch.setattr("hlgt_jax.serving.grounder.match_scales", lines)
-    for seed, name in enumerate(["a.mp4", "trips/b.mp4"]):
-        add_video(tmp_path / "videos" / name, seed)
-    return tmp_path / "videos"
-
-
-def add_video(path, seed, seconds=12):
-    colours = np.random.default_rng(seed).integers(0, 256, (seconds // 4, 1, 1, 3), np.uint8)
-    write_video(path, np.tile(colours, (1, 32, 32, 1)).repeat(4, 0), 1)
+SAID = "the square"
 
 
 def test_the_index_follows_the_folder_and_outlasts_the_cache(videos, models, cli, monkeypatch):
@@ -56,7 +27,7 @@ def test_the_index_follows_the_folder_and_outlasts_the_cache(videos, models, cli
         "frames_of_rows",
         lambda p, *a, **k: decoded.append(p.name) or frames(p, *a, **k),
     )
-    run = f"--run={models['siglip']}"
+    run = f"--run={models['clip']}"
 
     def paths():
         (line,) = cli("search", videos, SAID, run, "--json", "--top=99").splitlines()
@@ -78,13 +49,13 @@ def test_the_index_follows_the_folder_and_outlasts_the_cache(videos, models, cli
     decoded.clear()
     cli("cache", "--clear")
     assert paths() == {"c.mp4"} and not decoded
-    assert whenwhat.Library(videos, models["siglip"]).videos == {"c": (videos / "c.mp4", 12)}
+    assert whenwhat.Library(videos, models["clip"]).videos == {"c": (videos / "c.mp4", 12)}
     cli("cache", "--clear", "--indexes")
-    assert whenwhat.Library(videos, models["siglip"]).videos == {}
+    assert whenwhat.Library(videos, models["clip"]).videos == {}
 
 
 def test_progress_is_in_seconds_of_video_and_stopping_loses_no_finished_video(videos, models):
-    library, seen = whenwhat.Library(videos, models["siglip"]), []
+    library, seen = whenwhat.Library(videos, models["clip"]), []
 
     def stop_in_the_second(progress):
         seen.append(progress)
@@ -103,14 +74,14 @@ def test_subtitles_beside_a_video_are_searched_and_results_are_written(videos, m
     track = videos / "trips/b.en.vtt"
     cues = ["00:00.000 --> 00:04.000\nxyz q", f"00:04.000 --> 00:08.000\n{SAID}"]
     track.write_text("\n\n".join(["WEBVTT", *cues, "00:08.000 --> 00:40.000\nxyz q"]))
-    search = "search", videos, SAID, f"--run={models['siglip']}", f"--subtitles={models['bert']}"
+    search = "search", videos, SAID, f"--run={models['clip']}", f"--subtitles={models['bert']}"
     out, clips = videos.with_name("out.csv"), videos.with_name("clips")
     printed = cli(*search, "--top=1", "--out", out, "--clips", clips).splitlines()
-    assert printed == [SAID, f'  0.88   0:00:04 to 0:00:08   {videos}/trips/b.mp4   "{SAID}"']
+    assert printed == [SAID, f'  strong    0:04 to 0:08   {videos}/trips/b.mp4   "{SAID}"']
     assert f'"trips/b.mp4",4.0,8.0,"{SAID}"' in out.read_text() and len([*clips.iterdir()]) == 1
     assert "Choose another name" in cli(*search, "--out", track, fails=True)
     assert "should end in" in cli(*search, "--out", videos / "a.mp4", fails=True)
-    assert f"0:00:08   {track}" in cli("search", videos, SAID, f"--run={models['bert']}")
+    assert f"0:08   {track}" in cli("search", videos, SAID, f"--run={models['bert']}")
     track.unlink()
     assert f'"{SAID}"' not in cli(*search)
 
@@ -122,14 +93,16 @@ def track(path, *lines):
 
 
 def library_of(videos, models, **options):
-    library = whenwhat.Library(videos, models["siglip"], subtitles=models["bert"], **options)
+    library = whenwhat.Library(videos, models["clip"], subtitles=models["bert"], **options)
     return library, library.update()
 
 
 def said(library, sentence, top=10):
     (results,) = library.search([sentence], top)
     return sorted(
-        (r.video, r.start, r.end, r.subtitle) for r in results if r.subtitle and r.score > 0.6
+        (r.video, r.start, r.end, r.subtitle)
+        for r in results
+        if r.subtitle and r.strength != "weak"
     )
 
 
@@ -141,7 +114,7 @@ def test_exact_words_are_found_in_any_script_and_across_cues(videos, models):
     assert said(library, "by the old mill") == [("a", 0, 3, " ".join(lines[:2]))]
     assert said(library, "ฝนตก") == [("a", 4, 5, lines[2])]
     assert said(library, "สุนัขกระโดดลงสระน้ำ") == []  # which the encoder cannot tell from those
-    assert lines[0] in [r.subtitle for r in library.search(["where is Okonkwo going"], 99)[0]]
+    assert said(library, "where is Okonkwo going") == [("a", 0, 1, lines[0])]
 
 
 def test_more_tracks_and_copies_do_not_use_up_the_results(videos, models):
@@ -156,7 +129,6 @@ def test_more_tracks_and_copies_do_not_use_up_the_results(videos, models):
         shutil.copy(videos / "m0.0.vtt", videos / f"{copy}.vtt")
     library, _ = library_of(videos, models)
     assert len({video[:2] for video, *_ in said(library, SAID, top=6)}) == 6
-    assert len({r.video[:2] for r in library.search(["blue"], 99)[0] if r.video[:2] == "m0"}) == 1
     assert len({r.video for r in library.search(["blue"], 99)[0] if not r.subtitle}) == 8
 
 
@@ -182,7 +154,7 @@ def test_rough_tracks_cost_a_warning_and_what_is_not_speech_is_passed_over(
         "search",
         videos / "a.mp4",
         "blue circle",
-        f"--run={models['siglip']}",
+        f"--run={models['clip']}",
         "--subtitles=none",
     )
     cli(*search, "--out", videos / "a.vtt")
@@ -190,7 +162,7 @@ def test_rough_tracks_cost_a_warning_and_what_is_not_speech_is_passed_over(
     track(videos / "a.drone.srt", *(f"iso {n} latitude 10.{n} height {n}" for n in range(5)))
     track(videos / "lost.vtt", SAID), (videos / "a.empty.srt").touch()
     (videos / "trips/b.srt").write_text(f"1\n01:00:05,000 --> 01:00:09,000\n{SAID}\n")
-    cli("index", videos, f"--run={models['siglip']}", f"--subtitles={models['bert']}")
+    cli("index", videos, f"--run={models['clip']}", f"--subtitles={models['bert']}")
     assert all(name in cli.err for name in ("lost.vtt", "a.empty.srt", "b.srt starts after"))
     library, _ = library_of(videos, models)
     assert said(library, SAID) == [("trips/b", 5, 9, SAID)]
@@ -198,7 +170,7 @@ def test_rough_tracks_cost_a_warning_and_what_is_not_speech_is_passed_over(
 
 
 def test_a_drive_that_goes_away_costs_nothing_once_it_is_back(videos, models):
-    library, away = whenwhat.Library(videos, models["siglip"]), videos.with_name("away")
+    library, away = whenwhat.Library(videos, models["clip"]), videos.with_name("away")
     for number in range(6):
         add_video(videos / f"trips/{number}.mp4", 20 + number, seconds=80)
 
@@ -214,7 +186,7 @@ def test_a_drive_that_goes_away_costs_nothing_once_it_is_back(videos, models):
 def test_clearing_the_cache_stops_no_indexing_and_an_absent_folder_keeps_its_rows(
     videos, models, cli, monkeypatch
 ):
-    library = whenwhat.Library(videos, models["siglip"])
+    library = whenwhat.Library(videos, models["clip"])
     assert (
         library.update(lambda p: p.done_seconds % 6 or cli("cache", "--clear", "--indexes")) == []
     )
@@ -229,7 +201,7 @@ def test_clearing_the_cache_stops_no_indexing_and_an_absent_folder_keeps_its_row
 def test_one_bad_entry_costs_only_itself(videos, models, cli):
     (videos / os.fsdecode(b"caf\xe9.mp4")).write_text("no video")
     for _ in range(2):
-        printed = cli("search", videos, SAID, f"--run={models['siglip']}", "--exclude=trips")
+        printed = cli("search", videos, SAID, f"--run={models['clip']}", "--exclude=trips")
         assert "a.mp4" in printed and "b.mp4" not in printed and "cannot be read" in cli.err
 
 
@@ -246,12 +218,12 @@ def test_videos_are_chosen_by_any_spelling_and_an_empty_folder_says_so(videos, m
 
 def test_a_video_ends_where_its_picture_does(videos, models):
     frames = np.zeros((301, 32, 32, 3), np.uint8)
-    frames[200:] = 200
+    frames[200:, ..., 0] = 200
     write_video(path := videos / "odd.mp4", frames, 25)
     library, _ = library_of(path, models)
     assert library.videos["odd"].duration == library.grounder.encode(path).duration
     assert library.videos["odd"].duration == pytest.approx(12.04)
-    assert max(each.end for each in library.search([SAID], 99)[0]) == 12.04
+    assert library.search(["red"])[0][0][2:4] == (8, 12.04)
 
 
 def test_a_shortlist_finds_every_planted_moment_in_long_videos_and_nothing_else(tmp_path, models):
@@ -268,13 +240,13 @@ def test_a_shortlist_finds_every_planted_moment_in_long_videos_and_nothing_else(
     write_json(tmp_path / RECIPE_FILE, Extraction(models["bert"], 2.0))
     library = whenwhat.Library(tmp_path)
     library.update()
-    (found,) = library.search([SAID])
+    (found,) = library.search([SAID], min_score=0.1)
     expected = [(name, 2 * a, 2 * b) for name, spans in planted.items() for a, b in spans]
     assert sorted((each.video, each.start, each.end) for each in found) == expected
-    assert [each.score for each in found] == pytest.approx([0.82] * 5, abs=0.01)
-    assert sorted(library.search([SAID], exhaustive=True)[0]) == sorted(found)
+    assert [each.score for each in found] == pytest.approx([0.93] * 5, abs=0.01)
+    assert sorted(library.search([SAID], min_score=0.1, exhaustive=True)[0]) == sorted(found)
 
     shutil.copy(tmp_path / "no.npy", tmp_path / "long.npy")
     (tmp_path / "short.npy").unlink()
     library.update()
-    assert library.search([SAID]) == [[]]
+    assert library.search([SAID], min_score=0.1) == [[]]

@@ -3,10 +3,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from hlgt_jax.serving.events import Grounding
+from hlgt_jax.serving.events import Limits
 from whenwhat.search import ranking
 from whenwhat.search.ranking import Found
-from whenwhat_core.calibration import IDENTITY
 
 
 def test_only_a_long_video_is_cut_and_each_passage_has_its_margins():
@@ -22,17 +21,14 @@ def test_only_a_long_video_is_cut_and_each_passage_has_its_margins():
 def test_an_occurrence_that_two_passages_find_is_given_once_and_patience_ends_the_search():
     first, again, other = Found("a", 0, 10, 0.5), Found("a", 4, 12, 0.4), Found("b", 0, 10, 0.3)
     shortlist = [[again], [first], [], [other], [], [], [Found("c", 0, 1, 0.9)]]
-    assert ranking.best_moments(shortlist, 5, patience=2) == [first, other]
-    assert ranking.best_moments(shortlist, 1, patience=9) == shortlist[-1]
+    passages = [
+        lambda limits, own=own: [m for m in own if m.score >= limits.least] for own in shortlist
+    ]
+    assert ranking.best_moments(passages, Limits(most=5), patience=2) == [first, other]
+    assert ranking.best_moments(passages, Limits(most=1), patience=9) == shortlist[-1]
 
 
-def test_in_a_library_a_score_is_lowered_by_the_chance_that_the_video_holds_the_sentence():
-    grounder = SimpleNamespace(scales=None, event_coefficients=IDENTITY, base_rate=0.05)
-    spans, relevance = np.array([[0, 0.5], [0.5, 1]]), np.array([0.8, 0.11])
-
-    def scores(presence):
-        grounding = Grounding(spans[0], spans, np.zeros(2), presence, relevance)
-        return ranking.events_in_library(grounder, grounding)[1]
-
-    assert scores(0.75) == pytest.approx([0.8 * 3 * 0.05])
-    assert scores(1.0) == pytest.approx(relevance)
+def test_a_trained_heads_score_is_lowered_by_the_chance_that_the_video_holds_the_sentence():
+    grounder = SimpleNamespace(scales=None, base_rate=0.05)
+    chances = [ranking._chance_in_video(grounder, SimpleNamespace(presence=p)) for p in (0.75, 1)]
+    assert chances == pytest.approx([3 * 0.05, 1])

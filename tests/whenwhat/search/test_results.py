@@ -43,6 +43,8 @@ def test_lines_have_the_best_first_and_a_track_the_earliest(tmp_path, results):
     for name in ("a.jsonl", "a.vtt"):
         write_results(tmp_path / name, SENTENCES, results, tmp_path / "videos")
     assert lines(tmp_path / "a.jsonl")[0] == {
+        "peak": 0,
+        "strength": "strong",
         **{"video": "-a.mp4", "start": 2, "end": 3.5, "sentence": SENTENCES[0], "score": 0.9},
         **{"subtitle": "", "path": str(tmp_path / "videos/-a.mp4")},
     }
