@@ -24,8 +24,9 @@ SAME_OCCURRENCE = 0.25
 # In logits: an event stops at a row that is this far below its peak, and two peaks are separate
 # occurrences only if the rows between them dip this far below the lower one.
 FAR_BELOW, DIP = 3.0, 0.4
+RISE = 1.0  # an event also stops at a valley beyond which the rows rise by this much again
 # A span loses this weight times the square of the log of its length over so many seconds.
-LENGTH_WEIGHT, USUAL_SECONDS = 1.5, 10.0
+LENGTH_WEIGHT, USUAL_SECONDS = 0.5, 10.0
 NEARLY_ALL = 0.8  # a span with this share of the rows that show the sentence gets all of them
 _NEAREST = 48  # the spans among which an occurrence's edges are chosen
 
@@ -103,6 +104,15 @@ def _run_around(mask: np.ndarray, row: int) -> slice:
     )
 
 
+def _between_valleys(level: np.ndarray, peak: int) -> np.ndarray:
+    """[T]: the rows from the peak to the nearest deep valley on each side."""
+    inside = np.ones(len(level), bool)
+    for way, mask in ((level[peak:], inside[peak:]), (level[peak::-1], inside[peak::-1])):
+        if len(risen := np.flatnonzero(way - np.minimum.accumulate(way) > RISE)):
+            mask[way[: risen[0]].argmin() + 1 :] = False
+    return inside
+
+
 def _event(span: np.ndarray, values: np.ndarray, score: float, longest: float) -> Event:
     """Its peak is at the highest of the rows' values [T]. A long span is cut around that."""
     middles = (np.arange(len(values)) + 0.5) / len(values)
@@ -152,6 +162,7 @@ def events_at_peaks(
     seconds: float,
     limits: Limits,
     grounding: Grounding | None = None,
+    far_below: float = FAR_BELOW,
 ) -> list[Event]:
     """An event at each separate peak of the rows' scores [T], best first.
 
@@ -172,9 +183,10 @@ def events_at_peaks(
         passed[hill := _run_around(level > level[peak] - DIP, peak)] = True
         if level[hill].max() > level[peak]:  # it is only a shoulder of a higher peak
             continue
-        run = _run_around((np.maximum(level, row_logits) > level[peak] - FAR_BELOW) & ~taken, peak)
+        is_near = np.maximum(level, row_logits) > level[peak] - far_below
+        run = _run_around(is_near & _between_valleys(level, peak) & ~taken, peak)
         # Averaging has spread the match into a row on each side, which may not show it at all.
-        shown = run.start + np.flatnonzero(row_logits[run] > row_logits[run].max() - FAR_BELOW)
+        shown = run.start + np.flatnonzero(row_logits[run] > row_logits[run].max() - far_below)
         span = np.array([shown[0], shown[-1] + 1]) / rows
         middle = (np.clip(peak, shown[0], shown[-1]) + 0.5) / rows
         if grounding and (best := _best_span_at(grounding, middle, seconds)) is not None:

@@ -74,5 +74,9 @@ def test_a_shoulder_of_a_peak_is_no_occurrence_but_a_peak_past_a_dip_is():
 
 def test_a_long_span_needs_to_be_much_likelier_than_a_short_one():
     rows, spans = [1, 2, 1, 1, 1, 1], [[1, 2], [0, 6]]
-    assert at_peaks(rows, 6, spans, [0, 2]) == [(0, 6, 1.5)]
-    assert at_peaks(rows, 60, spans, [0, 2]) == [(1, 2, 1.5)]  # 1.5 x log(6)^2 is 4.8
+    assert at_peaks(rows, 6, spans, [0, 1]) == [(0, 6, 1.5)]
+    assert at_peaks(rows, 60, spans, [0, 1]) == [(1, 2, 1.5)]  # 0.5 x log(6)^2 is 1.6
+
+
+def test_two_throws_with_a_valley_between_them_are_two_moments():
+    assert at_peaks([1, 2, 1, 0, 0.5, 1.5, 1], 7, [[0, 7]], [0]) == [(0, 4, 1.5), (4, 7, 5.5)]

@@ -12,6 +12,7 @@ import skimage.data
 from PIL import Image
 
 import whenwhat
+from hlgt_jax.serving.events import FAIR
 from input_pipeline.features.recipe import unit_rows
 from input_pipeline.text.subtitles import Cue, read_track, track_rows, webvtt
 from input_pipeline.video.clips import write_video
@@ -84,8 +85,16 @@ def test_siglip_grounds_sentences_in_a_video_spliced_from_real_pictures(tmp_path
 
     library = whenwhat.Library(tmp_path)
     library.update()
-    found = zip(expected, library.search([*expected]), strict=True)
+    found = zip(expected, library.search([*expected], min_score=FAIR), strict=True)
     assert {text: sorted((r.start, r.end) for r in results) for text, results in found} == expected
+
+    words = {"coffee": 0, "cat": 4, "astronaut": 8, "flag": 8, "rocket": 12, "giraffe": None}
+    for word, (first, *_) in zip(words, library.search([*words]), strict=True):
+        assert (first.strength == "weak") == (words[word] is None), word
+        assert words[word] is None or shown[int(first.peak) // 4] == shown[words[word] // 4]
+    pictures[3].transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(tmp_path / "mirrored.jpg")
+    (first, *_), *_ = library.search([""], like=library.example(tmp_path / "mirrored.jpg"))
+    assert (first.start, first.end, first.strength) == (12, 16, "strong")
 
 
 def test_subtitles_are_found_by_their_meaning_in_their_own_language(tmp_path):

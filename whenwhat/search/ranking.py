@@ -36,9 +36,10 @@ PASSAGE, MARGIN = 128, 64
 # A search stops once this many passages in a row have added nothing to its results. The pretrained
 # match predicts a passage's score closely, and a trained head's vectors only roughly.
 MATCH_PATIENCE, TRAINED_PATIENCE = 3, 30
-# A row's likeness to an example has the logit scale x (cosine - threshold). No model places the
-# edges of such a moment, so it is cut to this many seconds.
-EXAMPLE_SCALE, EXAMPLE_THRESHOLD, EXAMPLE_SECONDS = 16.0, 0.8, 20.0
+# A row's likeness to an example has the logit scale x (cosine - threshold).
+EXAMPLE_SCALE, EXAMPLE_THRESHOLD = 16.0, 0.8
+# No model places the edges of such a moment. It stops at this drop in logits, or at this length.
+EXAMPLE_DROP, EXAMPLE_SECONDS = 1.5, 15.0
 
 
 class Found(NamedTuple):
@@ -186,9 +187,8 @@ def find_in_rows(
     elif grounding:
         scores = _both(scores, grounding.relevance * chance)
     limits = limits._replace(longest=min(limits.longest, EXAMPLE_SECONDS))
-    return events_at_peaks(
-        logit(scores.clip(1e-30, 1 - 1e-7)), scores, video.extent, limits
-    ), scores
+    row_logits = logit(scores.clip(1e-30, 1 - 1e-7))
+    return events_at_peaks(row_logits, scores, video.extent, limits, far_below=EXAMPLE_DROP), scores
 
 
 class Ranker:
