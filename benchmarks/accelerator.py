@@ -23,9 +23,9 @@ from input_pipeline.features.extraction import Piece, extractor
 from input_pipeline.video.clips import write_video
 from whenwhat.checking import Checked, with_schedule
 from whenwhat.training import first_params
-from whenwhat_core.backbones.catalogue import load_backbone
+from whenwhat_core.backbones.families import load_backbone
 from whenwhat_core.backbones.hub import fast
-from whenwhat_core.backbones.precision import at_precision
+from whenwhat_core.backbones.weights import at_precision
 from whenwhat_core.devices.compilation import compiled, on_cpu
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.io.files import read_json

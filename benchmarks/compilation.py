@@ -15,10 +15,10 @@ from input_pipeline.experiment import Dataset, Experiment
 from whenwhat.checking import with_schedule
 from whenwhat.evaluation import Predictor
 from whenwhat.settings import shipped_configs
-from whenwhat_core.backbones.catalogue import load_backbone, load_text_weights, read_text_tower
+from whenwhat_core.backbones.families import load_backbone, load_text_weights, read_text_tower
 from whenwhat_core.backbones.hub import fast
-from whenwhat_core.backbones.precision import at_precision
 from whenwhat_core.backbones.pretrained import PretrainedFiles
+from whenwhat_core.backbones.weights import at_precision
 from whenwhat_core.devices.compilation import compile_in_background, compiled
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.training.random import random_key

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -23,6 +24,12 @@ def note(what: str, items: Iterable[object]) -> None:
         findings.setdefault(what, []).extend(names)
         if not quietly:
             logger.warning("%s (%s): %s", what, f"{len(names):,}", first_few(names))
+
+
+@functools.lru_cache(maxsize=4096)
+def warn_once(message: str) -> None:
+    """For a file that may be read many times, as a video is for every batch of fine-tuning."""
+    logger.warning("%s", message)
 
 
 def note_all(findings: Mapping[str, Iterable[object]]) -> None:

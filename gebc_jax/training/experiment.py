@@ -26,7 +26,7 @@ from input_pipeline.annotations.boundaries import Boundary, read_boundaries
 from input_pipeline.config import DataConfig
 from input_pipeline.experiment import Arrays, Experiment
 from input_pipeline.text.vocabulary import Vocabulary
-from whenwhat_core.backbones.catalogue import load_backbone
+from whenwhat_core.backbones.families import load_backbone
 from whenwhat_core.errors import InputError
 from whenwhat_core.training.task import BACKBONES, Params
 

@@ -25,7 +25,7 @@ from input_pipeline.features.recipe import Recipe, Stream
 from input_pipeline.features.video_set import VideoSet
 from input_pipeline.text.embedding_cache import cached_embeddings
 from input_pipeline.text.vocabulary import Vocabulary, join_words
-from whenwhat_core.backbones.catalogue import weights_id
+from whenwhat_core.backbones.families import weights_id
 from whenwhat_core.backbones.text_encoder import text_encoder
 from whenwhat_core.errors import InputError
 from whenwhat_core.training.task import Params

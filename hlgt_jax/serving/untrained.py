@@ -20,7 +20,7 @@ from hlgt_jax.training.task import GroundingTask
 from input_pipeline.features.recipe import Recipe, Stream
 from input_pipeline.text.encoders import encoder_recipe
 from input_pipeline.text.vocabulary import RESERVED, Vocabulary
-from whenwhat_core.backbones.catalogue import weights_id
+from whenwhat_core.backbones.families import weights_id
 from whenwhat_core.backbones.hub import FAST, is_hub_name
 from whenwhat_core.backbones.text_encoder import text_encoder
 from whenwhat_core.errors import InputError

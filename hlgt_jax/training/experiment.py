@@ -175,7 +175,9 @@ class GroundingExperiment(Experiment[Config, GroundingDataset]):
         val = val.with_supports()
         found = val.sentences, predict(weights, val), predict(weights, val.with_wrong_videos())
         fitted = weights[calibration.CALIBRATION] | calibration.fit(*found)
-        return weights | {calibration.CALIBRATION: fitted} | calibration.fit_events(*found)
+        # With a pretrained match, an event's score is that of its peak.
+        events = {} if self.works_untrained else calibration.fit_events(*found)
+        return weights | {calibration.CALIBRATION: fitted} | events
 
     def _token_features(self, sentences: list[Sentence]) -> TokenFeatures:
         store = open_text_store(sentences, self.config.data.text_features, self.recipes[TEXT])

@@ -11,7 +11,7 @@ from input_pipeline.annotations.sentences import Sentence
 from input_pipeline.features.recipe import Recipe
 from input_pipeline.features.video_set import VideoSet
 from input_pipeline.text.encoders import encoder_of
-from whenwhat_core.backbones.catalogue import has_text_tower
+from whenwhat_core.backbones.families import has_text_tower
 from whenwhat_core.errors import InputError
 
 logger = logging.getLogger(__name__)

@@ -19,7 +19,7 @@ import tensorflow_datasets as tfds
 from input_pipeline import audit
 from input_pipeline.annotations.boundaries import FIELDS, Boundary
 from input_pipeline.annotations.sentences import Sentence
-from input_pipeline.features.store import Contents, Layout
+from input_pipeline.features.store import Contents, StoreLayout
 from whenwhat_core.errors import InputError
 from whenwhat_core.io import buckets
 from whenwhat_core.io.cache import TFDS, Lease, record_use, remove_if_unused
@@ -70,7 +70,7 @@ class _PreparedVideos(tfds.core.GeneratorBasedBuilder, skip_registration=True): 
         annotations = collections.defaultdict(list)
         for record in self._records:
             annotations[record.video].append(self.annotation(record))
-        videos, layout = sorted(annotations), Layout(self._contents.fingerprint)
+        videos, layout = sorted(annotations), StoreLayout(self._contents.fingerprint)
         for place, rows in enumerate(self._contents.arrays(layout, self.data_dir_root)):
             video = videos[place]
             yield place, {"video": video, "rows": rows, "annotations": annotations[video]}
@@ -159,7 +159,7 @@ class TfdsStore:
         elif not (self.folder / _INFO_FILE).exists():
             _build_in_bucket(builder, self.folder)
         self._source = tfds.builder_from_directory(str(self.folder)).as_data_source(SPLIT)
-        layout = read_json(self.folder / _METADATA_FILE, Layout)
+        layout = read_json(self.folder / _METADATA_FILE, StoreLayout)
         audit.note_all(layout.findings)
         self.lengths, self.source_rows = np.array(layout.lengths), np.array(layout.source_rows)
 

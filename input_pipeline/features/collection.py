@@ -282,7 +282,7 @@ def resolve_ids(paths: Sequence[Path], videos: Sequence[str]) -> dict[str, str]:
 
 
 def _reads_only_text(backbone: str) -> bool:
-    from whenwhat_core.backbones.catalogue import has_image_tower  # which imports JAX
+    from whenwhat_core.backbones.families import has_image_tower  # which imports JAX
 
     with contextlib.suppress(InputError):  # features can be read without their backbone
         return bool(backbone) and not has_image_tower(backbone)

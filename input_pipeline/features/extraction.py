@@ -21,10 +21,10 @@ from input_pipeline.video.decoding import frames_of_rows
 from input_pipeline.video.finding import SUBTITLE_SUFFIXES
 from input_pipeline.video.thinning import changed_pictures
 from whenwhat_core.backbones.base import Backbone
-from whenwhat_core.backbones.catalogue import has_image_tower, load_backbone, weights_id
+from whenwhat_core.backbones.families import has_image_tower, load_backbone, weights_id
 from whenwhat_core.backbones.hub import DEMO_BACKBONE, FAST
-from whenwhat_core.backbones.precision import at_precision
 from whenwhat_core.backbones.text_encoder import text_encoder
+from whenwhat_core.backbones.weights import at_precision
 from whenwhat_core.cpu.memory import BATCH_BYTES_ON_CPU
 from whenwhat_core.devices.compilation import on_cpu
 from whenwhat_core.devices.mesh import Replicas

@@ -45,7 +45,7 @@ class Extraction:
 
     def with_weights(self) -> "Extraction":
         """With the id of the weights that the backbone has now, unless it has an id already."""
-        from whenwhat_core.backbones.catalogue import weights_id  # which imports JAX
+        from whenwhat_core.backbones.families import weights_id  # which imports JAX
 
         return dataclasses.replace(self, weights=self.weights or weights_id(self.backbone))
 
@@ -102,7 +102,7 @@ class Recipe:
     paired_stream: int | None = None
 
     def backbone(self) -> "Backbone":
-        from whenwhat_core.backbones.catalogue import Finetunable
+        from whenwhat_core.backbones.families import Finetunable
 
         return msgspec.convert(self.network, Finetunable)
 

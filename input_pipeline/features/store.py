@@ -56,7 +56,7 @@ class ArrayStore:
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class StoreLayout:
     """Where each array lies in a store, and what was noticed while they were prepared."""
 
     fingerprint: str | None = None
@@ -76,7 +76,7 @@ class Contents:
     # Yields what `Recipe.prepare` returns, and adds to the findings that it is given.
     prepare: Callable[[audit.Findings], Iterable[tuple[np.ndarray, int]]]
 
-    def arrays(self, layout: Layout, place: object) -> Iterator[np.ndarray]:
+    def arrays(self, layout: StoreLayout, place: object) -> Iterator[np.ndarray]:
         """Yields each array of rows, and records its length in the layout."""
         logger.info("Preparing %s arrays of features in %s", f"{self.count:,}", place)
         prepared = self.prepare(layout.findings)
@@ -127,11 +127,11 @@ def feature_contents(collection: Collection, videos: Sequence[str]) -> Contents:
     return Contents(name, fingerprint, len(videos), recipe, prepare)
 
 
-def _build(contents: Contents, rows_file: Path, layout_file: Path) -> Layout:
+def _build(contents: Contents, rows_file: Path, layout_file: Path) -> StoreLayout:
     """The layout is written last, so a store that was cut short has none."""
     layout_file.unlink(missing_ok=True)
     rows_file.unlink(missing_ok=True)  # not overwritten, so a run that has mapped it keeps its rows
-    layout = Layout(contents.fingerprint)
+    layout = StoreLayout(contents.fingerprint)
     try:
         for rows in contents.arrays(layout, rows_file.parent):
             with writing(rows_file), rows_file.open("ab") as file:
@@ -151,9 +151,9 @@ def mapped_store(contents: Contents) -> ArrayStore:
     width = contents.recipe.row_size
     lease = Lease(folder)
     with filelock.FileLock(folder / "lock"):
-        layout = Layout()
+        layout = StoreLayout()
         with contextlib.suppress(FileNotFoundError, InputError):  # a damaged store is made again
-            layout = read_json(layout_file, Layout)
+            layout = read_json(layout_file, StoreLayout)
         size = rows_file.stat().st_size if rows_file.exists() else 0
         if layout.fingerprint != contents.fingerprint or size != 2 * width * sum(layout.lengths):
             layout = _build(contents, rows_file, layout_file)

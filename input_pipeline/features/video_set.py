@@ -93,17 +93,6 @@ def _check_rates(ids: list[str], rows: np.ndarray, seconds: np.ndarray) -> None:
     )
 
 
-class _PictureStore:
-    """For fine-tuning a backbone: rows are pictures, which are decoded when a batch needs them."""
-
-    def __init__(self, videos: Sequence[Any]) -> None:
-        self._videos = videos
-        self.lengths = self.source_rows = np.array([len(video) for video in videos])
-
-    def __getitem__(self, video: int) -> Any:
-        return self._videos[video]
-
-
 def _make_all(source: FeatureSource, videos: Sequence[str]) -> None:
     """Extracts what is missing. It goes on past a broken video, so that one run names them all."""
     source.require(videos)
@@ -127,7 +116,9 @@ def open_videos(
         _make_all(source, ids)
     store: Store
     if recipe.network:
-        store = _PictureStore([collection.prepare(video)[0] for video in ids])
+        from input_pipeline.video.pixels import PixelStore
+
+        store = PixelStore([collection.prepare(video)[0] for video in ids])
     elif data.source == "store":
         store = mapped_store(feature_contents(collection, ids))
     else:
@@ -185,7 +176,7 @@ def _widths(source: FeatureSource, videos: Sequence[str], regions: bool) -> Iter
 
 
 def _picture_recipe(name: str, paths: Sequence[Path], backbone: str, step: float) -> Recipe:
-    from whenwhat_core.backbones.catalogue import Finetunable, load_backbone
+    from whenwhat_core.backbones.families import Finetunable, load_backbone
 
     if len(paths) != 1 or not list_folder(paths[0]).videos:
         raise InputError(f"To fine-tune its backbone, data.{name} must be a folder of videos.")

@@ -1,11 +1,9 @@
 """Reading a subtitle track as what was said, and turning that into rows of features."""
 
 import contextlib
-import functools
 import html
 import io
 import itertools
-import logging
 import math
 import statistics
 import unicodedata
@@ -17,6 +15,7 @@ import chardet
 import numpy as np
 import regex
 
+from input_pipeline.audit import warn_once
 from input_pipeline.features.recipe import unit_rows
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import read_bytes
@@ -25,8 +24,6 @@ from whenwhat_core.io.printable import printable
 
 if TYPE_CHECKING:
     from whenwhat_core.backbones.text_encoder import TextEncoder
-
-logger = logging.getLogger(__name__)
 
 # A track that holds results or captions of ours says so in its title, and is never taken for speech.
 NOT_SPEECH = "Written by whenwhat. This is not what is said."
@@ -60,12 +57,6 @@ def terms(text: str) -> list[str]:
     """Words without case or Latin accents. In scripts with no spaces, each character is a term."""
     plain = regex.sub(r"(?<=\p{Latin})\p{M}+", "", unicodedata.normalize("NFKD", text.casefold()))
     return _TERM.findall(unicodedata.normalize("NFC", plain))
-
-
-@functools.lru_cache(maxsize=2**12)
-def _warn_once(message: str) -> None:
-    """A track is read both for its words and for its features."""
-    logger.warning("%s", message)
 
 
 def _plain(text: str) -> str:
@@ -136,12 +127,12 @@ def _read_cues(path: Path) -> list[Cue]:
     """The cues of a SubRip, WebVTT or SubStation file that show any text, in order."""
     cues, bad_lines = _parse(read_bytes(path))
     if bad_lines:
-        _warn_once(
+        warn_once(
             f"{path}, line {bad_lines[0]}: expected times such as 00:01:02,500 --> 00:01:04,000. "
             f"Cues left out for that: {len(bad_lines)}."
         )
     if backward := [cue for cue in cues if cue.end < cue.start]:
-        _warn_once(
+        warn_once(
             f"{path}: left out cues that end before they start: {len(backward)}, the first at "
             f"{backward[0].start:g} s."
         )

@@ -14,8 +14,8 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from input_pipeline.audit import warn_once
 from input_pipeline.video.containers import video_stream
-from input_pipeline.video.damage import warn_once
 from input_pipeline.video.decoding import ROUNDING, Display, shown_frames
 from input_pipeline.video.timeline import Excerpt
 from whenwhat_core.errors import InputError

@@ -4,7 +4,6 @@ FFmpeg does not report that a file has lost its end. It reads up to the cut, and
 containers it even shortens the duration to fit. So the container's own size fields are read here.
 """
 
-import functools
 import io
 import logging
 import re
@@ -12,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from input_pipeline.audit import warn_once
 from whenwhat_core.errors import InputError, first_few
 
 logger = logging.getLogger(__name__)
@@ -49,12 +49,6 @@ class Damage:
         ]
         if spans:
             warn_once(f"{self._path} is damaged {first_few(spans)}. Its rows there may be wrong.")
-
-
-@functools.lru_cache(maxsize=4096)
-def warn_once(message: str) -> None:
-    """Logs a message only once, because fine-tuning decodes a video again for every batch."""
-    logger.warning("%s", message)
 
 
 def check_size(path: Path) -> bool:

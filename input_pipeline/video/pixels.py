@@ -32,8 +32,8 @@ class PixelRows:
 class PixelStore:
     """Has the interface of a store of prepared features, but gives each video's pictures."""
 
-    def __init__(self, paths: Sequence[Path], backbone: Backbone, step: float) -> None:
-        self._videos = [PixelRows(path, backbone, step) for path in paths]
+    def __init__(self, videos: Sequence[PixelRows]) -> None:
+        self._videos = videos
         self.lengths = self.source_rows = np.array([len(video) for video in self._videos])
 
     def __getitem__(self, video: int) -> PixelRows:

@@ -11,8 +11,9 @@ from typing import Any
 
 import av
 
+from input_pipeline.audit import warn_once
 from input_pipeline.video.containers import video_stream
-from input_pipeline.video.damage import Damage, check_size, cut_short, ends_in_zeros, warn_once
+from input_pipeline.video.damage import Damage, check_size, cut_short, ends_in_zeros
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.limits import check_seconds
 

@@ -18,7 +18,7 @@ from input_pipeline.text.subtitles import Cue, read_track, track_rows, webvtt
 from input_pipeline.video.clips import write_video
 from tests.support.fake_hub import serving
 from tests.support.small_runs import command
-from whenwhat_core.backbones.catalogue import load_backbone, weights_id
+from whenwhat_core.backbones.families import load_backbone, weights_id
 from whenwhat_core.backbones.text_encoder import TextEncoder, text_encoder
 
 SIGLIP, MINILM = "google/siglip-base-patch16-224", "sentence-transformers/all-MiniLM-L6-v2"

@@ -17,7 +17,7 @@ from PIL import Image
 from torchvision.models.video.swin_transformer import SwinTransformer3d
 
 from tests.parity.originals import assert_close, converted, scrambled
-from whenwhat_core.backbones.catalogue import load_backbone
+from whenwhat_core.backbones.families import load_backbone
 
 torch.set_grad_enabled(False)
 

@@ -8,7 +8,7 @@ import whenwhat
 from input_pipeline.annotations.boundaries import read_boundaries
 from input_pipeline.demo.files import write_demo
 from tests.support.small_runs import command, lines, weights
-from whenwhat_core.backbones.catalogue import load_backbone
+from whenwhat_core.backbones.families import load_backbone
 from whenwhat_core.backbones.text_encoder import TextEncoder
 
 

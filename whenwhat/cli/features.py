@@ -33,7 +33,7 @@ def extract(args: Namespace) -> None:
     from input_pipeline.features.recipe import Extraction
     from input_pipeline.text.tracks import find_tracks
     from input_pipeline.video.finding import find_videos
-    from whenwhat_core.backbones.catalogue import has_image_tower
+    from whenwhat_core.backbones.families import has_image_tower
     from whenwhat_core.backbones.hub import canonical
 
     if not 0.001 <= args.fps <= 240:

@@ -34,7 +34,7 @@ _COMMIT_SECONDS = 1.0
 Keys = Callable[[VideoRows], np.ndarray]
 
 
-class Videos(Protocol):
+class Indexable(Protocol):
     """What an index is made of."""
 
     @property
@@ -238,7 +238,7 @@ class Index:
                 return latest[1]
 
     def update(
-        self, videos: Videos, keys_of: Keys, report: Report, *, thorough: bool
+        self, videos: Indexable, keys_of: Keys, report: Report, *, thorough: bool
     ) -> list[InputError]:
         """Makes it an index of those videos, and returns the errors of those that it lacks.
 
@@ -260,7 +260,7 @@ class Index:
 
 
 class _Writer:
-    def __init__(self, records: _Records, videos: Videos, *, retry: bool) -> None:
+    def __init__(self, records: _Records, videos: Indexable, *, retry: bool) -> None:
         """Brings the records up to date with the items, as far as it can without reading any."""
         self._records, self._videos, items, before = records, videos, videos.items, records.copy()
         records.items = [item for item in items if item.version]

@@ -41,7 +41,7 @@ from whenwhat.search.ranking import (
     model_name,
 )
 from whenwhat.search.speech import Said, Speech, Video
-from whenwhat_core.backbones.catalogue import has_image_tower
+from whenwhat_core.backbones.families import has_image_tower
 from whenwhat_core.backbones.hub import FAST, fast
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.cache import INDEXES, remove_if_unused
@@ -289,13 +289,15 @@ class Library:
             notes.append(f'"{word[0]}" is not understood, so results may show what you ruled out.')
         if word := _ORDER.search(sentence):
             notes.append(f'"{word[0]}" is not understood. Search for each event by itself.')
-        silent = {name for name, video in self.videos.items() if video_file(video.path)}
-        silent -= self._speech.videos() if self._speech else set()
-        if silent and (_SOUND.search(sentence) or all(r.score < FAIR for r in results)):
-            notes.append(
-                "The sound was not searched, and no subtitles were either in "
-                f"{len(silent):,} of the {len(self.videos):,} videos."
-            )
+        if _SOUND.search(sentence) or all(each.score < FAIR for each in results):
+            spoken = self._speech.videos() if self._speech else set()
+            if silent := sum(
+                n not in spoken and bool(video_file(v.path)) for n, v in self.videos.items()
+            ):
+                notes.append(
+                    f"The sound was not searched, and {silent:,} of the {len(self.videos):,} videos "
+                    "have no subtitles that were."
+                )
         return notes
 
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from whenwhat_core.backbones.catalogue import load_text_weights, read_text_tower, weights_id
+from whenwhat_core.backbones.families import load_text_weights, read_text_tower, weights_id
 from whenwhat_core.backbones.hub import canonical
-from whenwhat_core.backbones.precision import at_precision
 from whenwhat_core.backbones.pretrained import PretrainedFiles
+from whenwhat_core.backbones.weights import at_precision
 from whenwhat_core.devices.compilation import compiled
 
 BATCH_SIZE = 16

@@ -9,10 +9,13 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import safetensors
 
+from whenwhat_core.backbones.hub import FAST
 from whenwhat_core.errors import InputError
+from whenwhat_core.nn.precision import compute_dtype, in_true_float32
 from whenwhat_core.training.task import Params
 
 
@@ -89,3 +92,15 @@ def fit_weights(module: nn.Module, weights: Weights, *inputs: Any) -> Params:
         return np.ascontiguousarray(value)
 
     return jax.tree.map_with_path(take, jax.eval_shape(module.init, jax.random.key(0), *inputs))
+
+
+def at_precision(name: str, module: nn.Module, params: Params) -> tuple[Callable[..., Any], Params]:
+    """The module's `apply` and weights: in true float32, unless a fast variant has bfloat16."""
+    if name.endswith(FAST) and compute_dtype("fast") == jnp.bfloat16:
+        halved = jax.tree.map_with_path(_halve_kernel, params)
+        return module.clone(dtype=jnp.bfloat16).apply, halved
+    return in_true_float32(module.apply), params
+
+
+def _halve_kernel(path: Any, weight: np.ndarray) -> np.ndarray:
+    return weight.astype(jnp.bfloat16) if path[-1].key == "kernel" else weight

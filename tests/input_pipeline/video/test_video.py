@@ -14,7 +14,7 @@ from input_pipeline.features.recipe import Extraction
 from input_pipeline.video.clips import write_video
 from input_pipeline.video.decoding import frames_of_rows
 from tests.whenwhat.test_training import command, lines
-from whenwhat_core.backbones.catalogue import weights_id
+from whenwhat_core.backbones.families import weights_id
 
 
 def clip(path, milliseconds, rotation=0, pixel_shape=1, **container_options):

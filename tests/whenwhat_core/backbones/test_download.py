@@ -7,7 +7,7 @@ from huggingface_hub.utils import httpx
 
 from tests.support.fake_hub import NAME, fake_hub, files_in, serving
 from tests.support.tiny_backbones import shard, write_backbone
-from whenwhat_core.backbones.catalogue import (
+from whenwhat_core.backbones.families import (
     has_image_tower,
     has_text_tower,
     load_backbone,

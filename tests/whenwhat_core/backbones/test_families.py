@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 from tests.support.tiny_backbones import PROCESSOR, shard, write_backbone, write_settings
-from whenwhat_core.backbones.catalogue import (
+from whenwhat_core.backbones.families import (
     Finetunable,
     has_image_tower,
     has_text_tower,
