@@ -79,7 +79,8 @@ def main() -> None:
     library.update()
     lines = [["", "all", "held out"]]
     figures = [*_sentences(library, sentences[:: args.every])]
-    for name, values, held_out in figures + [*_short_queries(library)] if args.short else figures:
+    figures += _short_queries(library) if args.short else ()
+    for name, values, held_out in figures:
         average = np.median if "median" in name else np.mean
         lines.append(
             [name, *(f"{average(x):.1f}" for x in (values, np.compress(held_out, values)))]

@@ -25,7 +25,7 @@ from whenwhat_core.io.printable import printable
 if TYPE_CHECKING:
     from whenwhat_core.backbones.text_encoder import TextEncoder
 
-# A track that holds results or captions of ours says so in its title, and is never taken for speech.
+# A track that holds results or captions of ours says so in its title. It is not speech.
 NOT_SPEECH = "Written by whenwhat. This is not what is said."
 _TIME = r"(?:(\d+):)?(\d\d?):(\d\d?)[.,](\d+)"
 _TIMING = regex.compile(rf"\s*{_TIME}\s*-+ ?>\s*{_TIME}")

@@ -176,11 +176,16 @@ class Library:
             if errors and not self.videos:
                 raise errors[0]
             if self._speech and (listing := collection.listing):
-                videos = {n: v for n, v in self.videos.items() if video_file(v.path)}
+                contents = {item.name: item.version for item in collection.items if item.version}
+                videos = {
+                    n: v for n, v in self.videos.items() if n in contents and video_file(v.path)
+                }
                 listed = [*listing.tracks.values()] if self.folder.is_dir() else None
-                contents = {item.name: item.version for item in collection.items}
-                if videos := {name: each for name, each in videos.items() if contents.get(name)}:
-                    errors += self._speech.update(videos, contents, listed, report, thorough)
+                errors += (
+                    self._speech.update(videos, contents, listed, report, thorough)
+                    if videos
+                    else []
+                )
         return errors
 
     @property
@@ -289,14 +294,14 @@ class Library:
             notes.append(f'"{word[0]}" is not understood, so results may show what you ruled out.')
         if word := _ORDER.search(sentence):
             notes.append(f'"{word[0]}" is not understood. Search for each event by itself.')
-        if _SOUND.search(sentence) or all(each.score < FAIR for each in results):
-            spoken = self._speech.videos() if self._speech else set()
+        if self._speech and (_SOUND.search(sentence) or all(r.score < FAIR for r in results)):
+            spoken = self._speech.videos()
             if silent := sum(
                 n not in spoken and bool(video_file(v.path)) for n, v in self.videos.items()
             ):
                 notes.append(
-                    f"The sound was not searched, and {silent:,} of the {len(self.videos):,} videos "
-                    "have no subtitles that were."
+                    f"The sound was not searched. Subtitles are, but {silent:,} of the "
+                    f"{len(self.videos):,} videos have none."
                 )
         return notes
 
