@@ -48,6 +48,7 @@ def serving(folder, *arguments):
     (folder / "temporary").mkdir(exist_ok=True)
     command = [sys.executable, "-m", "whenwhat", "app", "--port=0", *map(str, arguments)]
     environment = os.environ | {"TMPDIR": str(folder / "temporary"), "JAX_NUM_CPU_DEVICES": "1"}
+    environment["XDG_DATA_HOME"] = str(folder / "data")
     with subprocess.Popen(
         command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True
     ) as process:
@@ -81,16 +82,32 @@ def app(runs, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def playwright():
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+        yield playwright
+
+
+@pytest.fixture(scope="module")
+def browser(playwright, request):
+    """Chromium, unless a test asks for a stock Firefox, which is driven by WebDriver BiDi."""
+    if getattr(request, "param", "") == "firefox":
+        path = shutil.which("firefox-esr") or shutil.which("firefox")
+        browser = playwright.firefox.launch(
+            channel="moz-firefox",
+            executable_path=path,
+            firefox_user_prefs={"media.autoplay.default": 0},
+        )
+    else:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+    with browser:
+        yield browser
 
 
 @pytest.fixture
 def page(browser, app):
     """The app's page. No script may fail, and nothing may be asked of another host."""
-    page, faults = browser.new_page(viewport={"width": 1360, "height": 900}), []
+    page, faults = browser.new_page(viewport={"width": 1366, "height": 650}), []
     page.set_default_timeout(60_000)
     page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda m: "Content Security Policy" in m.text and faults.append(m.text))

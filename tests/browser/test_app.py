@@ -1,4 +1,4 @@
-"""The page, in headless Chromium."""
+"""The page, in headless Chromium. Its main flows also run in Firefox."""
 
 import contextlib
 import re
@@ -12,6 +12,8 @@ import whenwhat
 from input_pipeline.annotations.sentences import read_sentences
 from tests.support.clock_videos import numbers_shown, write_clock
 from whenwhat.timed_files import clock_time
+
+in_both_browsers = pytest.mark.parametrize("browser", ["chromium", "firefox"], indirect=True)
 
 # The number that a clock video's frame shows on the screen.
 SHOWN = """() => {
@@ -111,7 +113,7 @@ def span(moment):
 
 
 def expect_results(page, library, sentence):
-    found = [each for each in library.search([sentence], top=12)[0] if each.score >= 0.005]
+    found = library.search([sentence], top=12)[0]
     expect(page.locator("#results-sentence")).to_have_text(sentence)
     expect(page.locator("#moments .card")).to_have_text(
         [f"{span(each)}{each.video}score {each.score:.2f}" for each in found]
@@ -142,8 +144,9 @@ def test_a_click_plays_a_moment_to_its_end_as_often_as_one_likes(page, library, 
     for _ in range(2):
         play(page, page.locator("#moments .card").first, best.start, best.end)
     expect(page.locator("#video-name")).to_have_text(best.video)
+    own = library.search([sentences[0]], 6, [best.video])[0]
+    expect(page.locator("#own-moments button")).to_have_text([*map(span, own)])
     answer = library.answer(best.video, sentences[0])
-    expect(page.locator("#own-moments button").first).to_have_text(span(answer.moments[0]))
     assert len(page.locator("#curve polygon").get_attribute("points").split()) > len(answer.times)
 
 
@@ -151,13 +154,19 @@ def test_examples_warnings_and_errors_are_on_the_page(page, library):
     (example := page.locator("#examples button").first).click()
     expect_results(page, library, example.inner_text())
     search(page, "the <b>xyzzy</b> grows")
-    expect(page.locator("#results-warnings")).to_contain_text("does not know these words: b, xyzzy")
+    expect(page.locator("#results-message .warning")).to_contain_text(
+        "does not know these words: b, xyzzy"
+    )
     expect(page.locator("#results-sentence")).to_have_text("the <b>xyzzy</b> grows")
     search(page, "red " * 200)
-    expect(page.locator("#results-warnings")).to_have_text(re.compile(r"^A sentence is cut to"))
+    expect(page.locator("#results-message .warning")).to_have_text(
+        re.compile(r"^A sentence is cut to")
+    )
     search(page, "<>")
     expect(page.locator("#results-message")).to_have_text("The sentence '<>' has no words.")
-    expect(page.locator("#results-warnings, #moments")).to_have_text(["", ""])
+    expect(page.locator("#moments")).to_be_empty()
+    search(page, " ")
+    expect(page.locator("#page-message")).to_contain_text("Type what to look for")
 
 
 def test_a_second_sentence_overtakes_the_first(page, library, sentences):
@@ -166,7 +175,7 @@ def test_a_second_sentence_overtakes_the_first(page, library, sentences):
         expect(page.locator("#results-message")).to_have_text("Searching…")
         search(page, sentences[1])
         expect_results(page, library, sentences[1])
-        expect(page.locator("#chance")).to_contain_text("Chance")
+        expect(page.locator("#curve polygon")).not_to_have_attribute("points", "")
         timeline = page.locator("#curve").inner_html()
     expect_results(page, library, sentences[1])
     assert page.locator("#curve").inner_html() == timeline
@@ -179,14 +188,14 @@ def test_nothing_of_one_video_appears_under_the_next(page, library, sentences):
     page.get_by_role("button", name="What changed?").click()
     expect(page.locator("#caption")).to_contain_text("before")
     expect(page.locator("#own-moments button").first).to_be_visible()
-    parts = page.locator("#chance, #own-moments, #log, #caption")
+    parts = page.locator("#timeline-message, #own-moments, #log, #caption")
 
     with held_back(page, r"/api/(timeline|changes|caption)\?video=folder%2Fa&") as routes:
         open_video(page, "a")
         expect(parts).to_have_text(["Looking in this video…", "", "", ""])
         page.get_by_role("button", name="What changed?").click()
         open_video(page, "clock")
-        expect(page.locator("#chance")).to_contain_text("Chance")
+        expect(page.locator("#curve polygon")).not_to_have_attribute("points", "")
         expect(page.locator("#log-message")).not_to_contain_text("Looking")
         shown = parts.all_inner_texts()
         assert len(routes) == 3
@@ -228,13 +237,14 @@ def test_edges_are_adjusted_and_the_clip_and_the_label_have_them(page, app, tmp_
     stops_at(page, 4)
     expect_frame(page, 39)
     page.get_by_role("button", name="Remove").click()
-    expect(page.locator("#label-list li")).to_have_count(0)
+    expect(page.locator("#label-list del")).to_have_count(1)
     page.get_by_role("button", name="Undo").click()
-    expect(page.locator("#label-list li")).to_have_count(1)
+    expect(page.locator("#label-list del")).to_have_count(0)
     (label,) = read_sentences(app.folder / "videos-labels.csv")
     assert (label.video, label.spans, label.text) == ("clock.mp4", ((2.1, 4),), "=it <i>counts</i>")
 
 
+@in_both_browsers
 def test_a_converted_video_plays_from_anywhere(page):
     """It has two frames a second, and is far longer than what is converted ahead."""
     open_video(page, "old")
@@ -245,7 +255,7 @@ def test_a_converted_video_plays_from_anywhere(page):
     page.locator("video").evaluate("p => { p.currentTime = 0; p.playbackRate = 16; p.play(); }")
     wait_for_player(page, "player.ended")
     expect_frame(page, 249)
-    assert page.locator("video").evaluate("p => p.webkitAudioDecodedByteCount") > 0
+    assert page.locator("video").evaluate("p => p.mozHasAudio ?? p.webkitAudioDecodedByteCount")
 
 
 @pytest.mark.parametrize(
@@ -273,8 +283,8 @@ def test_an_upload_shows_its_picture_and_can_be_left(page, app, tmp_path, name, 
 def test_bad_uploads_are_named(page, write):
     files = [write("notes.mp4", "words"), write("big.mp4", bytes(2**20 + 1))]
     page.locator("#upload-file").set_input_files(files)
-    expect(page.locator("#page-message")).to_have_text(
-        re.compile(r"^notes\.mp4 cannot be read as a video.*\sbig\.mp4 is over the limit of 1 MB")
+    expect(page.locator("#uploads li")).to_contain_text(
+        ["notes.mp4 cannot be read as a video", "big.mp4 is over the limit of 1 MB"]
     )
 
 
@@ -309,17 +319,19 @@ def test_the_log_jumps_and_any_time_gets_its_caption(page, app, runs):
     expect(page.locator("#caption time")).to_have_text("0:00:10.0")
 
 
-@pytest.mark.parametrize(("width", "scheme"), [(1360, "light"), (1360, "dark"), (340, "light")])
+@pytest.mark.parametrize(("width", "scheme"), [(1366, "light"), (1366, "dark"), (340, "light")])
 def test_all_text_can_be_read(page, sentences, width, scheme):
-    page.set_viewport_size({"width": width, "height": 740})
+    page.set_viewport_size({"width": width, "height": 650})
     page.emulate_media(color_scheme=scheme)
     search(page, sentences[0] + " xyzzy")
     page.locator("#moments .card").first.click()
     expect(page.locator("video")).to_be_in_viewport()
-    expect(page.locator("#chance")).to_contain_text("Chance")
+    expect(page.locator("#curve polygon")).not_to_have_attribute("points", "")
     page.get_by_label("End", exact=True).fill("soon")
     page.keyboard.press("Enter")
     expect(page.locator("#editor-message")).to_contain_text("“soon” is not a time")
+    for part in ("video", "#save-clip", "#keep", "#editor-message"):
+        expect(page.locator(part)).to_be_in_viewport(ratio=0.95)
     assert page.evaluate(HARD_TO_READ) == []
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.locator("#ticks span").count() >= 2
@@ -334,12 +346,76 @@ def test_progress_shows_and_new_videos_are_found(page, app, library, sentences, 
     page.evaluate("dispatchEvent(new Event('focus'))")
     expect(page.locator("#index-state")).to_have_text(re.compile(r"Indexing: .* of \d+ min"))
     expect(page.get_by_label("Indexing")).to_be_hidden()
-    expect(page.locator("#results-stale")).to_be_visible()
     page.get_by_label("Filter by name").fill("F/23")
     expect(page.locator("#videos li")).to_have_text(["0:01:40shelf/23"])
     shutil.rmtree(app.folder / "videos/shelf")
     page.evaluate("dispatchEvent(new Event('focus'))")
     expect(page.locator("#videos-message")).to_have_text("No video has that in its name.")
+
+
+@in_both_browsers
+def test_no_label_or_edit_is_lost_and_no_false_one_is_made(page, app, sentences, tmp_path):
+    sheet = app.folder / "videos-labels.csv"
+    sheet.write_text("video,start,end,sentence\nclock.mp4,1,2,first\n")
+    search(page, sentences[0])
+    page.locator("#moments .card").first.click()
+    expect(page.get_by_label("What happens")).to_have_value(sentences[0])
+    search(page, sentences[1])
+    page.reload()
+    expect(page.locator("#results-sentence")).to_have_text(sentences[1])
+    expect(page.get_by_label("What happens")).to_have_value(sentences[0])
+    page.locator("#keep").click()
+    expect(page.locator("#label-list li")).to_have_count(2)
+    page.go_back()
+    expect(page.locator("#results-sentence")).to_have_text(sentences[0])
+
+    page.locator("#label-list").get_by_text("first").click()
+    expect(page.locator("#keep")).to_have_text("Keep changes")
+    page.locator("#start").fill("0.5")
+    page.keyboard.press("ArrowUp")
+    page.keyboard.press("Tab")
+    expect(page.locator("#end")).to_be_focused()
+    page.locator("#upload-file").set_input_files(write_clock(tmp_path / "extra.mp4", 10))
+    expect(page.locator("#uploads")).to_contain_text("Uploaded extra.mp4")
+    page.locator("#keep").click()
+    expect(page.locator("#editor-message")).to_contain_text("Changed")
+    first, second = read_sentences(sheet)
+    assert (first.spans, second.text) == (((0.6, 2),), sentences[0])
+
+    page.get_by_role("button", name="Remove").first.dblclick(delay=100)
+    expect(page.locator("#label-list del")).to_have_count(1)
+    assert read_sentences(sheet) == [first]
+    page.get_by_role("button", name="Undo").click()
+    expect(page.locator("#label-list del")).to_have_count(0)
+    assert read_sentences(sheet) == [first, second]
+    sheet.unlink()
+
+
+@in_both_browsers
+def test_the_page_follows_a_restart_and_changed_files(browser, start_app, runs, tmp_path):
+    video = write_clock(tmp_path / "videos/old.avi", 250, fps=2, codec="mpeg4")
+    with browser.new_page() as page:
+        with start_app(tmp_path, runs[0], "--videos=videos") as first:
+            page.goto(first.address)
+            wait_for_video(page, "old")
+        set_edges(page, "100.5", "101.4")
+        expect(page.locator("#connection")).to_contain_text("does not answer")
+        with start_app(tmp_path, runs[0], "--videos=videos", f"--port={first.address[17:]}"):
+            expect(page.locator("#connection")).to_be_empty()
+            play(page, page.locator("#play-moment"), 100.5, 101.4)
+            expect_frame(page, 202)
+            expect(page.locator(".error")).to_have_count(0)
+
+            write_clock(video, 20, fps=2, codec="mpeg4")
+            search(page, "the red circle grows")
+            expect(page.locator("#end")).to_have_value("0:00:10.00")
+            (tmp_path / "videos").rename(tmp_path / "away")
+            search(page, "the red circle shrinks")
+            expect(page.locator("#video-message")).to_contain_text("no video called old")
+            (tmp_path / "away/old.avi").rename(tmp_path / "away/new.avi")
+            (tmp_path / "away").rename(tmp_path / "videos")
+            search(page, "the red circle grows")
+            expect(page.locator("#videos li")).to_have_text(["0:00:10new"])
 
 
 def test_another_sites_page_gets_nothing(browser, app):

@@ -74,17 +74,21 @@ def test_uploads_are_capped_and_stay_in_their_folder(app, tmp_path):
 @pytest.mark.parametrize(
     ("label", "message"),
     [
-        (["folder/a", 2, 1, "x"], "must end after it starts"),
-        (["folder/a", 1, 99, "x"], "ends at 0:00:24.00"),
-        (["folder/a", 1, 2, " "], "needs a sentence"),
-        (["folder/a", 1], "The label: Expected"),
+        ([2, 1, "x", None], "must end after it starts"),
+        ([1, 99, "x", None], "ends at 0:00:24.00"),
+        ([1, 2, " ", None], "needs a sentence"),
+        ([1], "The label: Expected"),
     ],
 )
 def test_a_bad_label_is_refused(app, label, message):
     headers = {"Content-Type": "application/json"}
-    status, answer = ask(app, "/api/labels", "POST", json.dumps(label), headers)
+    status, answer = ask(app, "/api/labels", "POST", json.dumps(label), headers, video="folder/a")
     assert status == 400 and message in answer["error"]
     assert not (app.folder / "videos-labels.csv").exists()
+
+
+def test_an_impossible_time_is_refused(app):
+    assert ask(app, "/api/thumbnail", video="folder/a", at=1e300)[0] == 400
 
 
 def test_wrong_arguments_are_explained(runs, cli, tmp_path):
@@ -94,6 +98,7 @@ def test_wrong_arguments_are_explained(runs, cli, tmp_path):
     for arguments, message in [
         ([runs[0]], "one grounding run"),
         (["--videos", tmp_path], "holds no videos"),
+        (["--exclude", "*.mp4"], "holds no videos"),
         (["--labels", tmp_path / "a.xlsx"], "should end in .csv"),
     ]:
         assert message in cli("app", runs[0], *arguments, "--port=0", fails=True)

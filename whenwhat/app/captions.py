@@ -11,7 +11,9 @@ from whenwhat_core.io.paths import version_of
 
 class SharedCaptioner:
     def __init__(self, captioner: Captioner) -> None:
-        self._captioner, self.labels = captioner, captioner.labels
+        self._captioner = captioner
+        # The types of change, if the run cannot caption without being told one.
+        self.required_labels = captioner.labels if captioner.needs_label else ()
         self._lock = threading.Lock()
         self._wanted: Path | None = None
         self._encoded = functools.lru_cache(4)(lambda path, version: captioner.encode(path))
@@ -25,15 +27,15 @@ class SharedCaptioner:
             caption = self._captioner.caption(video, min(seconds, video.duration), label=label)
         return Change(seconds, *caption).in_words()
 
-    def changes(self, path: Path, label: str) -> list[Change]:
+    def changes(self, path: Path) -> list[Change]:
         self._wanted = path
         with self._lock:
-            return self._logged(path, version_of(path), label)
+            return self._logged(path, version_of(path))
 
-    def _log(self, path: Path, version: str, label: str) -> list[Change]:
+    def _log(self, path: Path, version: str) -> list[Change]:
         self._check_wanted(path)
         changes = []
-        for change in self._captioner.changes(self._encoded(path, version), label=label):
+        for change in self._captioner.changes(self._encoded(path, version)):
             self._check_wanted(path)
             changes.append(change.in_words())
         return changes

@@ -1,40 +1,36 @@
-"""The page, and the requests that it makes. A video is named by its shelf: `folder/2023/clip`."""
+"""The requests that the page makes. A video is `folder/NAME` or `uploads/NAME`."""
 
-import dataclasses
-import logging
+import functools
 import math
-import mimetypes
 import tempfile
-import threading
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import flask
-import humanize
 import numpy as np
 from flask import Response, request
-from werkzeug.exceptions import HTTPException, NotFound
+from werkzeug.exceptions import Conflict, NotFound
 
 from input_pipeline.video.clips import preview, write_clip
 from input_pipeline.video.ids import VideoIds, with_ending
 from whenwhat.app import media
 from whenwhat.app.captions import SharedCaptioner
-from whenwhat.app.guard import guard
-from whenwhat.app.labels import Label, LabelSheet
-from whenwhat.app.shelves import Shelf, Uploads
+from whenwhat.app.folders import IndexedFolder
+from whenwhat.app.labels import Label, LabelSheet, RemovedRow
+from whenwhat.app.session import Session
 from whenwhat.app.warnings import collected_warnings
+from whenwhat.search.library import Result
 from whenwhat.search.results import clip_name
 from whenwhat.timed_files import clock_time
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import checked
+from whenwhat_core.io.limits import VIDEO_SECONDS
 from whenwhat_core.io.paths import absolute
 
-logger = logging.getLogger(__name__)
-
-_LEAST_SCORE = 0.005  # a lower one would read 0.00
 _CURVE_POINTS = 600
+_TIMELINE_MOMENTS = 50
 _EXAMPLES = 5
 _PROBLEMS = 50
 _LAST_INSTANT = 0.05  # seconds past a video's end that are only rounding
@@ -42,63 +38,54 @@ _LAST_INSTANT = 0.05  # seconds past a video's end that are only rounding
 api = flask.Blueprint("api", __name__, url_prefix="/api")
 
 
-@dataclasses.dataclass(frozen=True)
-class Session:
-    folder: Shelf | None
-    uploads: Uploads
-    sheet: LabelSheet | None  # there is one if there is a folder
-    captions: SharedCaptioner | None
-    examples: Sequence[str]
-    max_upload: int  # bytes
-    searching: threading.Lock = dataclasses.field(default_factory=threading.Lock)
-
-    @property
-    def shelves(self) -> dict[str, Shelf]:
-        return {"uploads": self.uploads} | ({"folder": self.folder} if self.folder else {})
-
-
-def create_app(session: Session) -> flask.Flask:
-    mimetypes.add_type("text/javascript", ".js")  # Windows may have it as plain text
-    app = flask.Flask(__name__)
-    app.config["MAX_CONTENT_LENGTH"] = session.max_upload
-    app.extensions["whenwhat"] = session
-    guard(app)
-    app.add_url_rule("/", "page", lambda: app.send_static_file("index.html"))
-    app.register_blueprint(api)
-    app.register_error_handler(Exception, _as_json)
-    return app
-
-
-def _as_json(error: Exception) -> tuple[dict[str, Any], int]:
-    if isinstance(error, HTTPException):
-        limit = humanize.naturalsize(_session().max_upload, binary=True)
-        message = f"The limit for an upload is {limit}." if error.code == 413 else error.description
-        return {"error": message}, error.code or 500
-    if isinstance(error, InputError):
-        return {"error": str(error)}, 400
-    if isinstance(error, OSError):
-        return {"error": f"{error.filename or 'A file'}: {error.strerror}."}, 500
-    logger.error("%s failed: %r", request.path, error, exc_info=error)
-    return {"error": f"whenwhat failed: {error!r}"}, 500
+class _RequestedVideo(NamedTuple):
+    place: str  # "folder" or "uploads"
+    folder: IndexedFolder
+    name: str
+    path: Path
+    version: str
 
 
 def _session() -> Session:
     return flask.current_app.extensions["whenwhat"]
 
 
-def _video(key: str | None = None) -> tuple[Shelf, str, Path]:
-    """Only ever a listed file: no path is made from what a request says."""
-    place, _, name = (request.args["video"] if key is None else key).partition("/")
-    shelf = _session().shelves.get(place)
-    if shelf is None or (path := shelf.files.get(name)) is None:
+def _video() -> _RequestedVideo:
+    """Only ever a listed file: no path is made from what a request says.
+
+    A request may state the file's version, so that the page never mixes up two files of one name.
+    """
+    place, _, name = request.args["video"].partition("/")
+    folder = _session().folders.get(place)
+    if folder is None or (file := folder.file(name)) is None:
         raise NotFound(f"The library has no video called {name}.")
-    return shelf, name, path
+    video = _RequestedVideo(place, folder, name, *file)
+    if request.args.get("version", video.version) != video.version:
+        raise Conflict(f"The file of {name} has changed.")
+    return video
 
 
-def _number(name: str) -> float:
-    if not 0 <= (value := request.args.get(name, -1.0, float)) < math.inf:
-        raise InputError(f"`{name}` must be a number from 0 up.")
+def _count() -> int:
+    if (value := request.args.get("count", 0, int)) < 1:
+        raise InputError("`count` must be a whole number from 1 up.")
     return value
+
+
+def _seconds(name: str) -> float:
+    if not 0 <= (value := request.args.get(name, math.nan, float)) <= VIDEO_SECONDS:
+        raise InputError(f"`{name}` must be from 0 to {VIDEO_SECONDS} seconds.")
+    return value
+
+
+def _with_warnings(view: Callable[[], dict[str, Any]]) -> Callable[[], dict[str, Any]]:
+    """Adds the warnings that are logged during the request, which the page shows."""
+
+    @functools.wraps(view)
+    def answer() -> dict[str, Any]:
+        with collected_warnings() as warnings:
+            return view() | {"warnings": warnings}
+
+    return answer
 
 
 def _within(seconds: float, duration: float) -> float:
@@ -111,9 +98,9 @@ def _within(seconds: float, duration: float) -> float:
 def describe_session() -> dict[str, Any]:
     session = _session()
     return {
-        "folder": session.folder and absolute(session.folder.folder),
+        "folder": session.folder and absolute(session.folder.path),
         "sheet": session.sheet and absolute(session.sheet.path),
-        "captions": session.captions and {"labels": session.captions.labels},
+        "captions": session.captions and {"labels": session.captions.required_labels},
         "examples": [*dict.fromkeys(session.examples)][:_EXAMPLES],
         "maxUpload": session.max_upload,
     }
@@ -121,16 +108,19 @@ def describe_session() -> dict[str, Any]:
 
 @api.get("/index")
 def index_state() -> dict[str, Any]:
-    shelves = _session().shelves.values()
-    is_indexing = any(shelf.is_indexing for shelf in shelves)  # read first, as it may end meanwhile
-    progress = next(filter(None, (shelf.progress for shelf in shelves)), None)
-    problems = [problem for shelf in shelves for problem in shelf.problems]
+    folders = _session().folders.values()
+    is_indexing = any(each.is_indexing for each in folders)  # read first, as it may end meanwhile
+    progress = next(filter(None, (each.progress for each in folders)), None)
+    problems = [problem for each in folders for problem in each.problems]
+    indexed = [video for each in folders for video in each.library.videos.values()]
     return {
+        "session": _session().id,
+        "revision": sum(each.revision for each in folders),
         "indexing": is_indexing,
         "progress": progress and progress._asdict(),
-        "videos": sum(len(shelf.files) for shelf in shelves),
-        "indexed": sum(len(shelf.library.videos) for shelf in shelves),
-        "seconds": sum(v.duration for shelf in shelves for v in shelf.library.videos.values()),
+        "videos": sum(len(each.files) for each in folders),
+        "indexed": len(indexed),
+        "seconds": sum(video.duration for video in indexed),
         "problemCount": len(problems),
         "problems": problems[:_PROBLEMS],
     }
@@ -138,25 +128,29 @@ def index_state() -> dict[str, Any]:
 
 @api.post("/index")
 def update_index() -> dict[str, Any]:
-    if (folder := _session().folder) and not folder.is_indexing:
+    if folder := _session().folder:
         folder.refresh()
     return index_state()
 
 
+def _listed(place: str, name: str, path: Path) -> dict[str, Any]:
+    version = _session().folders[place].versions.get(path, "")
+    return {"video": f"{place}/{name}", "name": name, "version": version}
+
+
 @api.get("/videos")
 def list_videos() -> dict[str, Any]:
-    part = request.args.get("name", "").casefold()
+    part, folders = request.args.get("name", "").casefold(), _session().folders
     matches = [
-        (place, name, shelf)
-        for place, shelf in _session().shelves.items()
-        for name in shelf.files
+        (place, name, path)
+        for place, folder in folders.items()
+        for name, path in folder.files.items()
         if part in name.casefold()
     ]
     videos = []
-    for place, name, shelf in matches[: int(_number("count"))]:
-        indexed = shelf.library.videos.get(name)
-        duration = indexed.duration if indexed else None
-        videos.append({"video": f"{place}/{name}", "name": name, "duration": duration})
+    for place, name, path in matches[: _count()]:
+        indexed = folders[place].library.videos.get(name)
+        videos.append(_listed(place, name, path) | {"duration": indexed and indexed.duration})
     return {"videos": videos, "more": len(matches) > len(videos)}
 
 
@@ -166,79 +160,92 @@ def upload() -> dict[str, Any]:
 
 
 @api.get("/video")
+@_with_warnings
 def describe_video() -> dict[str, Any]:
-    shelf, name, path = _video()
-    playback = media.playback(path)
-    return {
-        "video": request.args["video"],
-        "name": name,
-        "duration": media.duration(path),
+    video = _video()
+    playback = media.playback(video.path)
+    return _listed(video.place, video.name, video.path) | {
+        "duration": media.duration(video.path),
         "frameSeconds": playback.frame_seconds,
         "plays": bool(playback.media_type),
-        "uploaded": shelf is _session().uploads,
+        "uploaded": video.folder is _session().uploads,
     }
 
 
 @api.get("/file")
 def file() -> Response:
-    path = _video()[2]
+    path = _video().path
     media_type = media.playback(path).media_type or "application/octet-stream"
     return flask.send_file(absolute(path), media_type, download_name="video", etag=False)
 
 
 @api.get("/preview")
 def converted() -> Response:
-    media_type, pieces = preview(_video()[2], _number("start"))
+    media_type, pieces = preview(_video().path, _seconds("start"))
     return Response(pieces, content_type=media_type)
 
 
 @api.get("/thumbnail")
 def thumbnail() -> Response:
-    return Response(media.thumbnail(_video()[2], _number("at")), mimetype="image/jpeg")
+    return Response(media.thumbnail(_video().path, _seconds("at")), mimetype="image/jpeg")
 
 
 @api.get("/clip")
 def clip() -> Response:
-    (_, name, path), start = _video(), _number("start")
+    video, start = _video(), _seconds("start")
     content = tempfile.TemporaryFile()  # noqa: SIM115 (the response closes it)
-    write_clip(path, start, _number("end"), content)
+    write_clip(video.path, start, _seconds("end"), content)
     content.seek(0)
     response = flask.send_file(content, "video/mp4")
-    file_name = clip_name(request.args.get("sentence", ""), name, start) + ".mp4"
+    file_name = clip_name(request.args.get("sentence", ""), video.name, start) + ".mp4"
     response.headers["X-File-Name"] = urllib.parse.quote(file_name)
     return response
 
 
+def _moments(place: str, top: int, videos: list[str] | None = None) -> list[dict[str, Any]]:
+    """The sentence's moments, for the cards and the timeline alike."""
+    folder = _session().folders[place]
+    with _session().searching:
+        (results,) = folder.library.search([request.args["sentence"]], top, videos)
+    files = folder.files  # the index may still have a video that has just gone
+    return [_moment(place, each, files[each.video]) for each in results if each.video in files]
+
+
+def _moment(place: str, result: Result, path: Path) -> dict[str, Any]:
+    return _listed(place, result.video, path) | {
+        "start": result.start,
+        "end": result.end,
+        "score": result.score,
+        "subtitle": result.subtitle,
+        "sentence": request.args["sentence"],
+    }
+
+
 @api.get("/search")
+@_with_warnings
 def search() -> dict[str, Any]:
-    session, sentence, top = _session(), request.args["sentence"], max(int(_number("count")), 1)
-    with collected_warnings() as warnings, session.searching:
-        moments: list[dict[str, Any]] = [
-            {"video": f"{place}/{found.video}", "name": found.video, "subtitle": found.subtitle}
-            | {"start": found.start, "end": found.end, "score": found.score}
-            for place, shelf in session.shelves.items()
-            if shelf.library.videos
-            for found in shelf.library.search([sentence], top=top + 1)[0]
-            if found.score >= _LEAST_SCORE
-        ]
+    session, top, moments = _session(), _count(), []
+    if session.folder:
+        session.folder.catch_up()
+    for place, folder in session.folders.items():
+        moments += _moments(place, top + 1) if folder.library.videos else []
     moments.sort(key=lambda moment: -moment["score"])
-    return {"moments": moments[:top], "more": len(moments) > top, "warnings": warnings}
+    return {"moments": moments[:top], "more": len(moments) > top}
 
 
 @api.get("/timeline")
 def timeline() -> dict[str, Any]:
-    shelf, name, _ = _video()
-    if name not in shelf.library.videos:
+    video = _video()
+    if video.name not in video.folder.library.videos:
         return {"indexed": False}
     with _session().searching:
-        answer = shelf.library.answer(name, request.args["sentence"])
+        answer = video.folder.library.answer(video.name, request.args["sentence"])
     # Each point is the highest of its rows, so that a short moment shows in a long video.
     parts = min(len(answer.relevance), _CURVE_POINTS)
     times, relevance = (np.array_split(rows, parts) for rows in (answer.times, answer.relevance))
     return {
         "indexed": True,
-        "moments": [each._asdict() for each in answer.moments if each.score >= _LEAST_SCORE],
-        "presence": answer.presence,
+        "moments": _moments(video.place, _TIMELINE_MOMENTS, [video.name]),
         "curve": [[float(t.mean()), float(r.max())] for t, r in zip(times, relevance, strict=True)],
     }
 
@@ -250,19 +257,21 @@ def _captions() -> SharedCaptioner:
 
 
 @api.get("/changes")
+@_with_warnings
 def changes() -> dict[str, Any]:
-    log = _captions().changes(_video()[2], request.args.get("label", ""))
+    log = _captions().changes(_video().path)
     return {"changes": [change._asdict() for change in log]}
 
 
 @api.get("/caption")
+@_with_warnings
 def caption() -> dict[str, Any]:
-    path = _video()[2]
-    seconds = _within(_number("at"), media.duration(path))
+    path = _video().path
+    seconds = _within(_seconds("at"), media.duration(path))
     return _captions().at(path, seconds, request.args.get("label", ""))._asdict()
 
 
-def _sheet() -> tuple[LabelSheet, Shelf]:
+def _sheet() -> tuple[LabelSheet, IndexedFolder]:
     session = _session()
     if not (session.sheet and session.folder):
         raise NotFound("Labels need a folder of videos.")
@@ -280,19 +289,31 @@ def list_labels() -> dict[str, Any]:
     return {"labels": labels}
 
 
+class _Edit(NamedTuple):
+    start: float
+    end: float
+    sentence: str
+    replaces: Label | None
+
+
 @api.post("/labels")
-def add_label() -> dict[str, Any]:
-    sheet, folder = _sheet()
-    label = checked(request.json, Label, "The label")
-    shelf, name, path = _video(label.video)
-    if shelf is not folder:
+def keep_label() -> dict[str, Any]:
+    (sheet, folder), video, edit = _sheet(), _video(), checked(request.json, _Edit, "The label")
+    if video.folder is not folder:
         raise InputError("Uploads are not kept. To label this video, put it in the folder.")
-    end = _within(label.end, media.duration(path))
-    sheet.add(label._replace(video=with_ending(name, path), end=end))
-    return list_labels()
+    end = _within(edit.end, media.duration(video.path))
+    label = Label(with_ending(video.name, video.path), edit.start, end, edit.sentence)
+    return {"kept": sheet.keep(label, edit.replaces)} | list_labels()
 
 
 @api.delete("/labels")
 def remove_label() -> dict[str, Any]:
-    _sheet()[0].remove(checked(request.json, Label, "The label"))
+    return {
+        "removed": _sheet()[0].remove(checked(request.json, Label, "The label"))
+    } | list_labels()
+
+
+@api.put("/labels")
+def restore_label() -> dict[str, Any]:
+    _sheet()[0].restore(checked(request.json, RemovedRow, "The label"))
     return list_labels()

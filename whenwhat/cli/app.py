@@ -13,6 +13,7 @@ def register(command: NewCommand) -> None:
     add("runs", nargs="*", metavar="RUN", help="to search with (default: SigLIP), and to caption")
     add("--videos", type=Path, metavar="FOLDER", help="the library; default: a run's own videos")
     add("--labels", type=Path, metavar="FILE", help="a sheet to add to; default: FOLDER-labels.csv")
+    add("--exclude", action="append", default=[], metavar="GLOB", help="files or folders to skip")
     add("--port", type=_port, metavar="N", help="default: 7860, or any other if that is taken")
     add(
         "--max-upload", type=positive, default=2048, metavar="MB", help="of one file; default: 2048"
@@ -29,5 +30,13 @@ def app(args: Namespace) -> None:
     if not importlib.util.find_spec("flask"):
         raise InputError("The app needs an extra: pip install '.[app]' in the checkout.")
     from whenwhat.app.server import serve
+    from whenwhat.app.session import open_session
 
-    serve(args.runs, args.videos, args.labels, args.port, args.max_upload * 2**20)
+    session = open_session(
+        args.runs,
+        args.videos,
+        labels=args.labels,
+        exclude=args.exclude,
+        max_upload=args.max_upload * 2**20,
+    )
+    serve(session, args.port)

@@ -1,22 +1,28 @@
 // Requests to the server.
 
-import { say } from "./dom.js";
+import { element, say } from "./dom.js";
 
 export const address = (path, query = {}) => `/api/${path}?${new URLSearchParams(query)}`;
 
+// What names a video in a request. With its version, the server refuses if the file has changed.
+export const fileOf = ({ video, version }) => ({ video, version });
+
+export const connection = { wasLost: false };
+
 export async function request(path, query, options = {}) {
   const response = await fetch(address(path, query), options).catch(() => {
+    connection.wasLost ||= !options.signal?.aborted;
     throw new Error("The app does not answer. Is it still running?");
   });
-  if (!response.ok) throw new Error((await response.json()).error);
+  if (!response.ok) throw new Error((await response.json()).error, { cause: response.status });
   return response;
 }
 
 export const get = async (path, query, signal) => (await request(path, query, { signal })).json();
 
-export async function send(method, path, value) {
+export async function send(method, path, value, query = {}) {
   const headers = { "Content-Type": "application/json" };
-  return (await request(path, {}, { method, headers, body: JSON.stringify(value) })).json();
+  return (await request(path, query, { method, headers, body: JSON.stringify(value) })).json();
 }
 
 // The requests of one part of the page. Only the newest is ever shown, in whatever order they end.
@@ -36,6 +42,7 @@ export class Newest {
     say(this.#messageId, message);
   }
 
+  // The server's warnings follow whatever `show` returns as a message. Returns the error, if any.
   async get(path, query, waiting, show) {
     this.cancel(waiting);
     const { signal } = (this.#controller = new AbortController());
@@ -43,11 +50,14 @@ export class Newest {
     try {
       const answer = await get(path, query, signal);
       if (signal.aborted) return;
-      say(this.#messageId);
-      show(answer);
+      const warnings = (answer.warnings ?? []).map((text) => element("span", { className: "warning" }, text));
+      say(this.#messageId, show(answer), ...warnings);
     } catch (error) {
-      if (!signal.aborted) say(this.#messageId, error);
+      if (signal.aborted) return;
+      say(this.#messageId, error);
+      return error;
+    } finally {
+      if (!signal.aborted) this.isBusy = false;
     }
-    if (!signal.aborted) this.isBusy = false;
   }
 }

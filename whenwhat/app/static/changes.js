@@ -1,7 +1,7 @@
 // The log of a video's changes, and the caption of any one time.
 
-import { Newest } from "./api.js";
-import { byId, element, markCurrent, onSubmit, say } from "./dom.js";
+import { Newest, fileOf } from "./api.js";
+import { byId, element, markCurrent, onSubmit, reveal } from "./dom.js";
 import * as player from "./player.js";
 import { clock, parseTime } from "./time.js";
 
@@ -12,8 +12,11 @@ const captions = new Newest("caption-message");
 let video = null;
 let log = []; // each change's time and button
 let current;
+let canLog = false;
 
+// A run that must be told the type of a change has `labels`. It captions one time, and makes no log.
 export function enable({ labels }) {
+  canLog = !labels.length;
   byId("changes").hidden = false;
   byId("caption-type").hidden = !labels.length;
   byId("caption-label").append(...labels.map((label) => new Option(label)));
@@ -26,9 +29,14 @@ export function load(next) {
   byId("log").replaceChildren();
   byId("caption").replaceChildren();
   byId("caption-time").value = "";
-  if (!video || byId("changes").hidden) return;
+  if (!video || !canLog) return;
   byId("log-changes").hidden = false;
   if (video.duration <= LOGGED_UNASKED) makeLog();
+}
+
+export function recover() {
+  captions.cancel();
+  if (video && byId("log-message").classList.contains("error")) makeLog();
 }
 
 function entry(change) {
@@ -45,12 +53,12 @@ function entry(change) {
 
 async function makeLog() {
   byId("log-changes").hidden = true;
-  await logs.get("changes", { video: video.video, label: byId("caption-label").value }, "Looking for changes…", ({ changes }) => {
+  const error = await logs.get("changes", fileOf(video), "Looking for changes…", ({ changes }) => {
     log = changes.map((change) => ({ time: change.timestamp, button: entry(change) }));
     byId("log").replaceChildren(...log.map(({ button }) => element("li", {}, button)));
-    if (!log.length) say("log-message", "Nothing changes in this video.");
+    return log.length ? "" : "Nothing changes in this video.";
   });
-  if (byId("log-message").classList.contains("error")) byId("log-changes").hidden = false;
+  if (error) byId("log-changes").hidden = false;
 }
 
 player.follow((now) => {
@@ -64,14 +72,14 @@ player.follow((now) => {
 });
 
 byId("log-changes").addEventListener("click", makeLog);
-byId("caption-label").addEventListener("change", () => (byId("log-changes").hidden = false));
-onSubmit("caption-form", () => {
+onSubmit("caption-form", async () => {
   const typed = byId("caption-time").value.trim();
   byId("caption").replaceChildren();
   try {
-    const query = { video: video.video, at: typed ? parseTime(typed) : player.now(), label: byId("caption-label").value };
-    captions.get("caption", query, "Describing…", (change) => byId("caption").append(entry(change)));
+    const query = { ...fileOf(video), at: typed ? parseTime(typed) : player.now(), label: byId("caption-label").value };
+    await captions.get("caption", query, "Describing…", (change) => byId("caption").append(entry(change)));
   } catch (error) {
     captions.cancel(error);
   }
+  reveal("caption-answer");
 });

@@ -9,10 +9,25 @@ export function element(tag, properties = {}, ...children) {
 }
 
 // Shows a line, or an Error, in its place on the page. With nothing to say, it clears that.
-export function say(id, message = "", ...more) {
-  const isError = message instanceof Error;
-  byId(id).classList.toggle("error", isError);
-  byId(id).replaceChildren(...[isError ? message.message : message, ...more].filter(Boolean));
+export function say(place, message = "", ...more) {
+  const [node, isError] = [place instanceof Node ? place : byId(place), message instanceof Error];
+  node.classList.toggle("error", isError);
+  node.replaceChildren(...[isError ? message.message : message, ...more].filter(Boolean));
+}
+
+export const link = (text, onclick, ariaLabel = null) => element("button", { className: "link", onclick, ariaLabel }, text);
+
+export const reveal = (id) => byId(id).textContent && byId(id).scrollIntoView({ block: "nearest" });
+
+// The page's address holds the sentence (`q`) and the open video, for reloading, Back and bookmarks.
+export const inAddress = (name) => new URLSearchParams(location.search).get(name) ?? "";
+
+export function setAddress(name, value, { isNewPage = false } = {}) {
+  if (value === inAddress(name)) return;
+  const url = new URL(location);
+  if (value) url.searchParams.set(name, value);
+  else url.searchParams.delete(name);
+  history[isNewPage ? "pushState" : "replaceState"](null, "", url);
 }
 
 export const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
@@ -27,3 +42,14 @@ export function onSubmit(id, action) {
 export function markCurrent(node, isCurrent) {
   node.setAttribute("aria-current", isCurrent);
 }
+
+// A double click presses a button once. Its second half may even land on another button.
+addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !event.target.closest("button")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);

@@ -1,7 +1,7 @@
 // The chosen moment: adjusting its edges, saving it as a clip, and keeping it as a label.
 
-import { request } from "./api.js";
-import { byId, element, onSubmit, say } from "./dom.js";
+import { fileOf, request } from "./api.js";
+import { byId, element, inAddress, onSubmit, reveal, say } from "./dom.js";
 import * as labels from "./labels.js";
 import * as player from "./player.js";
 import { clock, parseTime, span } from "./time.js";
@@ -12,8 +12,16 @@ const SHORTEST = 0.01;
 const LAST_INSTANT = 0.05; // seconds past the end that are only rounding
 const STEPS = { ArrowUp: 1, ArrowRight: 1, ArrowDown: -1, ArrowLeft: -1 };
 
+const sentence = byId("label-sentence");
 let video = null;
 let moment = null;
+let label = null; // the row of the sheet that is being changed, if a label was opened
+
+// Each file's edit is stored in the tab, so that it outlasts a reload or a look at another video.
+const storageKey = (video) => JSON.stringify(fileOf(video));
+const store = () => sessionStorage.setItem(storageKey(video), JSON.stringify({ ...moment, sentence: sentence.value, row: label }));
+
+export const hasMoment = () => video !== null && storageKey(video) in sessionStorage;
 
 export function load(next) {
   video = next;
@@ -21,17 +29,35 @@ export function load(next) {
   if (!video) return;
   byId("label-form").hidden = video.uploaded;
   byId("not-kept").hidden = !video.uploaded;
-  choose({ start: 0, end: video.duration });
-}
-
-export function choose({ start, end }) {
-  moment = { start, end: Math.min(end, video.duration) };
-  say("editor-message");
+  if (hasMoment()) return choose(JSON.parse(sessionStorage.getItem(storageKey(video))));
+  [moment, sentence.value] = [{ start: 0, end: video.duration }, ""];
+  setLabel(null);
   show(EDGES);
 }
 
-export function suggest(sentence) {
-  byId("label-sentence").value = sentence;
+// Takes a result or a label. Its sentence stays with it, whatever is searched for afterwards.
+export function choose(chosen) {
+  sentence.value = chosen.sentence;
+  setLabel(chosen.row ?? null);
+  setEdges(chosen);
+}
+
+function setLabel(row) {
+  label = row;
+  byId("keep").textContent = label ? "Keep changes" : "Keep as label";
+  byId("keep-as-new").hidden = !label;
+}
+
+function setEdges({ start, end }, edges = EDGES) {
+  moment = { start, end: Math.min(end, video.duration) };
+  say("editor-message");
+  show(edges);
+  store();
+}
+
+// A moment that is marked by hand starts out with the sentence that was searched for.
+function suggestSentence() {
+  if (!hasMoment()) sentence.value = inAddress("q");
 }
 
 // Only the fields of `edges` are rewritten, so that what is being typed in another stays.
@@ -50,9 +76,7 @@ function show(edges) {
 // Moves an edge, though not past the other one, and shows the frame that is now the outermost.
 function move(edge, time) {
   const [least, most] = edge === "start" ? [0, moment.end - SHORTEST] : [moment.start + SHORTEST, video.duration];
-  moment[edge] = Math.min(Math.max(time, least), most);
-  say("editor-message");
-  show([edge]);
+  setEdges({ ...moment, [edge]: Math.min(Math.max(time, least), most) }, [edge]);
   if (edge === "start") player.jump(moment.start, false);
   else player.showEnd(moment.end);
 }
@@ -66,7 +90,7 @@ function typedMoment() {
     throw new Error(`The video ends at ${clock(video.duration, 2)}.`);
   }
   if (start >= Math.min(end, video.duration)) throw new Error("The end must come after the start.");
-  choose({ start, end });
+  setEdges({ start, end });
   return { ...moment };
 }
 
@@ -80,47 +104,69 @@ async function attempt(action) {
     if (video === before) say("editor-message", error);
     else say("page-message", new Error(`${before.name}: ${error.message}`));
   }
-  if (byId("editor-message").textContent) byId("editor-message").scrollIntoView({ block: "nearest" });
+  reveal("editor-message");
 }
+
+const cutting = new Set(); // the clips that are under way, so that each is saved once
 
 async function saveClip() {
-  const query = { video: video.video, sentence: byId("label-sentence").value, ...typedMoment() };
-  say("editor-message", "Cutting the clip…");
-  const response = await request("clip", query);
-  const download = decodeURIComponent(response.headers.get("X-File-Name"));
-  const href = URL.createObjectURL(await response.blob());
-  element("a", { href, download }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
-  return `Saved as ${download}`;
+  const query = { ...fileOf(video), ...typedMoment(), sentence: sentence.value };
+  const [key, waiting] = [JSON.stringify(query), "Cutting the clip…"];
+  if (cutting.has(key)) return waiting;
+  cutting.add(key);
+  say("editor-message", waiting);
+  try {
+    const response = await request("clip", query);
+    const download = decodeURIComponent(response.headers.get("X-File-Name"));
+    const href = URL.createObjectURL(await response.blob());
+    element("a", { href, download }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    return `Saved as ${download}`;
+  } finally {
+    cutting.delete(key);
+  }
 }
 
-async function keepLabel() {
-  const label = { video: video.video, sentence: byId("label-sentence").value, ...typedMoment() };
-  await labels.add(label);
-  return `Kept ${span(label)} as a label.`;
+async function keepLabel(replaces) {
+  const [edges, before] = [typedMoment(), label];
+  const kept = await labels.keep(video, edges, sentence.value, replaces);
+  if (video && before && label === before) {
+    setLabel(kept);
+    store();
+  }
+  return replaces ? `Changed the label to ${span(edges)}.` : `Kept ${span(edges)} as a label.`;
+}
+
+// An edge that is set beyond the other one begins a new moment, which is no longer the open label.
+function setToPlayer(edge) {
+  const now = player.now();
+  const isBeyond = edge === "start" ? now >= moment.end - SHORTEST : now <= moment.start + SHORTEST;
+  if (isBeyond) setLabel(null);
+  setEdges({ ...(isBeyond ? { start: 0, end: video.duration } : moment), [edge]: now });
 }
 
 for (const edge of EDGES) {
   const [field, handle] = [byId(edge), byId(`${edge}-handle`)];
-  const take = () => attempt(() => move(edge, typedMoment()[edge]));
+  const adjust = (action) =>
+    attempt(() => {
+      suggestSentence();
+      action();
+    });
   const nudge = (event) => {
     event.preventDefault();
-    move(edge, moment[edge] + STEPS[event.key] * (event.shiftKey ? 1 : video.frameSeconds));
+    adjust(() => move(edge, typedMoment()[edge] + STEPS[event.key] * (event.shiftKey ? 1 : video.frameSeconds)));
   };
-  field.addEventListener("change", take);
+  field.addEventListener("change", () => adjust(() => move(edge, typedMoment()[edge])));
   field.addEventListener("keydown", (event) => ["ArrowUp", "ArrowDown"].includes(event.key) && nudge(event));
   handle.addEventListener("keydown", (event) => event.key in STEPS && nudge(event));
   handle.addEventListener("pointerdown", (event) => handle.setPointerCapture(event.pointerId));
   handle.addEventListener("pointermove", (event) => {
-    if (handle.hasPointerCapture(event.pointerId)) move(edge, timeline.timeAt(event));
+    if (handle.hasPointerCapture(event.pointerId)) adjust(() => move(edge, timeline.timeAt(event)));
   });
-  byId(`${edge}-here`).addEventListener("click", () => {
-    const now = player.now();
-    // An edge that is set beyond the other one begins a new moment.
-    if (edge === "start") choose({ start: now, end: now < moment.end - SHORTEST ? moment.end : video.duration });
-    else choose({ start: now > moment.start + SHORTEST ? moment.start : 0, end: now });
-  });
+  byId(`${edge}-here`).addEventListener("click", () => adjust(() => setToPlayer(edge)));
 }
+sentence.addEventListener("input", store);
 byId("play-moment").addEventListener("click", () => attempt(() => player.playMoment(typedMoment())));
 byId("save-clip").addEventListener("click", () => attempt(saveClip));
-onSubmit("label-form", () => attempt(keepLabel));
+byId("keep-as-new").addEventListener("click", () => attempt(() => keepLabel(null)));
+onSubmit("label-form", () => attempt(() => keepLabel(label)));

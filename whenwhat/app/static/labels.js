@@ -1,13 +1,16 @@
-// The labels that the sheet holds.
+// The labels that the sheet holds, and those that were removed from it, each with its Undo.
 
-import { Newest, send } from "./api.js";
-import { byId, element, say } from "./dom.js";
+import { Newest, fileOf, send } from "./api.js";
+import { byId, element, link, reveal, say } from "./dom.js";
 import { span } from "./time.js";
 
 const LISTED = 200;
 
 const listing = new Newest("labels-message");
 let open;
+let removals = []; // each with its label, its place in the list, and the row as the server gave it
+let entries = []; // the labels and the removals, in the sheet's order
+let isChanging = false;
 
 export function start(sheet, onOpen) {
   open = onOpen;
@@ -16,43 +19,64 @@ export function start(sheet, onOpen) {
   addEventListener("focus", refresh); // the sheet may have been edited meanwhile
 }
 
-async function refresh() {
-  await listing.get("labels", {}, "", show);
-  byId("labels").hidden &&= !byId("labels-message").textContent;
+export async function refresh() {
+  if (open && (await listing.get("labels", {}, "", show))) byId("labels").hidden = false;
 }
 
-export async function add({ video, start, end, sentence }) {
-  const answer = await send("POST", "labels", [video, start, end, sentence]);
+// Returns the label's row. `replaces` is the row to change, or null.
+export async function keep(video, { start, end }, sentence, replaces) {
+  const answer = await send("POST", "labels", [start, end, sentence, replaces], fileOf(video));
   listing.cancel();
   show(answer);
+  return answer.kept;
 }
 
-async function remove(label) {
-  const report = (error) => say("labels-message", error);
-  const undo = element("button", { className: "link", onclick: () => add(label).catch(report) }, "Undo");
+// Changes go one at a time. `update` adjusts the removals once the server has answered.
+async function change(entry, method, value, update) {
+  if (isChanging) return;
+  isChanging = true;
   try {
-    show(await send("DELETE", "labels", label.row));
-    say("labels-message", `Removed “${label.sentence}”. `, label.video && undo);
-    undo.focus();
+    const answer = await send(method, "labels", value);
+    const place = entries.indexOf(entry);
+    update(answer);
+    listing.cancel();
+    show(answer);
+    byId("label-list").children[entries.length - 1 - place]?.lastElementChild.focus({ preventScroll: true });
   } catch (error) {
-    report(error);
+    say("labels-message", error);
+    reveal("labels-message");
   }
+  isChanging = false;
 }
 
+function remove(label) {
+  const place = entries.indexOf(label);
+  change(label, "DELETE", label.row, ({ removed }) => removed && removals.push({ ...label, place, removed }));
+}
+
+function undo(removal) {
+  change(removal, "PUT", removal.removed, () => (removals = removals.filter((each) => each !== removal)));
+}
+
+// A removed label keeps its place, so that no other one moves under the pointer.
 function show({ labels }) {
+  entries = [...labels];
+  for (const removal of removals.sort((a, b) => a.place - b.place)) entries.splice(removal.place, 0, removal);
   byId("labels").hidden &&= !labels.length;
   byId("label-count").textContent = labels.length > LISTED ? `the last ${LISTED} of ${labels.length}` : labels.length;
-  byId("label-list").replaceChildren(...labels.slice(-LISTED).reverse().map(item));
+  byId("label-list").replaceChildren(...entries.slice(-LISTED - removals.length).reverse().map(item));
 }
 
 function item(label) {
-  const place = `${span(label)} · ${label.row[0]}${label.video ? "" : " (not in the folder)"}`;
+  const note = label.removed ? " (removed)" : label.video ? "" : " (not in the folder)";
   const play = element(
     "button",
-    { className: "entry", disabled: !label.video, onclick: () => open(label) },
-    element("span", { dir: "auto" }, label.sentence),
-    element("span", { className: "quiet" }, place),
+    { className: "entry", disabled: label.removed || !label.video, onclick: () => open(label) },
+    element(label.removed ? "del" : "span", { dir: "auto" }, label.sentence),
+    element("span", { className: "quiet" }, `${span(label)} · ${label.row[0]}${note}`),
   );
-  const ariaLabel = `Remove the label “${label.sentence}”`;
-  return element("li", {}, play, element("button", { className: "link", ariaLabel, onclick: () => remove(label) }, "Remove"));
+  const action = label.removed
+    ? link("Undo", () => undo(label), `Undo: keep the label “${label.sentence}”`)
+    : link("Remove", () => remove(label), `Remove the label “${label.sentence}”`);
+  return element("li", {}, play, action);
 }

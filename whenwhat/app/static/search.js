@@ -1,7 +1,7 @@
 // The sentence, and the moments that are found for it in all videos.
 
 import { Newest } from "./api.js";
-import { byId, element, markCurrent, onSubmit, say } from "./dom.js";
+import { byId, element, inAddress, markCurrent, onSubmit, say, setAddress } from "./dom.js";
 import { card } from "./thumbnails.js";
 import { span } from "./time.js";
 import * as viewer from "./viewer.js";
@@ -15,18 +15,26 @@ let isIndexing = false;
 let isBehind = false; // the index has changed since the last search was sent
 
 export function offer(examples) {
-  const use = (text) => search((byId("sentence").value = text));
-  const chips = examples.map((text) => element("button", { className: "chip", dir: "auto", onclick: () => use(text) }, text));
+  const chips = examples.map((text) => element("button", { className: "chip", dir: "auto", onclick: () => search(text) }, text));
   byId("examples").append(...chips);
   byId("examples").hidden = !examples.length;
 }
 
 function search(text) {
-  [sentence, count] = [text.trim(), PAGE];
+  setAddress("q", text.trim(), { isNewPage: true });
+  followAddress();
+}
+
+// Searches for the sentence that the page's address holds.
+export function followAddress() {
+  [sentence, count] = [inAddress("q"), PAGE];
+  if (byId("sentence").value.trim() !== sentence) byId("sentence").value = sentence;
+  document.title = sentence ? `${sentence} · whenwhat` : "whenwhat";
   byId("results").hidden = !sentence;
   byId("results-sentence").textContent = sentence;
   byId("moments").replaceChildren();
-  say("results-warnings");
+  byId("side").scrollTop = 0;
+  say("page-message");
   searches.cancel();
   if (sentence) ask();
   viewer.setSentence(sentence);
@@ -35,11 +43,10 @@ function search(text) {
 async function ask() {
   isBehind = false;
   byId("results-stale").hidden = byId("more-moments").hidden = true;
-  await searches.get("search", { sentence, count }, "Searching…", ({ moments, more, warnings }) => {
+  await searches.get("search", { sentence, count }, "Searching…", ({ moments, more }) => {
     byId("moments").replaceChildren(...moments.map((moment) => element("li", {}, result(moment))));
     byId("more-moments").hidden = !more;
-    say("results-warnings", warnings.join("\n"));
-    if (!moments.length) say("results-message", isIndexing ? "Nothing found so far." : "Nothing found.");
+    if (!moments.length) return isIndexing ? "Nothing found so far." : "Nothing found.";
   });
   catchUp();
 }
@@ -50,7 +57,7 @@ function result(moment) {
     viewer.open(moment.video, moment);
   };
   const button = card(
-    { video: moment.video, at: (moment.start + moment.end) / 2, corner: span(moment), onclick },
+    { video: moment, at: (moment.start + moment.end) / 2, corner: span(moment), onclick },
     element("span", { className: "name", dir: "auto", title: moment.name }, moment.name),
     element("span", { className: "quiet" }, `score ${moment.score.toFixed(2)}`),
     moment.subtitle && element("q", { className: "subtitle", dir: "auto" }, moment.subtitle),
@@ -58,21 +65,25 @@ function result(moment) {
   return button;
 }
 
-// A search that is under way is waited for, and results on show are not shuffled under the pointer.
+// A search that is under way is waited for. While indexing goes on, the results on show are not
+// shuffled under the pointer again and again.
 function catchUp() {
   if (!isBehind || !sentence || searches.isBusy) return;
-  if (byId("moments").childElementCount) byId("results-stale").hidden = false;
+  if (isIndexing && byId("moments").childElementCount) byId("results-stale").hidden = false;
   else ask();
 }
 
-export function followIndex(state, hasGrown) {
-  const hasEnded = isIndexing && !state.indexing;
-  isIndexing = state.indexing;
-  isBehind ||= hasGrown || (hasEnded && !searches.isBusy && !byId("moments").childElementCount);
+export function followIndex(indexing, hasChanged) {
+  const hasEnded = isIndexing && !indexing;
+  isIndexing = indexing;
+  isBehind ||= hasChanged || (hasEnded && !searches.isBusy && !byId("moments").childElementCount);
   catchUp();
 }
 
-onSubmit("search", () => search(byId("sentence").value));
+onSubmit("search", () => {
+  search(byId("sentence").value);
+  if (!sentence) say("page-message", "Type what to look for, such as “a dog jumps into the pool”.");
+});
 byId("sentence").addEventListener("input", ({ target }) => target.value || search(""));
 byId("search-again").addEventListener("click", ask);
 byId("more-moments").addEventListener("click", () => ask((count += PAGE)));

@@ -1,6 +1,6 @@
 // Thumbnails load a few at a time, so that they never hold up a search or the player.
 
-import { address } from "./api.js";
+import { address, fileOf } from "./api.js";
 import { element } from "./dom.js";
 
 const AT_ONCE = 2;
@@ -24,10 +24,17 @@ function loadNext() {
 }
 
 export function thumbnail(video, at) {
-  const image = element("img", { alt: "", draggable: false });
-  waiting.set(image, address("thumbnail", { video, at: at.toFixed(2) }));
+  const image = element("img", { className: "thumbnail", alt: "", draggable: false });
+  waiting.set(image, address("thumbnail", { ...fileOf(video), at: at.toFixed(2) }));
   queueMicrotask(loadNext); // by when it is on the page
   return image;
+}
+
+export function retryThumbnails() {
+  for (const image of document.querySelectorAll(".thumbnail[src]:not(.loaded)")) {
+    if (image.complete) waiting.set(image, image.src);
+  }
+  loadNext();
 }
 
 // A thumbnail that can be pressed, with a corner label and lines of text.

@@ -1,7 +1,7 @@
 // A video from start to end: its frames, how well each part fits the sentence, and the moments.
 
-import { Newest } from "./api.js";
-import { byId, element, say } from "./dom.js";
+import { Newest, fileOf } from "./api.js";
+import { byId, element } from "./dom.js";
 import * as player from "./player.js";
 import { thumbnail } from "./thumbnails.js";
 import { clock, span } from "./time.js";
@@ -11,10 +11,8 @@ const TICK_SECONDS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7
 const TICK_PIXELS = 72;
 const MOMENTS_LISTED = 6;
 
-const answers = new Newest("chance");
+const answers = new Newest("timeline-message");
 let video = null;
-let askAgain = null; // if the video was not indexed when it was asked about
-let hasIndexGrown = false; // since then
 
 const percent = (seconds) => `${(100 * seconds) / video.duration}%`;
 
@@ -28,34 +26,25 @@ export function timeAt(event) {
   return Math.min(Math.max((event.clientX - left) / width, 0), 1) * video.duration;
 }
 
-export function followIndex() {
-  hasIndexGrown = true;
-  askAgain?.();
-}
+export const lacksAnswer = () => !answers.isBusy && !byId("curve").firstElementChild.points.length;
 
 export function load(next) {
   video = next;
   ask("");
   const times = Array.from({ length: video ? FRAMES : 0 }, (_, n) => ((n + 0.5) * video.duration) / FRAMES);
-  byId("filmstrip").replaceChildren(...times.map((time) => thumbnail(video.video, time)));
+  byId("filmstrip").replaceChildren(...times.map((time) => thumbnail(video, time)));
   drawTicks();
 }
 
 // Shows where the sentence happens. A click on one of its moments calls `choose` with it.
 export function ask(sentence, choose) {
   answers.cancel();
-  [askAgain, hasIndexGrown] = [null, false];
   draw({ curve: [], moments: [] });
   if (!video || !sentence) return;
-  answers.get("timeline", { video: video.video, sentence }, "Looking in this video…", (answer) => {
-    if (!answer.indexed) {
-      askAgain = () => ask(sentence, choose);
-      return hasIndexGrown ? askAgain() : say("chance", "This video is not indexed yet.");
-    }
+  answers.get("timeline", { ...fileOf(video), sentence }, "Looking in this video…", (answer) => {
+    if (!answer.indexed) return "This video is not indexed.";
     draw(answer, choose);
-    const chance = Math.min(Math.max(Math.round(100 * answer.presence), 1), 99);
-    const verdict = answer.moments.length ? "" : "Nothing found here. ";
-    say("chance", `${verdict}Chance that it happens in this video: ${chance}%`);
+    return answer.moments.length ? "" : "Nothing found in this video.";
   });
 }
 

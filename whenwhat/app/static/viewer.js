@@ -2,7 +2,7 @@
 
 import { Newest } from "./api.js";
 import * as changes from "./changes.js";
-import { byId, markCurrent } from "./dom.js";
+import { byId, markCurrent, say, setAddress } from "./dom.js";
 import * as editor from "./editor.js";
 import * as player from "./player.js";
 import * as timeline from "./timeline.js";
@@ -10,6 +10,7 @@ import * as timeline from "./timeline.js";
 const descriptions = new Newest("video-message");
 let chosen = null; // its key, from the click on
 let video = null; // once it is described
+let wantedMoment = null; // to be played once it is described
 let sentence = "";
 
 export const isOpen = (key = chosen) => chosen !== null && key === chosen;
@@ -18,6 +19,14 @@ function load(next) {
   video = next;
   byId("video-parts").inert = !video;
   for (const part of [player, timeline, editor, changes]) part.load(video);
+  askTimeline();
+}
+
+const askTimeline = () => timeline.ask(sentence, play);
+
+// While other videos are being indexed, a timeline that has its answer stays as it is.
+export function followIndex(hasSettled) {
+  if (hasSettled || timeline.lacksAnswer()) askTimeline();
 }
 
 function play(moment) {
@@ -25,29 +34,38 @@ function play(moment) {
   player.playMoment(moment);
 }
 
-// Opens a video, and plays a moment of it if given one. A label also has a sentence of its own.
-export function open(key, moment, { reveal = true } = {}) {
-  const begin = () => {
-    editor.suggest(moment?.sentence ?? sentence);
-    if (moment) play(moment);
-  };
-  chosen = key;
+// Opens a video, and plays a moment of it if given a result or a label.
+export function open(key, moment = null, { reveal = true } = {}) {
+  [chosen, wantedMoment] = [key, moment];
+  setAddress("video", key);
   byId("viewer").hidden = false;
-  for (const card of document.querySelectorAll("#videos .card")) markCurrent(card, card.dataset.video === key);
-  if (reveal && getComputedStyle(byId("viewer")).position !== "sticky") byId("viewer").scrollIntoView();
-  if (key === video?.video) return begin();
-
-  load(null);
   byId("video-name").textContent = key.slice(key.indexOf("/") + 1);
-  descriptions.get("video", { video: key }, "", (described) => {
-    load(described);
-    timeline.ask(sentence, play);
-    begin();
+  for (const card of document.querySelectorAll("#videos .card")) markCurrent(card, card.dataset.video === key);
+  if (reveal) byId("viewer").scrollIntoView();
+  if (key !== video?.video) load(null);
+  refresh();
+}
+
+// Asks about the open video, and loads it if its file is not the one on show.
+export async function refresh() {
+  if (!chosen) return;
+  const error = await descriptions.get("video", { video: chosen }, "", (described) => {
+    const [moment, isReplaced] = [wantedMoment, video && video.version !== described.version];
+    wantedMoment = null;
+    if (!video || isReplaced) load(described);
+    if (moment && (moment.version ?? video.version) === video.version) play(moment);
+    else if (moment || isReplaced) return "The file has changed. This is the new one.";
   });
+  if (error?.cause) load(null); // the server has answered that the file is gone or unreadable
+}
+
+export function recover() {
+  say("editor-message");
+  player.recover();
+  changes.recover();
 }
 
 export function setSentence(next) {
   sentence = next;
-  editor.suggest(sentence);
-  timeline.ask(sentence, play);
+  askTimeline();
 }

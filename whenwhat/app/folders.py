@@ -1,9 +1,11 @@
 """The videos that the app offers: those of the user's folder, and uploads."""
 
+import contextlib
 import logging
 import os
 import shutil
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
@@ -14,22 +16,34 @@ from input_pipeline.video.finding import find_videos, is_video, list_folder
 from whenwhat.app import media
 from whenwhat.search.library import Library
 from whenwhat_core.errors import InputError
+from whenwhat_core.io.paths import version_of
 
 logger = logging.getLogger(__name__)
 
 _CLOSING_SECONDS = 5  # to wait for the indexer. An index survives being cut off.
+_CATCH_UP_SECONDS = 3  # that a search waits for new files. The page asks again when they are done.
+
+
+def _version(path: Path) -> str:
+    """Empty if the file cannot be reached."""
+    try:
+        return version_of(path)
+    except OSError:
+        return ""
 
 
 class _Closed(Exception):
     """Stops the indexing."""
 
 
-class Shelf:
+class IndexedFolder:
     """A folder, or one video, which is indexed in the background. Videos play before that."""
 
-    def __init__(self, folder: Path, library: Library) -> None:
-        self.folder, self.library = folder, library
+    def __init__(self, path: Path, library: Library, exclude: Sequence[str] = ()) -> None:
+        self.path, self.library, self._exclude = path, library, exclude
         self.files: dict[str, Path] = {}
+        self.versions: dict[Path, str] = {}
+        self.revision = 0  # counts the times that the files were found changed
         self.progress: Progress | None = None
         self.problems: list[str] = []
         self._is_wanted = self._is_closed = self._is_updating = False
@@ -45,22 +59,57 @@ class Shelf:
     def refresh(self) -> None:
         """Follows the files that have been added, changed or removed."""
         with self._changed:
-            self.files, self._is_wanted = self._listing(), True
-            self._changed.notify()
+            self._list_files()
+            self._start_indexing()
+
+    def catch_up(self) -> None:
+        """A cheaper `refresh` for each search, which waits a little if the files have changed."""
+        with self._changed:
+            has_changed = self._list_files()
+            if has_changed or self.files.keys() != self.library.videos.keys():
+                self._start_indexing()
+            if has_changed:
+                self._changed.wait_for(lambda: not self.is_indexing, _CATCH_UP_SECONDS)
+
+    def file(self, name: str) -> tuple[Path, str] | None:
+        """A video's path and its version. The folder is listed again if either is out of date."""
+        path = self.files.get(name)
+        if path and _version(path) != self.versions.get(path):
+            self.refresh()
+            path = self.files.get(name)
+        return (path, _version(path)) if path else None
 
     def close(self) -> None:
         with self._changed:
             self._is_closed = True
-            self._changed.notify()
+            self._changed.notify_all()
         self._indexer.join(_CLOSING_SECONDS)
 
-    def _listing(self) -> dict[str, Path]:
-        return list_folder(self.folder).videos if self.folder.is_dir() else find_videos(self.folder)
+    def _list_files(self) -> bool:
+        """Returns whether they have changed. A folder that has gone away has none."""
+        files = {}
+        with contextlib.suppress(InputError, OSError):  # indexing reports it
+            is_folder = self.path.is_dir()
+            files = (
+                list_folder(self.path, self._exclude).videos
+                if is_folder
+                else find_videos(self.path)
+            )
+        versions = {path: _version(path) for path in files.values()}
+        has_changed = versions != self.versions
+        self.files, self.versions = files, versions
+        self.revision += has_changed
+        return has_changed
+
+    def _start_indexing(self) -> None:
+        self._is_wanted = True
+        self._changed.notify_all()
 
     def _index(self) -> None:
         while True:
             with self._changed:
                 self._is_updating, self.progress = False, None
+                self._changed.notify_all()
                 self._changed.wait_for(lambda: self._is_wanted or self._is_closed)
                 if self._is_closed:
                     return
@@ -82,7 +131,7 @@ class Shelf:
         self.progress = progress
 
 
-class Uploads(Shelf):
+class Uploads(IndexedFolder):
     """In a temporary folder of the app's own."""
 
     def close(self) -> None:
@@ -94,7 +143,7 @@ class Uploads(Shelf):
         stem, ending = os.path.splitext(file_name)  # noqa: PTH122
         stem = regex.sub(r"[^\w ()-]+", "_", stem).strip()[:60] or "video"
         ending = ending if regex.fullmatch(r"\.[A-Za-z0-9]{1,8}", ending) else ""
-        incoming = self.folder / f".{os.urandom(8).hex()}"  # hidden folders are not listed
+        incoming = self.path / f".{os.urandom(8).hex()}"  # hidden folders are not listed
         incoming.mkdir()
         try:
             with (path := incoming / f"{stem}{ending}").open("wb") as file:
@@ -106,7 +155,7 @@ class Uploads(Shelf):
                 taken, name, number = {name.casefold() for name in self.files}, stem, 1
                 while name.casefold() in taken:
                     name = f"{stem} ({(number := number + 1)})"
-                path.rename(self.folder / f"{name}{ending}")
+                path.rename(self.path / f"{name}{ending}")
                 self.refresh()
             return name
         except InputError as error:
