@@ -220,9 +220,12 @@ def test_edges_are_adjusted_and_the_clip_and_the_label_have_them(page, app, tmp_
     page.mouse.up()
     handle.press("ArrowRight")
     expect(page.get_by_label("End", exact=True)).to_have_value(re.compile(r"0:00:04\.0[3-7]"))
+    clips = []
+    page.on("request", lambda request: "/api/clip" in request.url and clips.append(request))
     with page.expect_download() as download:
-        page.get_by_role("button", name="Save clip").click()
+        page.get_by_role("button", name="Save clip").dblclick(delay=100)
     download.value.save_as(clip := tmp_path / download.value.suggested_filename)
+    assert len(clips) == 1
     assert clip.name == "clock_0h00m02s.mp4" and numbers_shown(clip, 0.1) == [*range(21, 41)]
 
     set_edges(page, "2.1", "11")
@@ -280,6 +283,11 @@ def test_an_upload_shows_its_picture_and_can_be_left(page, app, tmp_path, name, 
     assert sorted((app.folder / "videos").rglob("*")) == before
 
 
+def test_a_damaged_video_is_reported(page):
+    page.locator("#videos").get_by_title("zero", exact=True).click()
+    expect(page.locator("#video-message")).to_contain_text("zero.mp4 cannot be read")
+
+
 def test_bad_uploads_are_named(page, write):
     files = [write("notes.mp4", "words"), write("big.mp4", bytes(2**20 + 1))]
     page.locator("#upload-file").set_input_files(files)
@@ -294,6 +302,7 @@ def test_the_log_jumps_and_any_time_gets_its_caption(page, app, runs):
     changes = [change.in_words() for change in captioner.changes(video)]
     open_video(page, "a")
     expect(page.locator("#log strong")).to_have_text([change.subject for change in changes])
+    expect(page.get_by_label("Type of change")).to_be_hidden()
     log, player = (page.locator(part).bounding_box() for part in ("#log", "video"))
     assert log["x"] > player["x"] + player["width"] - 1
     page.locator("#log button").last.click()
