@@ -313,7 +313,7 @@ def test_the_log_jumps_and_any_time_gets_its_caption(page, app, runs):
     for typed, seconds in [("", changes[-1].timestamp), ("0:01.5", 1.5), ("24", 24)]:
         field.fill(typed)
         page.get_by_role("button", name="What changed?").click()
-        subject, before, after = captioner.caption(video, seconds).in_words()
+        subject, before, after, _ = captioner.caption(video, seconds).in_words()
         expect(page.locator("#caption time")).to_have_text(clock_time(seconds + 2e-3, 1))
         expect(page.locator("#caption")).to_contain_text(f"{subject}before{before}after{after}")
         expect(field).to_have_value(typed)
