@@ -5,12 +5,12 @@ import { byId, element, link, reveal, say } from "./dom.js";
 import { span } from "./time.js";
 
 const LISTED = 200;
+const DOUBLE_CLICK_MILLISECONDS = 500;
 
 const listing = new Newest("labels-message");
 let open;
 let removals = []; // each with its label, its place in the list, and the row as the server gave it
 let entries = []; // the labels and the removals, in the sheet's order
-let isChanging = false;
 
 export function start(sheet, onOpen) {
   open = onOpen;
@@ -31,22 +31,24 @@ export async function keep(video, { start, end }, sentence, replaces) {
   return answer.kept;
 }
 
-// Changes go one at a time. `update` adjusts the removals once the server has answered.
+// Changes go one at a time, and so slowly that a double click or tap on Remove never reaches Undo.
+// `update` adjusts the removals once the server has answered.
 async function change(entry, method, value, update) {
-  if (isChanging) return;
-  isChanging = true;
+  const list = byId("label-list");
+  if (list.ariaDisabled) return;
+  list.ariaDisabled = "true";
   try {
     const answer = await send(method, "labels", value);
     const place = entries.indexOf(entry);
     update(answer);
     listing.cancel();
     show(answer);
-    byId("label-list").children[entries.length - 1 - place]?.lastElementChild.focus({ preventScroll: true });
+    list.children[entries.length - 1 - place]?.lastElementChild.focus({ preventScroll: true });
   } catch (error) {
     say("labels-message", error);
     reveal("labels-message");
   }
-  isChanging = false;
+  setTimeout(() => (list.ariaDisabled = null), DOUBLE_CLICK_MILLISECONDS);
 }
 
 function remove(label) {
