@@ -93,6 +93,7 @@ class Captioner:
     ) -> None:
         self._experiment, self._weights = experiments[0], jax.device_put(list(weights))
         self.labels = self._experiment.labels  # the types of boundary that the runs know
+        self.needs_label = bool(self.labels) and not self._experiment.config.model.label_dropout
         tasks = [experiment.task for experiment in experiments]
         self._predict = compiled(functools.partial(tasks[0].predict, tasks))
         self._detector: Detector = by_novelty
@@ -253,7 +254,7 @@ class Captioner:
         self._check_own(video)
         if label and label.lower() not in map(str.lower, self.labels):
             raise InputError(f"The run knows only these labels: {list(self.labels)}.")
-        if not label and self.labels and not self._experiment.config.model.label_dropout:
+        if not label and self.needs_label:
             raise InputError(f"The run needs a label (--label), one of {list(self.labels)}.")
 
     def _captions(

@@ -26,9 +26,10 @@ _LONGEST_FRAME = 2.0  # a frame that lasts longer is repeated
 _TICK = Fraction(1, 90_000)
 _BT709, _LIMITED_RANGE = 1, 1
 _CLIP_QUALITY = {"crf": "18", "preset": "veryfast"}
-_PREVIEW_QUALITY = {"crf": "23", "preset": "ultrafast", "tune": "zerolatency", "g": "30"}
+_PREVIEW_QUALITY = {"crf": "23", "preset": "ultrafast", "tune": "zerolatency"}
 _PREVIEW_SIDE = 480
-_FRAGMENTS = {"movflags": "delay_moov+default_base_moof+frag_keyframe", "frag_duration": "500000"}
+# Each fragment starts with a keyframe. Firefox may otherwise drop the frames up to the next one.
+_FRAGMENTS = {"movflags": "delay_moov+default_base_moof+frag_keyframe"}
 _SAMPLE_RATE = 48_000
 # Sound whose timestamps are off by less than this many seconds is not cut or padded to fit them.
 _SOUND_TOLERANCE = 0.05
@@ -60,7 +61,8 @@ def preview(path: Path, start: float) -> tuple[str, Iterator[bytes]]:
     """A media type, and a small fragmented MP4 of the rest of the video, made as it is read."""
     segments = _segments(path, start, math.inf, short_side=_PREVIEW_SIDE)
     first, out = next(segments), _Pipe()
-    steps = _write(first, segments, out, _PREVIEW_QUALITY, _FRAGMENTS)
+    quality = _PREVIEW_QUALITY | {"g": str(math.ceil(first.frame_rate / 2))}  # half a second
+    steps = _write(first, segments, out, quality, _FRAGMENTS)
     codecs = "avc1.42C01F, mp4a.40.2" if first.layout else "avc1.42C01F"
     return f'video/mp4; codecs="{codecs}"', (piece for _ in steps for piece in out.take())
 
