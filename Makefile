@@ -25,7 +25,7 @@ test-hub: .venv/dev
 test-buckets: .venv/dev
 	unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/buckets'
 
-# These need PyTorch, the Hugging Face hub and Chromium.
+# These need PyTorch, the Hugging Face hub, Chromium and Firefox.
 test-extras: $(EXTRAS)/installed
 	$(EXTRAS)/bin/pytest -n 2 --dist loadfile tests/parity tests/browser
 

@@ -239,10 +239,10 @@ def timeline() -> dict[str, Any]:
     if video.name not in video.folder.library.videos:
         return {"indexed": False}
     with _session().searching:
-        answer = video.folder.library.answer(video.name, request.args["sentence"])
+        rows = video.folder.library.row_scores(video.name, request.args["sentence"])
     # Each point is the highest of its rows, so that a short moment shows in a long video.
-    parts = min(len(answer.relevance), _CURVE_POINTS)
-    times, relevance = (np.array_split(rows, parts) for rows in (answer.times, answer.relevance))
+    parts = min(len(rows[0]), _CURVE_POINTS)
+    times, relevance = (np.array_split(each, parts) for each in rows)
     return {
         "indexed": True,
         "moments": _moments(video.place, _TIMELINE_MOMENTS, [video.name]),
