@@ -43,14 +43,14 @@ def runs():
 
 
 @contextlib.contextmanager
-def serving(folder, *arguments):
+def serving(folder, *arguments, stderr=None):
     """Runs the app in that folder, which also gets its temporary files."""
     (folder / "temporary").mkdir(exist_ok=True)
     command = [sys.executable, "-m", "whenwhat", "app", "--port=0", *map(str, arguments)]
     environment = os.environ | {"TMPDIR": str(folder / "temporary"), "JAX_NUM_CPU_DEVICES": "1"}
     environment["XDG_DATA_HOME"] = str(folder / "data")
     with subprocess.Popen(
-        command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True
+        command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=stderr, text=True
     ) as process:
         try:
             address = re.search(r"http://[\d.]+:\d+", process.stdout.readline())[0]

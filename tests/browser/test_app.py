@@ -3,6 +3,7 @@
 import contextlib
 import re
 import shutil
+import subprocess
 import time
 
 import pytest
@@ -11,7 +12,9 @@ from playwright.sync_api import Error, expect
 import whenwhat
 from input_pipeline.annotations.sentences import read_sentences
 from tests.support.clock_videos import numbers_shown, write_clock
-from whenwhat.timed_files import clock_time
+from tests.support.colour_videos import write_colours
+from tests.support.tiny_backbones import write_colour_backbone
+from whenwhat.timed_files import short_time
 
 in_both_browsers = pytest.mark.parametrize("browser", ["chromium", "firefox"], indirect=True)
 
@@ -109,16 +112,24 @@ def set_edges(page, start, end):
 
 
 def span(moment):
-    return f"{clock_time(moment.start + 1e-3)}\N{EN DASH}{clock_time(moment.end + 1e-3)}"
+    return f"{short_time(moment.start + 1e-3)}\N{EN DASH}{short_time(moment.end + 1e-3)}"
+
+
+def expect_cards(page, found):
+    expect(page.locator("#moments li")).to_have_text(
+        [f"{span(each)}{each.video}{each.strength}More like this" for each in found]
+    )
 
 
 def expect_results(page, library, sentence):
-    found = library.search([sentence], top=12)[0]
     expect(page.locator("#results-sentence")).to_have_text(sentence)
-    expect(page.locator("#moments .card")).to_have_text(
-        [f"{span(each)}{each.video}score {each.score:.2f}" for each in found]
-    )
+    expect_cards(page, found := library.search([sentence], top=12)[0])
     return found
+
+
+def tenths(seconds):
+    whole, tenth = divmod(round(10 * seconds), 10)
+    return short_time(whole) + (f".{tenth}" if tenth else "")
 
 
 @contextlib.contextmanager
@@ -139,29 +150,38 @@ def test_a_click_plays_a_moment_to_its_end_as_often_as_one_likes(page, library, 
     expect(page.locator("#index-state")).to_contain_text("5 of 6 videos indexed")
     expect(page.locator("#problems")).to_contain_text("zero.mp4 cannot be read")
     search(page, sentences[0])
-    best = expect_results(page, library, sentences[0])[0]
-    expect(page.locator("#moments img.loaded").first).to_be_visible()
+    best, *others = expect_results(page, library, sentences[0])
+    thumbnail = page.locator("#moments .card").first.locator("img.loaded")
+    expect(thumbnail).to_have_attribute("src", re.compile(f"at={best.peak:.3f}$"))
     for _ in range(2):
         play(page, page.locator("#moments .card").first, best.start, best.end)
     expect(page.locator("#video-name")).to_have_text(best.video)
-    own = library.search([sentences[0]], 6, [best.video])[0]
-    expect(page.locator("#own-moments button")).to_have_text([*map(span, own)])
-    answer = library.answer(best.video, sentences[0])
-    assert len(page.locator("#curve polygon").get_attribute("points").split()) > len(answer.times)
+    own = [each for each in [best, *others] if each.video == best.video]
+    own += [
+        each
+        for each in library.search([sentences[0]], 50, [best.video])[0]
+        if each.strength != "weak" and each not in own
+    ]
+    expect(page.locator("#own-moments button")).to_have_text(
+        [f"{each.strength} {span(each)}" for each in own]
+    )
+    points = page.locator("#curve polygon").get_attribute("points").split()[2:-2]
+    _, scores = library.row_scores(best.video, sentences[0])
+    assert [1 - float(point.split(",")[1]) for point in points] == pytest.approx(scores, abs=1e-4)
 
 
 def test_examples_warnings_and_errors_are_on_the_page(page, library):
     (example := page.locator("#examples button").first).click()
     expect_results(page, library, example.inner_text())
     search(page, "the <b>xyzzy</b> grows")
-    expect(page.locator("#results-message .warning")).to_contain_text(
-        "does not know these words: b, xyzzy"
-    )
+    expect(page.locator("#results-message")).to_contain_text("does not know these words: b, xyzzy")
     expect(page.locator("#results-sentence")).to_have_text("the <b>xyzzy</b> grows")
-    search(page, "red " * 200)
-    expect(page.locator("#results-message .warning")).to_have_text(
-        re.compile(r"^A sentence is cut to")
+    search(page, "no circle, then a square")
+    expect(page.locator("#results-message .warning")).to_contain_text(
+        ['"no" is not understood', '"then" is not understood']
     )
+    search(page, "red " * 200)
+    expect(page.locator("#results-message")).to_contain_text("A sentence is cut to")
     search(page, "<>")
     expect(page.locator("#results-message")).to_have_text("The sentence '<>' has no words.")
     expect(page.locator("#moments")).to_be_empty()
@@ -204,7 +224,7 @@ def test_nothing_of_one_video_appears_under_the_next(page, library, sentences):
     with held_back(page, r"/api/video\?video=folder%2Fa$"):
         page.locator("#videos").get_by_title("a", exact=True).click()
         open_video(page, "clock")
-    expect(page.get_by_label("End", exact=True)).to_have_value("0:00:10.00")
+    expect(page.get_by_label("End", exact=True)).to_have_value("0:10")
 
 
 def test_edges_are_adjusted_and_the_clip_and_the_label_have_them(page, app, tmp_path):
@@ -219,7 +239,7 @@ def test_edges_are_adjusted_and_the_clip_and_the_label_have_them(page, app, tmp_
     page.mouse.move(track["x"] + 0.395 * track["width"], track["y"])
     page.mouse.up()
     handle.press("ArrowRight")
-    expect(page.get_by_label("End", exact=True)).to_have_value(re.compile(r"0:00:04\.0[3-7]"))
+    expect(page.get_by_label("End", exact=True)).to_have_value(re.compile(r"0:04\.0[3-7]"))
     clips = []
     page.on("request", lambda request: "/api/clip" in request.url and clips.append(request))
     with page.expect_download() as download:
@@ -231,7 +251,7 @@ def test_edges_are_adjusted_and_the_clip_and_the_label_have_them(page, app, tmp_
     set_edges(page, "2.1", "11")
     page.get_by_label("What happens").fill("=it <i>counts</i>")
     page.get_by_role("button", name="Keep as label").click()
-    expect(page.locator("#editor-message")).to_have_text("The video ends at 0:00:10.00.")
+    expect(page.locator("#editor-message")).to_have_text("The video ends at 0:10.")
     set_edges(page, "2.1", "4")
     page.get_by_role("button", name="Keep as label").click()
     expect(page.locator("#editor-message")).to_contain_text("Kept")
@@ -314,18 +334,18 @@ def test_the_log_jumps_and_any_time_gets_its_caption(page, app, runs):
         field.fill(typed)
         page.get_by_role("button", name="What changed?").click()
         subject, before, after, _ = captioner.caption(video, seconds).in_words()
-        expect(page.locator("#caption time")).to_have_text(clock_time(seconds + 2e-3, 1))
+        expect(page.locator("#caption time")).to_have_text(tenths(seconds + 2e-3))
         expect(page.locator("#caption")).to_contain_text(f"{subject}before{before}after{after}")
         expect(field).to_have_value(typed)
     field.fill("25")
     field.press("Enter")
-    expect(page.locator("#caption-message")).to_have_text("The video ends at 0:00:24.00.")
+    expect(page.locator("#caption-message")).to_have_text("The video ends at 0:24.")
     field.click()  # which fails if the error covers it
 
     open_video(page, "clock")  # whose sound outlasts its picture
     page.locator("video").evaluate("p => { p.currentTime = p.duration; }")
     page.get_by_role("button", name="What changed?").click()
-    expect(page.locator("#caption time")).to_have_text("0:00:10.0")
+    expect(page.locator("#caption time")).to_have_text("0:10")
 
 
 @pytest.mark.parametrize(("width", "scheme"), [(1366, "light"), (1366, "dark"), (340, "light")])
@@ -356,7 +376,7 @@ def test_progress_shows_and_new_videos_are_found(page, app, library, sentences, 
     expect(page.locator("#index-state")).to_have_text(re.compile(r"Indexing: .* of \d+ min"))
     expect(page.get_by_label("Indexing")).to_be_hidden()
     page.get_by_label("Filter by name").fill("F/23")
-    expect(page.locator("#videos li")).to_have_text(["0:01:40shelf/23"])
+    expect(page.locator("#videos li")).to_have_text(["1:40shelf/23"])
     shutil.rmtree(app.folder / "videos/shelf")
     page.evaluate("dispatchEvent(new Event('focus'))")
     expect(page.locator("#videos-message")).to_have_text("No video has that in its name.")
@@ -407,6 +427,10 @@ def test_the_page_follows_a_restart_and_changed_files(browser, start_app, runs, 
         with start_app(tmp_path, runs[0], "--videos=videos") as first:
             page.goto(first.address)
             wait_for_video(page, "old")
+            page.locator("#upload-file").set_input_files(write_clock(tmp_path / "same.mp4", 50))
+            wait_for_video(page, "same")
+            set_edges(page, "1", "2")
+            open_video(page, "old")
         set_edges(page, "100.5", "101.4")
         expect(page.locator("#connection")).to_contain_text("does not answer")
         with start_app(tmp_path, runs[0], "--videos=videos", f"--port={first.address[17:]}"):
@@ -417,14 +441,102 @@ def test_the_page_follows_a_restart_and_changed_files(browser, start_app, runs, 
 
             write_clock(video, 20, fps=2, codec="mpeg4")
             search(page, "the red circle grows")
-            expect(page.locator("#end")).to_have_value("0:00:10.00")
+            expect(page.locator("#end")).to_have_value("0:10")
             (tmp_path / "videos").rename(tmp_path / "away")
             search(page, "the red circle shrinks")
             expect(page.locator("#video-message")).to_contain_text("no video called old")
             (tmp_path / "away/old.avi").rename(tmp_path / "away/new.avi")
             (tmp_path / "away").rename(tmp_path / "videos")
             search(page, "the red circle grows")
-            expect(page.locator("#videos li")).to_have_text(["0:00:10new"])
+            expect(page.locator("#videos li")).to_have_text(["0:10new"])
+
+            # Another upload of the same name gets neither the first one's frames nor its edges.
+            again = write_clock(tmp_path / "same.mp4", 30, first=100)
+            page.locator("#upload-file").set_input_files(again)
+            wait_for_video(page, "same")
+            expect(page.locator("#end")).to_have_value("0:03")
+            set_edges(page, "1", "2")
+            play(page, page.locator("#play-moment"), 1, 2)
+            expect_frame(page, 119)
+
+
+def test_a_card_ends_where_its_video_does(page, tmp_path):
+    page.locator("#upload-file").set_input_files(write_clock(tmp_path / "odd.mp4", 301, fps=25))
+    wait_for_video(page, "odd")
+    expect(page.locator("#videos [aria-current=true] .corner")).to_have_text("0:12")
+    set_edges(page, "12", "12.04")
+    page.locator("#more-like").click()
+    page.locator("#moments .card", has_text="\N{EN DASH}0:12odd").first.click()
+    expect(page.locator("#start")).not_to_have_value("0:12")
+    expect(page.locator("#end")).to_have_value("0:12.04")
+    stops_at(page, 12.04)
+    expect_frame(page, 300 % 256)
+
+
+def test_a_first_visit_with_no_run_and_no_labels(browser, start_app, tmp_path):
+    """The backbone knows the names of colours, and each letter is a second of one colour."""
+    (folder := tmp_path / "clip").mkdir()
+    model = write_colour_backbone(folder, "clip")
+    write_colours(tmp_path / "videos/one.mp4", "ggggrrrrggggbbbb")
+    write_colours(tmp_path / "videos/two.mp4", "bbbbbbgggggg")
+    (tmp_path / "videos/zero.mp4").write_text("not a video")
+    with (
+        start_app(tmp_path, model, "--videos=videos", stderr=subprocess.PIPE) as app,
+        browser.new_page() as page,
+    ):
+        page.goto(app.address)
+        cards, chips = page.locator("#moments li"), page.locator("#own-moments button")
+        expect(page.locator("#index-state")).to_contain_text("2 of 3 videos indexed")
+        expect(page.locator("#guide dt")).to_have_text(
+            ["A word", "A sentence", "Text on screen", "Something said"]
+        )
+        page.locator("#guide button").first.click()
+        expect(page.locator("#results-sentence")).to_have_text("beach")
+        expect(page.locator("#guide")).to_be_hidden()
+        search(page, "circle")
+        expect(page.locator("#results-message")).to_have_text(
+            re.compile(r"^Only weak matches.*The sound was not searched")
+        )
+
+        search(page, "red")
+        expect(cards.first).to_have_text("0:04\N{EN DASH}0:08onestrongMore like this")
+        expect(chips.first).to_have_text("strong 0:04\N{EN DASH}0:08")
+        expect(page.locator("#legend .strength")).to_have_text(["weak", "fair", "strong", "label"])
+        expect(page.locator("#results-message")).to_be_empty()
+
+        set_edges(page, "13", "15.5")
+        page.locator("#keep").click()
+        expect(cards.first).to_have_text("0:13\N{EN DASH}0:15onelabelMore like this")
+        expect(chips.first).to_have_text("label 0:13\N{EN DASH}0:15")
+        cards.first.locator(".card").click()
+        expect(page.locator("#keep")).to_have_text("Keep changes")
+        expect(page.locator("#end")).to_have_value("0:15.5")
+
+        # The label is of a blue part, and the other video has one too.
+        blue = cards.filter(has_text="0:00\N{EN DASH}0:06twostrong")
+        for place in (cards.first, page.locator("#label-list"), page.locator("#editor")):
+            place.get_by_role("button", name="More like this").click()
+            expect(blue).to_be_visible()
+            assert "like=folder%2Fone&at=14.25" in page.url and "q=" not in page.url
+            page.go_back()
+            expect(cards.first).to_contain_text("label")
+        page.go_forward()
+        page.reload()
+        expect(blue).to_be_visible()
+        blue.get_by_role("button", name="More like this").click()
+        search(page, "red")
+        expect(page.locator("#results-title")).to_have_text("Moments of red that look like this")
+        page.get_by_role("button", name="Drop the picture").click()
+        cards.nth(1).get_by_role("button", name="More like this").click()
+        page.get_by_role("button", name="Also match “red”").click()
+        expect(cards.nth(1)).to_contain_text("0:04\N{EN DASH}0:08onestrong")
+        assert "q=red" in page.url and "like=folder%2Fone" in page.url
+
+        page.get_by_role("button", name="Remove").click()
+        expect(cards.first).to_contain_text("strong")
+        app.process.terminate()
+        assert app.process.stderr.read().count("zero.mp4 cannot be read") == 1
+        assert app.process.wait() == 0
 
 
 def test_another_sites_page_gets_nothing(browser, app):

@@ -75,7 +75,7 @@ def test_uploads_are_capped_and_stay_in_their_folder(app, tmp_path):
     ("label", "message"),
     [
         ([2, 1, "x", None], "must end after it starts"),
-        ([1, 99, "x", None], "ends at 0:00:24.00"),
+        ([1, 99, "x", None], "ends at 0:24."),
         ([1, 2, " ", None], "needs a sentence"),
         ([1], "The label: Expected"),
     ],

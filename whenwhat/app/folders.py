@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
@@ -12,16 +13,18 @@ from typing import IO
 import regex
 
 from input_pipeline.features.progress import Progress
+from input_pipeline.text.tracks import tracks_beside
 from input_pipeline.video.finding import find_videos, is_video, list_folder
 from whenwhat.app import media
 from whenwhat.search.library import Library
-from whenwhat_core.errors import InputError
+from whenwhat_core.errors import InputError, is_passing
 from whenwhat_core.io.paths import version_of
 
 logger = logging.getLogger(__name__)
 
 _CLOSING_SECONDS = 5  # to wait for the indexer. An index survives being cut off.
 _CATCH_UP_SECONDS = 3  # that a search waits for new files. The page asks again when they are done.
+_SLOW_LISTING_SECONDS = 0.1
 
 
 def _version(path: Path) -> str:
@@ -42,10 +45,12 @@ class IndexedFolder:
     def __init__(self, path: Path, library: Library, exclude: Sequence[str] = ()) -> None:
         self.path, self.library, self._exclude = path, library, exclude
         self.files: dict[str, Path] = {}
-        self.versions: dict[Path, str] = {}
+        self.versions: dict[Path, str] = {}  # of the videos and their subtitle tracks
         self.revision = 0  # counts the times that the files were found changed
+        self.is_slow_to_list = False
         self.progress: Progress | None = None
         self.problems: list[str] = []
+        self._broken = 0  # files that it is no use to try again until they change
         self._is_wanted = self._is_closed = self._is_updating = False
         self._changed = threading.Condition()
         self._indexer = threading.Thread(target=self._index, name="indexer", daemon=True)
@@ -66,7 +71,7 @@ class IndexedFolder:
         """A cheaper `refresh` for each search, which waits a little if the files have changed."""
         with self._changed:
             has_changed = self._list_files()
-            if has_changed or self.files.keys() != self.library.videos.keys():
+            if has_changed or len(self.files.keys() ^ self.library.videos.keys()) > self._broken:
                 self._start_indexing()
             if has_changed:
                 self._changed.wait_for(lambda: not self.is_indexing, _CATCH_UP_SECONDS)
@@ -87,18 +92,19 @@ class IndexedFolder:
 
     def _list_files(self) -> bool:
         """Returns whether they have changed. A folder that has gone away has none."""
-        files = {}
+        files, tracks, began = {}, [], time.monotonic()
         with contextlib.suppress(InputError, OSError):  # indexing reports it
-            is_folder = self.path.is_dir()
-            files = (
-                list_folder(self.path, self._exclude).videos
-                if is_folder
-                else find_videos(self.path)
-            )
-        versions = {path: _version(path) for path in files.values()}
+            if self.path.is_dir():
+                listing = list_folder(self.path, self._exclude)
+                files, tracks = listing.videos, [*listing.tracks.values()]
+            else:
+                files = find_videos(self.path)
+                tracks = [track for _, track in tracks_beside(files)]
+        versions = {path: _version(path) for path in [*files.values(), *tracks]}
         has_changed = versions != self.versions
         self.files, self.versions = files, versions
         self.revision += has_changed
+        self.is_slow_to_list = time.monotonic() - began > _SLOW_LISTING_SECONDS
         return has_changed
 
     def _start_indexing(self) -> None:
@@ -115,7 +121,9 @@ class IndexedFolder:
                     return
                 self._is_wanted, self._is_updating = False, True
             try:
+                self._broken = 0
                 errors = self.library.update(self._report, thorough=False)
+                self._broken = sum(not is_passing(error) for error in errors)
                 self.problems = [*map(str, errors)]
             except _Closed:
                 return

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import filelock
 import platformdirs
 
-from input_pipeline.annotations.sentences import SENTENCES, sheet_sentences
+from input_pipeline.annotations.sentences import SENTENCES, Sentence, sheet_sentences
 from input_pipeline.annotations.sheets import Row, Table
 from input_pipeline.annotations.source import Source
 from input_pipeline.text.vocabulary import split_words
@@ -78,6 +78,10 @@ class LabelSheet:
 
     def labels(self) -> list[Label]:
         return [label for label in _labels(self._read()) if label]
+
+    def sentences(self) -> list[Sentence]:
+        """The labels as a search takes them."""
+        return [each for _, each in sheet_sentences(self._read()) if each.spans]
 
     def keep(self, label: Label, replaces: Label | None = None) -> Label:
         """Adds the label or changes the one that it `replaces`, and returns it as it is kept.

@@ -12,7 +12,7 @@ from input_pipeline.video.containers import video_stream
 from input_pipeline.video.timeline import JITTER, duration_of
 from whenwhat_core.io.paths import version_of
 
-_THUMBNAIL_SIDE = 200
+_THUMBNAIL_SIDE = 360  # pixels, for a card on a dense screen
 _MEDIA_TYPES = {"mov": "video/mp4", "matroska": "video/webm"}
 # A browser that cannot show a picture says so, but sound that it cannot decode is only silent.
 _PICTURE_CODECS = ("h264", "hevc", "vp8", "vp9", "av1")
@@ -55,8 +55,8 @@ def thumbnail(path: Path, seconds: float) -> bytes:
     return _thumbnail(path, version_of(path), seconds)
 
 
-@functools.lru_cache(maxsize=2048)
+@functools.lru_cache(maxsize=1024)
 def _thumbnail(path: Path, version: str, seconds: float) -> bytes:
     content = io.BytesIO()
-    Image.fromarray(picture_at(path, seconds, _THUMBNAIL_SIDE)).save(content, "jpeg", quality=82)
+    Image.fromarray(picture_at(path, seconds, _THUMBNAIL_SIDE)).save(content, "jpeg", quality=88)
     return content.getvalue()

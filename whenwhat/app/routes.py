@@ -1,10 +1,11 @@
 """The requests that the page makes. A video is `folder/NAME` or `uploads/NAME`."""
 
 import functools
+import logging
 import math
 import tempfile
 import urllib.parse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,9 @@ import numpy as np
 from flask import Response, request
 from werkzeug.exceptions import Conflict, NotFound
 
+from hlgt_jax.serving.events import FAIR, STRONG
+from input_pipeline.annotations.sentences import Sentence
+from input_pipeline.text.subtitles import terms
 from input_pipeline.video.clips import preview, write_clip
 from input_pipeline.video.ids import VideoIds, with_ending
 from whenwhat.app import media
@@ -23,11 +27,13 @@ from whenwhat.app.session import Session
 from whenwhat.app.warnings import collected_warnings
 from whenwhat.search.library import Result
 from whenwhat.search.results import clip_name
-from whenwhat.timed_files import clock_time
+from whenwhat.timed_files import short_time
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import checked
 from whenwhat_core.io.limits import VIDEO_SECONDS
 from whenwhat_core.io.paths import absolute
+
+logger = logging.getLogger(__name__)
 
 _CURVE_POINTS = 600
 _TIMELINE_MOMENTS = 50
@@ -50,17 +56,17 @@ def _session() -> Session:
     return flask.current_app.extensions["whenwhat"]
 
 
-def _video() -> _RequestedVideo:
+def _video(argument: str = "video") -> _RequestedVideo:
     """Only ever a listed file: no path is made from what a request says.
 
     A request may state the file's version, so that the page never mixes up two files of one name.
     """
-    place, _, name = request.args["video"].partition("/")
+    place, _, name = request.args[argument].partition("/")
     folder = _session().folders.get(place)
     if folder is None or (file := folder.file(name)) is None:
         raise NotFound(f"The library has no video called {name}.")
     video = _RequestedVideo(place, folder, name, *file)
-    if request.args.get("version", video.version) != video.version:
+    if argument == "video" and request.args.get("version", video.version) != video.version:
         raise Conflict(f"The file of {name} has changed.")
     return video
 
@@ -90,18 +96,23 @@ def _with_warnings(view: Callable[[], dict[str, Any]]) -> Callable[[], dict[str,
 
 def _within(seconds: float, duration: float) -> float:
     if seconds > duration + _LAST_INSTANT:
-        raise InputError(f"The video ends at {clock_time(duration, 2)}.")
+        whole, hundredths = divmod(round(100 * duration), 100)
+        fraction = f".{hundredths:02}".rstrip(".0")
+        raise InputError(f"The video ends at {short_time(whole)}{fraction}.")
     return min(seconds, duration)
 
 
 @api.get("/session")
 def describe_session() -> dict[str, Any]:
     session = _session()
+    scales = session.uploads.library.grounder.scales
     return {
         "folder": session.folder and absolute(session.folder.path),
         "sheet": session.sheet and absolute(session.sheet.path),
         "captions": session.captions and {"labels": session.captions.required_labels},
         "examples": [*dict.fromkeys(session.examples)][:_EXAMPLES],
+        "openVocabulary": bool(scales and scales.are_pictures),
+        "thresholds": {"fair": FAIR, "strong": STRONG},
         "maxUpload": session.max_upload,
     }
 
@@ -182,7 +193,14 @@ def file() -> Response:
 @api.get("/preview")
 def converted() -> Response:
     media_type, pieces = preview(_video().path, _seconds("start"))
-    return Response(pieces, content_type=media_type)
+
+    def until_damaged() -> Iterator[bytes]:
+        try:
+            yield from pieces
+        except InputError as error:  # the page says where the video breaks off
+            logger.warning("%s", error)
+
+    return Response(until_damaged(), content_type=media_type)
 
 
 @api.get("/thumbnail")
@@ -202,51 +220,105 @@ def clip() -> Response:
     return response
 
 
-def _moments(place: str, top: int, videos: list[str] | None = None) -> list[dict[str, Any]]:
-    """The sentence's moments, for the cards and the timeline alike."""
-    folder = _session().folders[place]
-    with _session().searching:
-        (results,) = folder.library.search([request.args["sentence"]], top, videos)
-    files = folder.files  # the index may still have a video that has just gone
-    return [_moment(place, each, files[each.video]) for each in results if each.video in files]
+class _Search:
+    """What a request searches for, for the cards and the timeline alike.
+
+    That is a `sentence`, the look of the video `like` at the time `at`, or both.
+    """
+
+    def __init__(self) -> None:
+        self.sentence, self.example = request.args.get("sentence", ""), None
+        if request.args.get("like"):
+            video = _video("like")
+            with _session().searching:
+                self.example = video.folder.library.example(video.path, _seconds("at"))
+        self.labels: list[Sentence] = []
+        try:
+            self.labels = sheet.sentences() if (sheet := _session().sheet) else []
+        except (InputError, OSError) as error:
+            logger.warning("The labels are not searched: %s", error)
+
+    def results(self, place: str, top: int, video: str | None = None) -> list[Result]:
+        folder, labels = _session().folders[place], self.labels if place == "folder" else ()
+        with _session().searching:
+            (results,) = folder.library.search(
+                [self.sentence], top, [video] if video else None, like=self.example, labels=labels
+            )
+        # The index may still have a video that has just gone.
+        return [each for each in results if each.video in folder.files]
+
+    def moment(self, place: str, result: Result) -> dict[str, Any]:
+        """A result as the page takes it, which is with a word in place of its score."""
+        path = _session().folders[place].files.get(result.video, result.path)
+        return _listed(place, result.video, path) | {
+            "start": result.start,
+            "end": result.end,
+            "peak": result.peak,
+            "strength": "label" if result.labelled else result.strength,
+            "subtitle": result.subtitle,
+            "sentence": self.sentence,
+            "row": self._row(result) if result.labelled else None,
+        }
+
+    def _row(self, result: Result) -> Label | None:
+        """The label that gave a result, so that the page can change it."""
+        ids, words = VideoIds.of_files({result.video: result.path}), terms(self.sentence)
+        for each in self.labels:
+            start, end = each.spans[0]
+            if start == result.start and terms(each.text) == words and ids.find(each.video):
+                return Label(each.video, start, end, each.text)
+        return None
 
 
-def _moment(place: str, result: Result, path: Path) -> dict[str, Any]:
-    return _listed(place, result.video, path) | {
-        "start": result.start,
-        "end": result.end,
-        "score": result.score,
-        "subtitle": result.subtitle,
-        "sentence": request.args["sentence"],
-    }
+def _catch_up(folder: IndexedFolder) -> None:
+    """A large folder is looked through after the answer. The page asks again if it has changed."""
+
+    def after_sending(response: Response) -> Response:
+        response.call_on_close(folder.catch_up)
+        return response
+
+    if folder.is_slow_to_list:
+        flask.after_this_request(after_sending)
+    else:
+        folder.catch_up()
 
 
 @api.get("/search")
 @_with_warnings
 def search() -> dict[str, Any]:
-    session, top, moments = _session(), _count(), []
+    session, top = _session(), _count()
     if session.folder:
-        session.folder.catch_up()
-    for place, folder in session.folders.items():
-        moments += _moments(place, top + 1) if folder.library.videos else []
-    moments.sort(key=lambda moment: -moment["score"])
-    return {"moments": moments[:top], "more": len(moments) > top}
+        _catch_up(session.folder)
+    wanted = _Search()
+    libraries = {p: each.library for p, each in session.folders.items() if each.library.videos}
+    found = [(place, each) for place in libraries for each in wanted.results(place, top + 1)]
+    found.sort(key=lambda pair: -pair[1].score)
+    results = [result for _, result in found]
+    notes = [n for each in libraries.values() for n in each.notes(wanted.sentence, results)]
+    return {
+        "moments": [wanted.moment(*each) for each in found[:top]],
+        "more": len(found) > top,
+        "notes": [*dict.fromkeys(notes)] if wanted.sentence else [],
+    }
 
 
 @api.get("/timeline")
 def timeline() -> dict[str, Any]:
+    """The score of a video's pictures over time, and its moments that are not weak."""
     video = _video()
     if video.name not in video.folder.library.videos:
         return {"indexed": False}
+    wanted = _Search()
     with _session().searching:
-        rows = video.folder.library.row_scores(video.name, request.args["sentence"])
+        rows = video.folder.library.row_scores(video.name, wanted.sentence, like=wanted.example)
     # Each point is the highest of its rows, so that a short moment shows in a long video.
     parts = min(len(rows[0]), _CURVE_POINTS)
-    times, relevance = (np.array_split(each, parts) for each in rows)
+    times, scores = (np.array_split(each, parts) for each in rows)
+    results = wanted.results(video.place, _TIMELINE_MOMENTS, video.name)
     return {
         "indexed": True,
-        "moments": _moments(video.place, _TIMELINE_MOMENTS, [video.name]),
-        "curve": [[float(t.mean()), float(r.max())] for t, r in zip(times, relevance, strict=True)],
+        "moments": [wanted.moment(video.place, each) for each in results if each.score >= FAIR],
+        "curve": [[float(t.mean()), float(s.max())] for t, s in zip(times, scores, strict=True)],
     }
 
 

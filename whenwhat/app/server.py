@@ -14,6 +14,7 @@ from werkzeug.serving import make_server
 
 from whenwhat.app.routes import api
 from whenwhat.app.session import Session
+from whenwhat.app.warnings import print_warnings_once
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.paths import absolute
 
@@ -85,6 +86,7 @@ def _listen(port: int | None) -> socket.socket:
 def serve(opening: contextlib.AbstractContextManager[Session], port: int | None) -> None:
     """Until it is interrupted. The port is opened first, since loading the models takes time."""
     logging.getLogger("werkzeug").setLevel(logging.ERROR)  # it would list every request
+    print_warnings_once()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that uploads are removed
     with _listen(port) as listener, opening as session:
         port = listener.getsockname()[1]

@@ -1,4 +1,4 @@
-"""Bringing to the page the warnings that a request causes."""
+"""Warnings: the page shows those that a request causes, and the terminal shows each one once."""
 
 import contextlib
 import logging
@@ -20,6 +20,28 @@ class _Collector(logging.Handler):
 
 
 _COLLECTOR = _Collector()
+
+
+class _FirstTime(logging.Filter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        message = record.getMessage()
+        # A failure that the index remembers comes back after a prefix, such as "Not searched: ".
+        is_new = self._seen.isdisjoint([message, message.partition(": ")[2]])
+        self._seen.add(message)
+        return is_new or record.levelno != logging.WARNING
+
+
+def print_warnings_once() -> None:
+    """The folder is looked through many times, and a broken file would be named each time."""
+    first_time = _FirstTime()
+    for package in PACKAGES:
+        for handler in logging.getLogger(package).handlers:
+            if handler is not _COLLECTOR:
+                handler.addFilter(first_time)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,9 @@
 """The command that serves the app."""
 
 import importlib.util
+import os
+import signal
+import sys
 from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
@@ -39,4 +42,12 @@ def app(args: Namespace) -> None:
         exclude=args.exclude,
         max_upload=args.max_upload * 2**20,
     )
-    serve(session, args.port)
+    try:
+        serve(session, args.port)
+        status = 0
+    except KeyboardInterrupt:  # while it was starting or stopping
+        status = 128 + signal.SIGINT
+    # The session is closed, but a search or the indexer may still be inside XLA. An orderly exit
+    # would unwind that thread through C++ code, which aborts the process.
+    sys.stderr.flush()
+    os._exit(status)

@@ -5,7 +5,7 @@ import { element, say } from "./dom.js";
 export const address = (path, query = {}) => `/api/${path}?${new URLSearchParams(query)}`;
 
 // What names a video in a request. With its version, the server refuses if the file has changed.
-export const fileOf = ({ video, version }) => ({ video, version });
+export const fileOf = ({ video, version }) => (version === undefined ? { video } : { video, version });
 
 export const connection = { wasLost: false };
 
@@ -42,7 +42,7 @@ export class Newest {
     say(this.#messageId, message);
   }
 
-  // The server's warnings follow whatever `show` returns as a message. Returns the error, if any.
+  // The server's notes and warnings follow whatever `show` returns as a message. Returns the error, if any.
   async get(path, query, waiting, show) {
     this.cancel(waiting);
     const { signal } = (this.#controller = new AbortController());
@@ -50,7 +50,7 @@ export class Newest {
     try {
       const answer = await get(path, query, signal);
       if (signal.aborted) return;
-      const warnings = (answer.warnings ?? []).map((text) => element("span", { className: "warning" }, text));
+      const warnings = [...(answer.notes ?? []), ...(answer.warnings ?? [])].map((text) => element("span", { className: "warning" }, text));
       say(this.#messageId, show(answer), ...warnings);
     } catch (error) {
       if (signal.aborted) return;

@@ -19,16 +19,24 @@ export const link = (text, onclick, ariaLabel = null) => element("button", { cla
 
 export const reveal = (id) => byId(id).textContent && byId(id).scrollIntoView({ block: "nearest" });
 
-// The page's address holds the sentence (`q`) and the open video, for reloading, Back and bookmarks.
+// The page's address holds the search and the open video, for reloading, Back and bookmarks.
 export const inAddress = (name) => new URLSearchParams(location.search).get(name) ?? "";
 
-export function setAddress(name, value, { isNewPage = false } = {}) {
-  if (value === inAddress(name)) return;
+export function setAddress(values, { isNewPage = false } = {}) {
+  if (Object.entries(values).every(([name, value]) => value === inAddress(name))) return;
   const url = new URL(location);
-  if (value) url.searchParams.set(name, value);
-  else url.searchParams.delete(name);
+  for (const [name, value] of Object.entries(values)) {
+    if (value) url.searchParams.set(name, value);
+    else url.searchParams.delete(name);
+  }
   history[isNewPage ? "pushState" : "replaceState"](null, "", url);
 }
+
+// A video's name, from its key such as `folder/NAME`.
+export const nameOf = (key) => key.slice(key.indexOf("/") + 1);
+
+// The word for a moment's strength, after a swatch of its colour on the timeline.
+export const strengthOf = ({ strength }) => element("span", { className: `strength ${strength}` }, strength);
 
 export const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 

@@ -4,6 +4,7 @@ import { fileOf, request } from "./api.js";
 import { byId, element, inAddress, onSubmit, reveal, say } from "./dom.js";
 import * as labels from "./labels.js";
 import * as player from "./player.js";
+import { moreLike } from "./query.js";
 import { clock, parseTime, span } from "./time.js";
 import * as timeline from "./timeline.js";
 
@@ -48,8 +49,8 @@ function setLabel(row) {
   byId("keep-as-new").hidden = !label;
 }
 
-function setEdges({ start, end }, edges = EDGES) {
-  moment = { start, end: Math.min(end, video.duration) };
+function setEdges({ start, end, peak }, edges = EDGES) {
+  moment = { start, end: Math.min(end, video.duration), peak };
   say("editor-message");
   show(edges);
   store();
@@ -90,8 +91,8 @@ function typedMoment() {
     throw new Error(`The video ends at ${clock(video.duration, 2)}.`);
   }
   if (start >= Math.min(end, video.duration)) throw new Error("The end must come after the start.");
-  setEdges({ start, end });
-  return { ...moment };
+  setEdges({ ...moment, start, end });
+  return { start, end: moment.end };
 }
 
 // Runs an action, and says how it went unless another video has been opened meanwhile.
@@ -137,6 +138,13 @@ async function keepLabel(replaces) {
   return replaces ? `Changed the label to ${span(edges)}.` : `Kept ${span(edges)} as a label.`;
 }
 
+// Searches by the moment's best frame or, if it has none, by the one on show or else its middle.
+function searchByMoment() {
+  const { start, end } = typedMoment();
+  const peak = [moment.peak, player.now()].find((time) => start <= time && time < end);
+  moreLike({ video: video.video, start, end, peak, sentence: sentence.value });
+}
+
 // An edge that is set beyond the other one begins a new moment, which is no longer the open label.
 function setToPlayer(edge) {
   const now = player.now();
@@ -167,6 +175,7 @@ for (const edge of EDGES) {
 }
 sentence.addEventListener("input", store);
 byId("play-moment").addEventListener("click", () => attempt(() => player.playMoment(typedMoment())));
+byId("more-like").addEventListener("click", () => attempt(searchByMoment));
 byId("save-clip").addEventListener("click", () => attempt(saveClip));
 byId("keep-as-new").addEventListener("click", () => attempt(() => keepLabel(null)));
 onSubmit("label-form", () => attempt(() => keepLabel(label)));

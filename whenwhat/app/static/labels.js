@@ -2,18 +2,20 @@
 
 import { Newest, fileOf, send } from "./api.js";
 import { byId, element, link, reveal, say } from "./dom.js";
+import { moreLikeLink } from "./query.js";
 import { span } from "./time.js";
 
 const LISTED = 200;
 const DOUBLE_CLICK_MILLISECONDS = 500;
 
 const listing = new Newest("labels-message");
-let open;
+let open, onChange;
+let rows = null; // as the sheet last had them, in JSON
 let removals = []; // each with its label, its place in the list, and the row as the server gave it
 let entries = []; // the labels and the removals, in the sheet's order
 
-export function start(sheet, onOpen) {
-  open = onOpen;
+export function start(sheet, actions) {
+  ({ open, onChange } = actions);
   byId("sheet").textContent = sheet;
   refresh();
   addEventListener("focus", refresh); // the sheet may have been edited meanwhile
@@ -62,6 +64,9 @@ function undo(removal) {
 
 // A removed label keeps its place, so that no other one moves under the pointer.
 function show({ labels }) {
+  const before = rows;
+  rows = JSON.stringify(labels.map((label) => label.row));
+  if (before !== null && rows !== before) onChange();
   entries = [...labels];
   for (const removal of removals.sort((a, b) => a.place - b.place)) entries.splice(removal.place, 0, removal);
   byId("labels").hidden &&= !labels.length;
@@ -80,5 +85,5 @@ function item(label) {
   const action = label.removed
     ? link("Undo", () => undo(label), `Undo: keep the label “${label.sentence}”`)
     : link("Remove", () => remove(label), `Remove the label “${label.sentence}”`);
-  return element("li", {}, play, action);
+  return element("li", {}, play, !play.disabled && moreLikeLink(label), action);
 }

@@ -5,8 +5,10 @@ import * as changes from "./changes.js";
 import { inAddress, say } from "./dom.js";
 import * as labels from "./labels.js";
 import * as library from "./library.js";
+import * as query from "./query.js";
 import * as search from "./search.js";
 import { retryThumbnails } from "./thumbnails.js";
+import * as timeline from "./timeline.js";
 import * as viewer from "./viewer.js";
 
 const POLL_MILLISECONDS = { indexing: 500, idle: 1500 };
@@ -19,14 +21,15 @@ let wake;
 
 async function start() {
   session = await get("session");
-  search.offer(session.examples);
+  search.start(session);
+  timeline.setThresholds(session.thresholds);
   library.acceptUploads(session.maxUpload);
   if (session.captions) changes.enable(session.captions);
-  if (session.sheet) labels.start(session.sheet, (label) => viewer.open(label.video, label));
+  if (session.sheet) labels.start(session.sheet, { open: (label) => viewer.open(label.video, label), onChange: search.refresh });
   followAddress();
   addEventListener("popstate", followAddress);
   // The first search loads and compiles the model. This one does so while the user is still typing.
-  if (!inAddress("q")) get("search", { sentence: session.examples[0] ?? "a person walks", count: 1 }).catch(() => {});
+  if (query.isEmpty()) get("search", { sentence: session.examples[0] ?? "a person walks", count: 1 }).catch(() => {});
 }
 
 function followAddress() {

@@ -1,54 +1,76 @@
-// The sentence, and the moments that are found for it in all videos.
+// The search box, and the moments that are found in all videos.
 
 import { Newest } from "./api.js";
-import { byId, element, inAddress, markCurrent, onSubmit, say, setAddress } from "./dom.js";
-import { card } from "./thumbnails.js";
-import { span } from "./time.js";
+import { byId, element, markCurrent, nameOf, onSubmit, say, strengthOf } from "./dom.js";
+import * as query from "./query.js";
+import { card, thumbnail } from "./thumbnails.js";
+import { clock, span } from "./time.js";
+import * as timeline from "./timeline.js";
 import * as viewer from "./viewer.js";
 
 const PAGE = 12;
+const ONLY_WEAK = "Only weak matches. The videos may not have it; these moments are the nearest.";
 
 const searches = new Newest("results-message");
-let sentence = "";
 let count = PAGE;
+let hasGuide = false;
 let isIndexing = false;
 let isBehind = false; // the index has changed since the last search was sent
 
-export function offer(examples) {
-  const chips = examples.map((text) => element("button", { className: "chip", dir: "auto", onclick: () => search(text) }, text));
-  byId("examples").append(...chips);
+// Only a pretrained model understands the guide's examples.
+export function start({ examples, openVocabulary }) {
+  hasGuide = openVocabulary;
+  byId("examples").append(...examples.map((text) => element("button", { className: "chip", dir: "auto" }, text)));
   byId("examples").hidden = !examples.length;
+  for (const chip of document.querySelectorAll("#examples .chip, #guide .chip")) {
+    chip.onclick = () => query.set({ sentence: chip.textContent });
+  }
 }
 
-function search(text) {
-  setAddress("q", text.trim(), { isNewPage: true });
-  followAddress();
-}
+const searchWith = (sentence) => query.set({ ...query.current(), sentence });
 
-// Searches for the sentence that the page's address holds.
-export function followAddress() {
-  [sentence, count] = [inAddress("q"), PAGE];
+// Searches for what the page's address holds.
+export function followAddress(offer = "") {
+  const { sentence, like, at } = query.current();
+  count = PAGE;
   if (byId("sentence").value.trim() !== sentence) byId("sentence").value = sentence;
-  document.title = sentence ? `${sentence} · whenwhat` : "whenwhat";
-  byId("results").hidden = !sentence;
+  byId("sentence").placeholder = like ? "Add words to narrow it" : "Describe a moment";
+  document.title = query.isEmpty() ? "whenwhat" : `${sentence || `Like ${nameOf(like)}`} · whenwhat`;
+  byId("guide").hidden = !hasGuide || !query.isEmpty();
+  byId("results").hidden = query.isEmpty();
+  byId("results-of").hidden = !sentence;
   byId("results-sentence").textContent = sentence;
-  byId("moments").replaceChildren();
+  byId("results-like").hidden = byId("like").hidden = !like;
+  byId("like-frame").replaceChildren(...(like ? [thumbnail({ video: like }, Number(at))] : []));
+  byId("like-name").textContent = like && `${nameOf(like)} at ${clock(Number(at))}`;
+  Object.assign(byId("narrow"), { hidden: !offer, textContent: `Also match “${offer}”`, onclick: () => searchWith(offer) });
+  show([]);
   byId("side").scrollTop = 0;
   say("page-message");
   searches.cancel();
-  if (sentence) ask();
-  viewer.setSentence(sentence);
+  refresh();
+}
+
+export function refresh() {
+  if (!query.isEmpty()) ask();
+  timeline.ask();
 }
 
 async function ask() {
   isBehind = false;
   byId("results-stale").hidden = byId("more-moments").hidden = true;
-  await searches.get("search", { sentence, count }, "Searching…", ({ moments, more }) => {
-    byId("moments").replaceChildren(...moments.map((moment) => element("li", {}, result(moment))));
+  await searches.get("search", { ...query.current(), count }, "Searching…", ({ moments, more }) => {
+    show(moments);
     byId("more-moments").hidden = !more;
     if (!moments.length) return isIndexing ? "Nothing found so far." : "Nothing found.";
+    if (moments.every(({ strength }) => strength === "weak")) return element("strong", {}, ONLY_WEAK);
   });
   catchUp();
+}
+
+function show(moments) {
+  byId("moments").replaceChildren(...moments.map(result));
+  timeline.showResults(moments);
 }
 
 function result(moment) {
@@ -57,18 +79,17 @@ function result(moment) {
     viewer.open(moment.video, moment);
   };
   const button = card(
-    { video: moment, at: (moment.start + moment.end) / 2, corner: span(moment), onclick },
+    { video: moment, at: moment.peak, corner: span(moment), onclick },
     element("span", { className: "name", dir: "auto", title: moment.name }, moment.name),
-    element("span", { className: "quiet" }, `score ${moment.score.toFixed(2)}`),
     moment.subtitle && element("q", { className: "subtitle", dir: "auto" }, moment.subtitle),
   );
-  return button;
+  return element("li", {}, button, element("p", { className: "verdict" }, strengthOf(moment), query.moreLikeLink(moment)));
 }
 
 // A search that is under way is waited for. While indexing goes on, the results on show are not
 // shuffled under the pointer again and again.
 function catchUp() {
-  if (!isBehind || !sentence || searches.isBusy) return;
+  if (!isBehind || query.isEmpty() || searches.isBusy) return;
   if (isIndexing && byId("moments").childElementCount) byId("results-stale").hidden = false;
   else ask();
 }
@@ -80,10 +101,12 @@ export function followIndex(indexing, hasChanged) {
   catchUp();
 }
 
+query.follow(followAddress);
 onSubmit("search", () => {
-  search(byId("sentence").value);
-  if (!sentence) say("page-message", "Type what to look for, such as “a dog jumps into the pool”.");
+  searchWith(byId("sentence").value);
+  if (query.isEmpty()) say("page-message", "Type what to look for, such as “a dog jumps into the pool”.");
 });
-byId("sentence").addEventListener("input", ({ target }) => target.value || search(""));
+byId("sentence").addEventListener("input", ({ target }) => target.value || searchWith(""));
+byId("drop-like").addEventListener("click", () => query.set({ sentence: query.current().sentence }));
 byId("search-again").addEventListener("click", ask);
 byId("more-moments").addEventListener("click", () => ask((count += PAGE)));

@@ -11,7 +11,7 @@ function loadNext() {
   for (const image of waiting.keys()) if (!image.isConnected) waiting.delete(image);
   while (loading < AT_ONCE && waiting.size) {
     const images = [...waiting.keys()];
-    const image = images.find((each) => each.closest("#moments")) ?? images[0];
+    const image = images.find((each) => each.closest("#results")) ?? images[0];
     loading += 1;
     image.onload = image.onerror = (event) => {
       image.classList.toggle("loaded", event.type === "load");
@@ -25,7 +25,7 @@ function loadNext() {
 
 export function thumbnail(video, at) {
   const image = element("img", { className: "thumbnail", alt: "", draggable: false });
-  waiting.set(image, address("thumbnail", { ...fileOf(video), at: at.toFixed(2) }));
+  waiting.set(image, address("thumbnail", { ...fileOf(video), at: at.toFixed(3) }));
   queueMicrotask(loadNext); // by when it is on the page
   return image;
 }

@@ -2,7 +2,7 @@
 
 import { Newest } from "./api.js";
 import * as changes from "./changes.js";
-import { byId, markCurrent, say, setAddress } from "./dom.js";
+import { byId, markCurrent, nameOf, say, setAddress } from "./dom.js";
 import * as editor from "./editor.js";
 import * as player from "./player.js";
 import * as timeline from "./timeline.js";
@@ -11,7 +11,6 @@ const descriptions = new Newest("video-message");
 let chosen = null; // its key, from the click on
 let video = null; // once it is described
 let wantedMoment = null; // to be played once it is described
-let sentence = "";
 
 export const isOpen = (key = chosen) => chosen !== null && key === chosen;
 
@@ -19,14 +18,11 @@ function load(next) {
   video = next;
   byId("video-parts").inert = !video;
   for (const part of [player, timeline, editor, changes]) part.load(video);
-  askTimeline();
 }
-
-const askTimeline = () => timeline.ask(sentence, play);
 
 // While other videos are being indexed, a timeline that has its answer stays as it is.
 export function followIndex(hasSettled) {
-  if (hasSettled || timeline.lacksAnswer()) askTimeline();
+  if (hasSettled || timeline.lacksAnswer()) timeline.ask();
 }
 
 function play(moment) {
@@ -37,9 +33,9 @@ function play(moment) {
 // Opens a video, and plays a moment of it if given a result or a label.
 export function open(key, moment = null, { reveal = true } = {}) {
   [chosen, wantedMoment] = [key, moment];
-  setAddress("video", key);
+  setAddress({ video: key });
   byId("viewer").hidden = false;
-  byId("video-name").textContent = key.slice(key.indexOf("/") + 1);
+  byId("video-name").textContent = nameOf(key);
   for (const card of document.querySelectorAll("#videos .card")) markCurrent(card, card.dataset.video === key);
   if (reveal) byId("viewer").scrollIntoView();
   if (key !== video?.video) load(null);
@@ -65,7 +61,4 @@ export function recover() {
   changes.recover();
 }
 
-export function setSentence(next) {
-  sentence = next;
-  askTimeline();
-}
+timeline.onChoose(play);
