@@ -33,7 +33,7 @@ class DataConfig:
 
     # The settings that must name a path, and the name of a split's file in the demo world.
     required: ClassVar[tuple[str, ...]]
-    demo_annotations: ClassVar[str]
+    demo_annotations: ClassVar[str] = "{}.jsonl"
 
     # Annotation files. Without `val`, the `held_out` share of the training videos serves as val.
     # None takes a tenth, or up to a quarter if that gives the five videos that calibration needs.

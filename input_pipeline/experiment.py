@@ -146,10 +146,18 @@ class Experiment(abc.ABC, Generic[C, D]):
     ) -> VideoSet:
         return open_videos(name, data, self.recipes[name], records, max_rows)
 
-    def save(self, run: RunFolder, data_digest: str, began_in_format: int = FORMAT) -> None:
+    def save(self, run: RunFolder, data_digest: str, begun: Manifest | None = None) -> None:
+        """`begun` is the manifest of a run that resumes."""
         config, recipes = as_plain_values(self.config.values()), msgspec.to_builtins(self.recipes)
         run.write_manifest(
-            Manifest(config, recipes, self.labels, data_digest, began_in_format=began_in_format)
+            Manifest(
+                config,
+                recipes,
+                self.labels,
+                data_digest,
+                began_in_format=begun.began_in_format if begun else FORMAT,
+                versions=(begun.versions or [{}]) if begun else [],
+            )
         )
         self.vocabulary.save(run)
 

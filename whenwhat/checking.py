@@ -74,9 +74,9 @@ def check_data(
     require_files(data, data.required)
     earlier = RunFolder(config.train.init_from) if config.train.init_from else None
     if begun:
-        records = run_data.own_splits(kind, run, data)
+        records = run_data.own_splits(kind.read, run, data)
         run_data.require_unchanged(records, run)
-        record = run_data.data_record(kind, run, data)
+        record = run_data.data_record(kind.read, run, data)
     else:
         records, record = run_data.new_splits(kind, data, earlier)
     note_shared_videos({name: videos_of(split) for name, split in records.items()}, data)

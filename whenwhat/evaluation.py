@@ -19,13 +19,14 @@ from input_pipeline.config import DataConfig
 from input_pipeline.experiment import Dataset, Experiment, Prediction, locate_data
 from whenwhat.checking import experiment_for
 from whenwhat.run_data import own_splits
+from whenwhat.settings import differing, result_settings
 from whenwhat_core.devices import hosts
 from whenwhat_core.devices.compilation import compile_in_background, explaining_memory, on_cpu
 from whenwhat_core.devices.mesh import Replicas
-from whenwhat_core.errors import InputError
+from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.runs.weights import load_weights
-from whenwhat_core.training.scores import ItemScores, Scores, averaged, calibration_error
+from whenwhat_core.training.scores import ItemScores, Scores, averaged, calibration_error, spread
 from whenwhat_core.training.task import Params
 
 WRONG_VIDEO, NO_TYPE = "_wrong_video", "_no_type"
@@ -118,6 +119,8 @@ class Ensemble:
             self._run, *_ = folders = [*map(RunFolder, runs)]
             kind = experiment_for(self._run.read_manifest().config["task"])
             experiments = kind.load_ensemble(folders, changes)
+            for folder in folders:
+                folder.report_changes()
             self._load = [functools.partial(load_weights, folder) for folder in folders]
         self.experiment = experiments[0]
         self._predictor = Predictor(experiments)
@@ -147,7 +150,7 @@ class Ensemble:
     def _own_split(self, name: str, data: DataConfig) -> Dataset:
         if not (run := self._run):
             raise InputError("A backbone has no splits of its own. Give --annotations.")
-        if not (records := own_splits(type(self.experiment), run, data, [name]).get(name)):
+        if not (records := own_splits(self.experiment.read, run, data, [name]).get(name)):
             raise InputError(f"{run.folder} has no {name} split.")
         if name != "train" and (known := run.read_data_record()):
             note_shared_videos({"train": known.trained_on, name: videos_of(records)}, data)
@@ -184,6 +187,24 @@ class Ensemble:
             split = self._dataset(self.experiment.read(annotations, data), data)
         return self._predictor.predict(self._weights, split)
 
+    def predict_records(self, records: Sequence[Record], paths: Mapping[str, str]) -> list[Any]:
+        return self._predictor.predict(self._weights, self._dataset(records, self._data(paths)))
+
+
+def require_same_settings(runs: Sequence[str]) -> None:
+    """Only runs that differ in nothing but their seeds have a mean that says something."""
+    if len(set(runs)) == 1:
+        return
+    if any(map(names_backbone, runs)):
+        names = ["the model"]
+    else:
+        names = differing(result_settings([RunFolder(run).read_manifest() for run in runs]))
+    if names:
+        raise InputError(
+            f"{first_few(runs)} differ in {first_few(names)}, so they are not averaged. Use "
+            "`whenwhat compare` for a row each, or --ensemble to score them as one model."
+        )
+
 
 def summarize(runs: Sequence[dict[str, ItemScores]]) -> dict[str, Any]:
     """Under each split's name the runs' mean scores; and for the first split, how sure they are."""
@@ -201,10 +222,7 @@ def summarize(runs: Sequence[dict[str, ItemScores]]) -> dict[str, Any]:
     }
     summary["runs"] = each
     if len(runs) > 1:
-        summary["spread"] = {
-            name: {n: statistics.stdev(run[name][n] for run in each) for n in scores}
-            for name, scores in each[0].items()
-        }
+        summary["spread"] = {name: spread([run[name] for run in runs]) for name in runs[0]}
     summary["interval"] = mean.intervals()
     summary["by_length"] = {
         name: {"sentences": int(chosen.sum())} | mean.scores(chosen)

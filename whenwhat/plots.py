@@ -1,13 +1,12 @@
-"""Pictures: a video's timeline with the moments found in it, and a run's learning curves."""
+"""Pictures: a video's timeline with the moments found in it, and runs' learning curves."""
 
 import contextlib
 import io
-import json
 import logging
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +18,7 @@ from matplotlib.ft2font import FT2Font
 
 from whenwhat.outputs import write_result
 from whenwhat_core.errors import InputError, first_few
+from whenwhat_core.io.files import checked, json_records, read_text
 from whenwhat_core.io.printable import printable
 
 if TYPE_CHECKING:
@@ -140,15 +140,35 @@ def _thumbnails(axis: Any, video: Path, duration: float) -> None:
     axis.set_axis_off()
 
 
-def learning_curves(history: Path, headline: Sequence[str]) -> Figure:
-    lines = [json.loads(line) for line in history.read_text().splitlines()]
-    figure = Figure(figsize=(10, 3.5), layout="constrained")
-    panels = {"training loss": ["loss"], "val, in percent": [f"val/{name}" for name in headline]}
-    for axis, (title, names) in zip(figure.subplots(1, 2), panels.items(), strict=True):
-        for name in names:
-            points = np.array([(line["epoch"], line[name]) for line in lines if name in line])
-            axis.plot(*points.reshape(-1, 2).T, marker=".", label=name.removeprefix("val/"))
+def _read_history(path: Path) -> list[dict[str, float]]:
+    """Without the last line if a run that is still training has written only a part of it."""
+    text = read_text(path).rpartition("\n")[0]
+    records = json_records(text, path) if text else []
+    return [checked(value, dict[str, float], f"{path}, {place}") for place, value in records]
+
+
+def learning_curves(histories: Mapping[str, Sequence[Path]], scores: Sequence[str]) -> Figure:
+    """A panel for the loss and for each val score, with a line for each history.
+
+    The histories under one name share a colour, and several names get a legend.
+    """
+    panels = {"loss": "training loss"} | {f"val/{n}": f"val {n}, in percent" for n in scores}
+    legend_lines = len(histories) if len(histories) > 1 else 0
+    figure = Figure(figsize=(3.2 * len(panels), 3.3 + 0.22 * legend_lines), layout="constrained")
+    axes, handles = figure.subplots(1, len(panels), sharex=True), {}
+    for number, (label, paths) in enumerate(histories.items()):
+        style = {"color": f"C{number % 10}", "linestyle": ("-", "--", ":")[number // 10 % 3]}
+        for lines in map(_read_history, paths):
+            for axis, name in zip(axes, panels, strict=True):
+                points = [(n["epoch"], n[name]) for n in lines if n.keys() >= {"epoch", name}]
+                (handles[label],) = axis.plot(*np.reshape(points, (-1, 2)).T, marker=".", **style)
+    for axis, title in zip(axes, panels.values(), strict=True):
         axis.set(title=title, xlabel="epoch")
         axis.spines[["top", "right"]].set_visible(False)
-    axis.legend(frameon=False)
+    if legend_lines:
+        # The end of a path says the most.
+        labels = [" ".join(printable(label).split())[-TITLE_LENGTH:] for label in handles]
+        legend = figure.legend(handles.values(), labels, loc="outside lower left", frameon=False)
+        for text in legend.get_texts():
+            text.set(parse_math=False, family=_font_families(text.get_text())[0])
     return figure

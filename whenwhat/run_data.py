@@ -1,7 +1,8 @@
 """A run's splits: drawn when it begins, recorded in its folder, and checked on each later use."""
 
-import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from input_pipeline import audit
 from input_pipeline.annotations.splits import (
@@ -12,12 +13,15 @@ from input_pipeline.annotations.splits import (
     videos_of,
 )
 from input_pipeline.config import SPLITS, DataConfig
-from input_pipeline.experiment import Experiment
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import digest
 from whenwhat_core.runs.folder import DataRecord, RunFolder
 
+if TYPE_CHECKING:  # which imports JAX
+    from input_pipeline.experiment import Experiment
+
 Splits = Mapping[str, Sequence[Record]]
+Reader = Callable[[Path, DataConfig], list[Any]]  # such as `Experiment.read`
 
 
 class AnnotationsChanged(InputError):
@@ -32,19 +36,15 @@ def digest_of_test(splits: Splits) -> str:
     return digest(splits.get("test", []))
 
 
-def _reader(kind: type[Experiment], data: DataConfig) -> functools.partial[list[Record]]:
-    return functools.partial(kind.read, data=data)
-
-
 def _record(splits: Splits, data: DataConfig, earlier: DataRecord) -> DataRecord:
     trained_on = sorted({*earlier.trained_on, *videos_of(splits["train"])})
     return DataRecord(trained_on, [] if data.val else videos_of(splits["val"]))
 
 
 def _drawn(
-    kind: type[Experiment], data: DataConfig, earlier: DataRecord, names: Sequence[str]
+    read: Reader, data: DataConfig, earlier: DataRecord, names: Sequence[str]
 ) -> tuple[Splits, DataRecord]:
-    splits = read_splits(data, _reader(kind, data), names)
+    splits = read_splits(data, lambda path: read(path, data), names)
     if not data.val:
         chosen = choose_held_out(splits["train"], data, earlier.held_out, earlier.trained_on)
         splits = hold_out(splits, chosen, data)
@@ -52,37 +52,37 @@ def _drawn(
 
 
 def new_splits(
-    kind: type[Experiment], data: DataConfig, init_from: RunFolder | None
+    kind: "type[Experiment]", data: DataConfig, init_from: RunFolder | None
 ) -> tuple[Splits, DataRecord]:
     """For a run that begins. Its val has no video that the run `init_from` was trained on."""
     earlier = DataRecord()
     if init_from:
         try:
-            earlier = data_record(kind, init_from, kind.read_config(init_from).data)
+            earlier = data_record(kind.read, init_from, kind.read_config(init_from).data)
         except (AnnotationsChanged, OSError):
             unknown = [] if data.val else [init_from.folder]
             audit.note("runs with no record of their videos, which val may repeat", unknown)
-    return _drawn(kind, data, earlier, SPLITS)
+    return _drawn(kind.read, data, earlier, SPLITS)
 
 
-def data_record(kind: type[Experiment], run: RunFolder, data: DataConfig) -> DataRecord:
+def data_record(read: Reader, run: RunFolder, data: DataConfig) -> DataRecord:
     """Format 1 has no record. Its splits are drawn again, which needs the same annotations."""
     if record := run.read_data_record():
         return record
     with audit.collect(quietly=True):
-        splits, record = _drawn(kind, data.in_demo(run.demo_data), DataRecord(), ("train", "val"))
+        splits, record = _drawn(read, data.in_demo(run.demo_data), DataRecord(), ("train", "val"))
     require_unchanged(splits, run)
     return record
 
 
 def own_splits(
-    kind: type[Experiment], run: RunFolder, data: DataConfig, names: Sequence[str] = SPLITS
+    read: Reader, run: RunFolder, data: DataConfig, names: Sequence[str] = SPLITS
 ) -> Splits:
     """Those splits as their files are now. Val is the videos that were held out in training."""
     if data.val or not {"train", "val"} & {*names}:
-        return read_splits(data, _reader(kind, data), names)
-    splits = read_splits(data, _reader(kind, data), [*dict.fromkeys(["train", *names])])
-    return hold_out(splits, data_record(kind, run, data).held_out, data)
+        return read_splits(data, lambda path: read(path, data), names)
+    splits = read_splits(data, lambda path: read(path, data), [*dict.fromkeys(["train", *names])])
+    return hold_out(splits, data_record(read, run, data).held_out, data)
 
 
 def require_unchanged(splits: Splits, run: RunFolder) -> None:

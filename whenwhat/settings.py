@@ -1,10 +1,10 @@
-"""Loading a config file, and changing its settings from the command line."""
+"""Loading a config file, changing its settings, and telling in which settings runs differ."""
 
 import difflib
 import re
 import runpy
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,16 @@ from ml_collections import ConfigDict
 
 from whenwhat_core.config import flatten
 from whenwhat_core.errors import InputError
+from whenwhat_core.runs.folder import Manifest
+
+# Changing one of these settings reopens a finished run.
+SCHEDULE = frozenset(["train.epochs", "train.max_steps", "train.patience"])
+# These may change when a run is resumed.
+HARMLESS = SCHEDULE | {
+    *("train.checkpoint_every", "train.parallelism", "train.accumulation", "train.shard_optimizer"),
+    *("train.steps_per_dispatch", "train.resident_share", "train.deterministic"),
+    *("data.source", "data.tfds_dir", "data.published"),
+}
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -78,3 +88,26 @@ def _parsed(name: str, text: str, present: object) -> object:
             return text
         kind = "True or False" if form is bool else "a number"
         raise InputError(f"--config.{name} must be {kind}, not {text!r}.") from None
+
+
+def result_settings(runs: Sequence[Manifest]) -> list[dict[str, Any]]:
+    """For each run, the settings that its results depend on, without the seed.
+
+    Annotations count by their content. Runs with the same ones get the same paths, and a digest
+    tells apart those that had different ones at the same paths.
+    """
+    ignored, files = HARMLESS - SCHEDULE | {"seed", "data.test"}, ("data.train", "data.val")
+    flat = [flatten(run.config) for run in runs]
+    paths: dict[str, dict[str, Any]] = {}
+    for run, settings in zip(runs, flat, strict=True):
+        settings |= paths.setdefault(run.data_digest, {name: settings.get(name) for name in files})
+    if len({repr(each) for each in paths.values()}) < len(paths):
+        for run, settings in zip(runs, flat, strict=True):
+            settings["annotations"] = run.data_digest[:8]
+    return [{name: each[name] for name in each if name not in ignored} for each in flat]
+
+
+def differing(settings: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The names whose values are not the same in all."""
+    names = dict.fromkeys(name for each in settings for name in each)
+    return [n for n in names if any(each.get(n) != settings[0].get(n) for each in settings)]

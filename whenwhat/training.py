@@ -16,6 +16,7 @@ from input_pipeline.experiment import Dataset, Experiment
 from whenwhat import run_data
 from whenwhat.checking import check_data, resolve
 from whenwhat.evaluation import Predictor
+from whenwhat.settings import HARMLESS, SCHEDULE
 from whenwhat_core.config import as_plain_values, flatten, with_settings
 from whenwhat_core.devices import hosts
 from whenwhat_core.devices.compilation import compiled, explaining_memory
@@ -24,8 +25,9 @@ from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import read_json, replace_file, write_json, write_json_lines
 from whenwhat_core.io.paths import local_or_gcs
 from whenwhat_core.runs.checkpoints import has_checkpoints
-from whenwhat_core.runs.folder import FORMAT, RunFolder
+from whenwhat_core.runs.folder import RunFolder
 from whenwhat_core.runs.migrations import changed_defaults
+from whenwhat_core.runs.relocation import guess_former_folder, relocated
 from whenwhat_core.runs.weights import extend_vocabulary, load_best, load_weights, save_weights
 from whenwhat_core.training.loop import fit, quality
 from whenwhat_core.training.random import random_key
@@ -34,15 +36,6 @@ from whenwhat_core.training.step import Trainer
 from whenwhat_core.training.task import Params
 
 logger = logging.getLogger(__name__)
-
-# Changing one of these settings reopens a finished run.
-SCHEDULE = frozenset(["train.epochs", "train.max_steps", "train.patience"])
-# These may change when a run is resumed.
-HARMLESS = SCHEDULE | {
-    *("train.checkpoint_every", "train.parallelism", "train.accumulation", "train.shard_optimizer"),
-    *("train.steps_per_dispatch", "train.resident_share", "train.deterministic"),
-    *("data.source", "data.tfds_dir", "data.published"),
-}
 
 
 def train(settings: ConfigDict, workdir: str | Path) -> dict[str, Scores]:
@@ -55,14 +48,15 @@ def train(settings: ConfigDict, workdir: str | Path) -> dict[str, Scores]:
         with hosts.leader_first(), audit.collect() as findings:
             begun = not leader or run.weights_file.exists() or has_checkpoints(run)
             if begun:
+                run.report_changes()
                 config = with_own_choices(kind, run, config)
             finished = begun and is_finished(kind, run, config)
             checked = None if finished else check_data(kind, config, run, begun=begun)
             # Nothing is replaced before all the data has passed.
             if checked and leader:
                 run.metrics_file.unlink(missing_ok=True)
-                first_format = run.read_manifest().began_in_format if begun else FORMAT
-                checked.experiment.save(run, checked.data_digest, first_format)
+                manifest = run.read_manifest() if begun else None
+                checked.experiment.save(run, checked.data_digest, manifest)
                 write_json(run.splits_file, checked.record)
                 write_json(run.audit_file, findings)
         if not checked:
@@ -92,6 +86,11 @@ def _changed_settings(kind: type[Experiment], run: RunFolder, config: Experiment
     """The names of the settings that differ from the run's. Refuses any that is not harmless."""
     old, new = _settings(kind.read_config(run)), _settings(config)
     changed = {name for name in new if old[name] != new[name]}
+    if changed and config.data.train and not run.read_manifest().folder:
+        # A run of format 1 or 2 cannot tell that it is a copy while the original data is there.
+        former = guess_former_folder(str(old["data.train"]), run.folder)
+        copied = relocated(old, former, run.folder)
+        changed = {name for name in changed if copied[name] != new[name]}
     if harmful := sorted(changed - HARMLESS):
         lines = "".join(f"\n  {name}: {old[name]!r} -> {new[name]!r}" for name in harmful)
         raise InputError(
@@ -107,7 +106,7 @@ def _results_are_current(kind: type[Experiment], run: RunFolder, config: Experim
     if missing_files(data, SPLITS):  # a finished run stands without its data
         return True
     with audit.collect(quietly=True):
-        splits = run_data.own_splits(kind, run, data)
+        splits = run_data.own_splits(kind.read, run, data)
     run_data.require_unchanged(splits, run)
     record = run.read_data_record()
     return not record or record.test_digest == run_data.digest_of_test(splits)
@@ -188,7 +187,8 @@ def _finish(
             write_json_lines(run.predictions / f"{name}.jsonl", predictions)
     if hosts.is_leader():
         picture = io.BytesIO()
-        learning_curves(run.history_file, experiment.task.headline).savefig(picture, format="png")
+        curves = learning_curves({"": [run.history_file]}, experiment.task.headline)
+        curves.savefig(picture, format="png")
         replace_file(run.curves_file, picture.getvalue())
         save_weights(run, weights)
         write_json(run.metrics_file, metrics)  # last, since it marks the run as finished

@@ -5,7 +5,7 @@ import math
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -116,4 +116,16 @@ def mark(
         per_field |= values
     if with_spice:
         means["AVG"] = np.mean(list(means.values()), axis=0)
-    return ItemScores(means | per_field, [b.video for b in boundaries if b.captions], {})
+    items = [(boundary, captions.get(boundary.id)) for boundary in boundaries if boundary.captions]
+    return ItemScores(means | per_field, [boundary.video for boundary, _ in items], {}, items=items)
+
+
+def error_rows(marks: ItemScores) -> Iterator[dict[str, object]]:
+    """Each boundary with its true and its predicted captions, lowest CIDEr first."""
+    for boundary, captions, scores in marks.worst_first("CIDEr"):
+        row = {"boundary_id": boundary.id, "video": boundary.video, "timestamp": boundary.time}
+        row |= {name: scores[name] for name in ("CIDEr", "ROUGE_L")}
+        for index, field in enumerate(FIELDS):
+            row[f"true_{field}"] = boundary.captions[index]
+            row[f"predicted_{field}"] = captions[index] if captions else None
+        yield row

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from input_pipeline.annotations.boundaries import CAPTION_COLUMNS
-from input_pipeline.annotations.records import FIELDS
+from input_pipeline.annotations.records import FIELDS, Boundary
 from input_pipeline.annotations.sheets import Layout, Table
 
 SHEET_LAYOUT = Layout(
@@ -27,6 +27,13 @@ class Prediction(msgspec.Struct):
     @property
     def captions(self) -> tuple[str, str, str]:
         return self.subject, self.status_before, self.status_after
+
+
+def for_records(saved: Sequence[Prediction], boundaries: Sequence[Boundary]) -> list[Prediction]:
+    """Those of a run's predictions that are for these boundaries, or none if any is missing."""
+    known = {str(each.boundary_id): each for each in saved}
+    ids = [boundary.id for boundary in boundaries]
+    return [known[name] for name in ids] if known.keys() >= set(ids) else []
 
 
 def submission(split: str, predictions: Sequence[Prediction]) -> tuple[str, bytes]:

@@ -174,7 +174,29 @@ def mark(
     group = np.searchsorted(list(LENGTHS.values()), lengths)
     groups = {name: group == index for index, name in enumerate(LENGTHS) if index in group}
     forecasts = predicted[:, 0, 2], scores["R1@0.5"]
-    return ItemScores(scores, [sentence.video for sentence in labelled], groups, forecasts)
+    items = [(sentence, given.get(str(sentence.qid))) for sentence in labelled]
+    return ItemScores(scores, [sentence.video for sentence in labelled], groups, forecasts, items)
+
+
+def error_rows(marks: ItemScores) -> Iterator[dict[str, object]]:
+    """Each sentence with its best window and the true span nearest to that, lowest IoU first."""
+    for sentence, prediction, scores in marks.worst_first("mIoU"):
+        windows = (prediction or _NOTHING).pred_relevant_windows
+        start, end, score = (*(windows[0] if windows else ()), None, None, None)[:3]
+        spans, best = np.array(sentence.spans, np.float64), stack([windows], 1, 2)[0]
+        nearest = np.lexsort([np.abs(spans - best).sum(1), -iou(spans, best)])[0]
+        yield {
+            "qid": sentence.qid,
+            "video": sentence.video,
+            "sentence": sentence.text,
+            "IoU": scores["mIoU"],
+            "true_start": sentence.spans[nearest][0],
+            "true_end": sentence.spans[nearest][1],
+            "true_spans": len(spans),
+            "predicted_start": start,
+            "predicted_end": end,
+            "confidence": score,
+        }
 
 
 def _by_qid(

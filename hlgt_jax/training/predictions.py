@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-from input_pipeline.annotations.records import Seconds
+from input_pipeline.annotations.records import Seconds, Sentence
 from input_pipeline.annotations.sheets import Layout, Table
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import checked
@@ -31,6 +31,13 @@ class Prediction(msgspec.Struct, kw_only=True, omit_defaults=True):
     presence: float | None = None  # the probability that it happens in this video at all
     pred_saliency_scores: list[Seconds] | None = None  # for each of QVHighlights' clips
     support: float | None = None  # the first span's mean relevance; only while calibrating
+
+
+def for_records(saved: Sequence[Prediction], sentences: Sequence[Sentence]) -> list[Prediction]:
+    """Those of a run's predictions that are for these very sentences, or none if any is missing."""
+    known = {(str(each.qid), each.vid, each.query): each for each in saved}
+    keys = [(str(sentence.qid), sentence.video, sentence.text) for sentence in sentences]
+    return [known[key] for key in keys] if known.keys() >= set(keys) else []
 
 
 def submission(split: str, predictions: list[Prediction]) -> tuple[str, bytes]:

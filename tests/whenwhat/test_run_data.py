@@ -75,6 +75,57 @@ def test_evaluate_scores_the_videos_that_were_held_out_after_an_edit(folder, cli
     assert "annotations have changed" in cli("evaluate", folder / "run", "--split=val", fails=True)
 
 
+@pytest.mark.parametrize("original", ["gone", "changed"])
+@pytest.mark.parametrize("records_its_folder", [True, False])
+def test_a_run_that_is_copied_with_its_data_uses_the_copy(
+    folder, tmp_path, cli, original, records_its_folder
+):
+    copy = shutil.copytree(folder, tmp_path / "elsewhere/copy")
+    if not records_its_folder:  # as in formats 1 and 2
+        manifest = json.loads((copy / "run/run.json").read_text())
+        del manifest["folder"], manifest["versions"]
+        (copy / "run/run.json").write_text(json.dumps(manifest))
+    if original == "gone":
+        shutil.rmtree(folder / "data")
+        (folder / "sheet.csv").unlink()
+    else:
+        add_videos(folder)
+        (folder / "test.jsonl").write_text("not the run's any more")
+    cli(*train(copy))
+    assert "already finished" in cli.err
+    assert "data.features" in cli(*train(copy, data__features=copy / "data/videos"), fails=True)
+    if records_its_folder or original == "gone":
+        (row,) = json.loads(cli("compare", copy / "run", "--json"))["rows"]
+        assert row["scores"] == json.loads((copy / "run/metrics.json").read_text())["test"]
+        assert f"data.features={copy / 'data/features'}" in cli.err
+
+
+def test_a_copy_evaluates_and_resumes_and_says_that_the_code_has_changed(folder, tmp_path, cli):
+    copy, errors = shutil.copytree(folder, tmp_path / "copy"), tmp_path / "errors.jsonl"
+    shutil.rmtree(folder / "data")
+    manifest = json.loads((copy / "run/run.json").read_text())
+    (now,) = manifest["versions"]
+    assert now["numpy"] == np.__version__
+    manifest["versions"] = [before := now | {"code": "older", "jax": "0.1"}]
+    (copy / "run/run.json").write_text(json.dumps(manifest))
+
+    scores = json.loads(cli("evaluate", copy / "run", "--json", "--errors", errors))["test"]
+    assert scores == json.loads((copy / "run/metrics.json").read_text())["test"]
+    assert f"code older -> {now['code']}, jax 0.1 -> {now['jax']}." in cli.err
+    overlaps = [line["IoU"] for line in lines(errors)]
+    assert overlaps == sorted(overlaps) and np.mean(overlaps) == pytest.approx(scores["mIoU"])
+
+    (copy / "run/metrics.json").unlink()  # as if it had been stopped
+    (row,) = json.loads(cli("compare", copy / "run", "--json"))["rows"]
+    assert row["scores"] == scores and "Predicting with" in cli.err
+    cli(*train(copy))
+    assert "have changed since" in cli.err
+    manifest = json.loads((copy / "run/run.json").read_text())
+    assert manifest["versions"] == [before, now] and manifest["folder"] == str(copy / "run")
+    cli(*train(copy))
+    assert "have changed since" not in cli.err and "has moved" not in cli.err
+
+
 def test_new_test_annotations_are_scored_and_missing_files_change_nothing(folder, cli):
     kept = (folder / "test.jsonl").read_text().splitlines()[:3]
     (folder / "test.jsonl").write_text("\n".join(kept))

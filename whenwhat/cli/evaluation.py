@@ -1,9 +1,10 @@
-"""The commands `evaluate`, `predict`, `score` and `export`."""
+"""The commands `evaluate`, `compare`, `predict`, `score` and `export`."""
 
 import gc
 import json
 import logging
 from argparse import Namespace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,15 @@ def register(command: NewCommand) -> None:
     add("--split", choices=("train", "val", "test"), help="default: test if labelled, or val")
     add("--annotations", type=as_path, metavar="FILE", help="score these in place of a split")
     add("--ensemble", action="store_true", help="score the runs as one model, not one by one")
+    add("--errors", type=as_path, metavar="FILE", help="list examples, worst first; x.csv for CSV")
+    _add_scoring(add)
+
+    add = command(compare, "Compare runs and anyone's predictions: a row for each, seeds grouped.")
+    add("runs", nargs="+", metavar="RUN_OR_PREDICTIONS", help="the first is the baseline")
+    add("--split", choices=("val", "test"), help="the first run's; default: test if labelled")
+    add("--annotations", type=as_path, metavar="FILE", help="score these in place of a split")
+    add("--out", type=as_path, metavar="FILE", help=".csv, .md, .tex, .json, .txt; .png for curves")
+    _add_data(add)
     _add_scoring(add)
 
     add = command(predict, "Write predictions for a file, labelled or not.")
@@ -52,9 +62,13 @@ def register(command: NewCommand) -> None:
 def _add_runs_and_data(add: Add) -> None:
     add_hosts(add)
     add("runs", nargs="+", metavar="RUN", help="or a backbone with a text tower")
+    _add_data(add)
+    add("--beam", type=int, help="for captions; default: the run's decode.beam")
+
+
+def _add_data(add: Add) -> None:
     for name in DATA_FLAGS:
         add(f"--{name}", metavar="PATHS", help=f"default: the run's data.{name}")
-    add("--beam", type=int, help="for captions; default: the run's decode.beam")
 
 
 def _add_scoring(add: Add) -> None:
@@ -88,11 +102,32 @@ def _ensemble(folders: list[str], args: Namespace) -> "Ensemble":
     return Ensemble(folders, {"decode.beam": args.beam} if args.beam else {})
 
 
-def evaluate(args: Namespace) -> None:
-    from whenwhat.evaluation import summarize
+def _check_output(out: Path, args: Namespace) -> None:
+    from whenwhat.outputs import check_output
 
+    inputs = [path for each in _given(args, *DATA_FLAGS).values() for path in _paths(each)]
+    inputs += [*_given(args, "annotations").values(), *map(as_path, args.runs)]
+    check_output(out, inputs, runs=args.runs)
+
+
+def _check_choice_of_split(args: Namespace) -> None:
     if args.split and args.annotations:
         raise InputError("Give --split or --annotations, not both.")
+
+
+def evaluate(args: Namespace) -> None:
+    _check_choice_of_split(args)
+    if args.errors:
+        if args.runs[1:] and not args.ensemble:
+            raise InputError("--errors lists one model's errors. Name one run, or add --ensemble.")
+        _check_output(args.errors, args)
+
+    from whenwhat.evaluation import require_same_settings, summarize
+    from whenwhat.prediction_files import write_errors
+    from whenwhat_core.devices import hosts
+
+    if not args.ensemble:
+        require_same_settings(args.runs)
     results = []
     for folders in [args.runs] if args.ensemble else [[run] for run in args.runs]:
         ensemble = _ensemble(folders, args)
@@ -102,15 +137,34 @@ def evaluate(args: Namespace) -> None:
         )
     summary = summarize(results)
     print(json.dumps(summary) if args.json else evaluation_tables(summary, strict=args.strict))
+    if args.errors and hosts.is_leader():
+        marks = next(iter(results[0].values()))
+        write_errors(args.errors, ensemble.experiment.task_name, marks)
+        logger.info("Wrote %s examples to %s, worst first.", f"{len(marks.items):,}", args.errors)
+
+
+def compare(args: Namespace) -> None:
+    from whenwhat import comparison
+    from whenwhat.cli import comparison_report
+
+    _check_choice_of_split(args)
+    if args.out:
+        comparison_report.check_ending(args.out)
+        _check_output(args.out, args)
+    entries = comparison.open_entries(args.runs)
+    paths, scoring = _given(args, *DATA_FLAGS), _scoring(args, entries[0].task)
+    result = comparison.compare(entries, args.annotations, args.split, paths, **scoring)
+    print(json.dumps(asdict(result)) if args.json else comparison_report.as_text(result))
+    if args.out:
+        comparison_report.write(result, args.out)
+        logger.info("Wrote %s.", args.out)
 
 
 def predict(args: Namespace) -> None:
     from whenwhat import prediction_files
-    from whenwhat.outputs import check_output
 
     paths = _given(args, *DATA_FLAGS)
-    inputs = [path for each in paths.values() for path in _paths(each)]
-    check_output(args.out, [args.annotations, *inputs], runs=args.runs)
+    _check_output(args.out, args)
     if args.submission and prediction_files.is_csv(args.out):
         raise InputError(f"--submission writes a zip file, which {args.out} does not name.")
 
@@ -130,23 +184,13 @@ def predict(args: Namespace) -> None:
 
 
 def score(args: Namespace) -> None:
-    from whenwhat.prediction_files import read_predictions
+    from whenwhat.prediction_files import metrics, read_annotations, read_predictions
 
     gc.set_threshold(0)  # everything that is read stays in use, so there is no garbage to find
     task, predictions = read_predictions(args.predictions)
     scoring = _scoring(args, task)
-    if task == "captioning":
-        from gebc_jax.training import metrics as caption_metrics
-        from input_pipeline.annotations.boundaries import read_boundaries
-
-        marks = caption_metrics.mark(read_boundaries(args.annotations), predictions, **scoring)
-    else:
-        from hlgt_jax.training import metrics
-        from input_pipeline.annotations.sentences import read_sentences
-
-        sentences = read_sentences(args.annotations, args.durations)
-        marks = metrics.mark(sentences, predictions, **scoring)
-    scores = marks.scores()
+    records = read_annotations(task, args.annotations, args.durations)
+    scores = metrics(task).mark(records, predictions, **scoring).scores()
     print(json.dumps(scores) if args.json else table({"score": scores}, strict=args.strict))
 
 

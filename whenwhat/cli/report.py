@@ -11,10 +11,22 @@ Splits = Mapping[str, Mapping[str, float]]
 _COLUMNS = simple_separated_format("   ")
 
 
-def aligned(lines: Sequence[Sequence[str]]) -> str:
-    """The first column is aligned to the left, and the others to the right."""
-    alignment = ["left", *["right"] * (len(lines[0]) - 1)]
-    return tabulate(lines, tablefmt=_COLUMNS, colalign=alignment, disable_numparse=True)
+def aligned(lines: Sequence[Sequence[str]], form: str = "") -> str:
+    """The first column is aligned to the left, and the others to the right.
+
+    With `form`, one of tabulate's formats, the first line is the header.
+    """
+    return tabulate(
+        lines,
+        headers="firstrow" if form else (),
+        tablefmt=form or _COLUMNS,
+        colalign=["left", *["right"] * (len(lines[0]) - 1)],
+        disable_numparse=True,
+    )
+
+
+def hit_rule(strict: bool) -> str:
+    return f"a hit is IoU {'>' if strict else '>='} the threshold"
 
 
 def table(
@@ -36,7 +48,7 @@ def table(
     lines += [[name, *(cell(split, name) for split in splits)] for name in names]
     notes = ["In percent"]
     if "mIoU" in names:
-        notes.append(f"a hit is IoU {'>' if strict else '>='} the threshold")
+        notes.append(hit_rule(strict))
     if spread:
         notes.append("mean ± standard deviation of the runs")
     if interval:

@@ -2,14 +2,19 @@
 
 import contextlib
 import dataclasses
+import logging
 from pathlib import Path
 from typing import Any
 
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import checked, read_json, write_json
-from whenwhat_core.io.paths import as_path
+from whenwhat_core.io.paths import absolute, as_path, in_bucket, is_absolute, real
 from whenwhat_core.runs.lock import training_lock
 from whenwhat_core.runs.migrations import upgrade_config
+from whenwhat_core.runs.relocation import exists, guess_former_folder, relocated
+from whenwhat_core.runs.versions import changes_since, current_versions
+
+logger = logging.getLogger(__name__)
 
 FORMAT = 3  # `migrations` reads the earlier formats.
 
@@ -24,6 +29,9 @@ class Manifest:
     data_digest: str  # of the train and val annotations
     format: int = FORMAT
     began_in_format: int = 1  # The folder may still hold weights in that format.
+    # The code and libraries that trained it, in order. An empty entry stands for unknown ones.
+    versions: list[dict[str, str]] = dataclasses.field(default_factory=list)
+    folder: str = ""  # where the run was when the paths in `config` were written
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +42,15 @@ class DataRecord:
     trained_on: list[str] = dataclasses.field(default_factory=list)
     held_out: list[str] = dataclasses.field(default_factory=list)  # as val, if it has no file
     test_digest: str | None = None  # of the test annotations that metrics.json is about
+
+
+def _is_gone(path: str) -> bool:
+    return is_absolute(path) and not in_bucket(path) and not exists(as_path(path))
+
+
+def _is_link(folder: Path, former: str) -> bool:
+    """Whether the two are one folder, reached in two ways."""
+    return not in_bucket(former) and real(folder) == real(Path(former))
 
 
 class RunFolder:
@@ -56,7 +73,7 @@ class RunFolder:
         self.latest = self.folder / "checkpoints" / "latest"
         self.best = self.folder / "checkpoints" / "best"
 
-    def read_manifest(self) -> Manifest:
+    def _stored_manifest(self) -> Manifest:
         if not self.manifest_file.exists():
             raise InputError(f"{self.folder} is not a run: it has no run.json. Train one first.")
         manifest = read_json(self.manifest_file, dict[str, Any])
@@ -66,8 +83,38 @@ class RunFolder:
         config = upgrade_config(stored.config, stored.recipes, stored.format)
         return dataclasses.replace(stored, config=config)
 
+    def read_manifest(self) -> Manifest:
+        """If the run was copied here with its data, the paths are those of the copy."""
+        return self._relocated(self._stored_manifest())
+
+    def _relocated(self, stored: Manifest) -> Manifest:
+        former, train = stored.folder, stored.config.get("data", {}).get("train")
+        if not former and isinstance(train, str) and _is_gone(train):
+            former = guess_former_folder(train, self.folder)
+        if not former or former == absolute(self.folder) or _is_link(self.folder, former):
+            return stored
+        config, recipes = relocated([stored.config, stored.recipes], former, self.folder)
+        return dataclasses.replace(stored, config=config, recipes=recipes)
+
     def write_manifest(self, manifest: Manifest) -> None:
-        write_json(self.manifest_file, manifest)
+        """Also records where the run is, and adds today's versions to those that it has."""
+        versions, now = manifest.versions, current_versions()
+        if not (versions and versions[-1]) or changes_since(versions[-1]):
+            versions = [*versions, now]
+        here = dataclasses.replace(manifest, versions=versions, folder=absolute(self.folder))
+        write_json(self.manifest_file, here)
+
+    def report_changes(self) -> None:
+        """Says if the run reads a copy of its data, or if the code has changed since it trained."""
+        stored = self._stored_manifest()
+        old, new = (each.config.get("data", {}) for each in (stored, self._relocated(stored)))
+        if moved := [f"data.{name}={new[name]}" for name in new if new[name] != old[name]]:
+            logger.info("%s has moved with its data: %s.", self.folder, ", ".join(moved))
+        if stored.versions and (changes := changes_since(stored.versions[-1])):
+            logger.warning(
+                "The code or its libraries have changed since %s was trained: %s.",
+                *(self.folder, ", ".join(changes)),
+            )
 
     def read_data_record(self) -> DataRecord | None:
         """None for a run of format 1."""

@@ -5,7 +5,8 @@ From format 1 to 2:
 - a training state holds named weights, where format 1 joined the small ones into flat arrays;
 - a run records its splits. `whenwhat.run_data` draws those of format 1 again.
 
-From format 2 to 3, only the settings differ:
+From format 2 to 3:
+- a run records its versions and its folder. `relocation` guesses the folder of an earlier one;
 - None, and not 0, means "automatic" or "no limit";
 - `model.queries` and `model.evidence_weight` say what trained, and `model.match` is gone;
 - `train.fused_attention` is gone.
