@@ -131,7 +131,7 @@ def _predictions(entry: Entry, records: Sequence[Any], paths: Mapping[str, str])
             saved = _saved(run, split)
             if found := prediction_files.forms(entry.task).for_records(saved, records):
                 return found
-    logger.info("Predicting with %s, which has no saved predictions for these.", entry.name)
+    logger.info("Predicting with %s.", entry.name)
     from whenwhat.evaluation import Ensemble
 
     return Ensemble([entry.name]).predict_records(records, paths)
@@ -164,6 +164,11 @@ def compare(
     `paths` stand in for the runs' data settings of the same names.
     """
     task, paths = entries[0].task, dict(paths or {})
+    for entry in entries:
+        if not (entry.manifest or entry.predictions or "features" in paths):
+            raise InputError(
+                f"{entry.name} is no run and no file. If it is a backbone, give --features."
+            )
     durations = as_paths(paths.pop("durations", ""))
     if annotations:
         records: Sequence[Any] = prediction_files.read_annotations(task, annotations, durations)

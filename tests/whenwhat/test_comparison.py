@@ -139,6 +139,7 @@ def test_captions_are_compared_too(cli, write):
     [
         ("p.jsonl", "give --annotations"),
         ("a absent.jsonl", "absent.jsonl does not exist"),
+        ("a mistyped/run", "mistyped/run is no run and no file"),
         ("a val.jsonl", "val.jsonl, line 1: Object missing required field"),
         ("a other.jsonl", "Scoring other.jsonl on the val split of a: The predictions have qid x"),
         ("a --split=test", "a has no labelled test split"),

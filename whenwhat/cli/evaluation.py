@@ -136,11 +136,11 @@ def evaluate(args: Namespace) -> None:
             ensemble.evaluate(args.split, args.annotations, _given(args, *DATA_FLAGS), **scoring)
         )
     summary = summarize(results)
-    print(json.dumps(summary) if args.json else evaluation_tables(summary, strict=args.strict))
     if args.errors and hosts.is_leader():
         marks = next(iter(results[0].values()))
         write_errors(args.errors, ensemble.experiment.task_name, marks)
         logger.info("Wrote %s examples to %s, worst first.", f"{len(marks.items):,}", args.errors)
+    print(json.dumps(summary) if args.json else evaluation_tables(summary, strict=args.strict))
 
 
 def compare(args: Namespace) -> None:
@@ -154,10 +154,10 @@ def compare(args: Namespace) -> None:
     entries = comparison.open_entries(args.runs)
     paths, scoring = _given(args, *DATA_FLAGS), _scoring(args, entries[0].task)
     result = comparison.compare(entries, args.annotations, args.split, paths, **scoring)
-    print(json.dumps(asdict(result)) if args.json else comparison_report.as_text(result))
     if args.out:
         comparison_report.write(result, args.out)
         logger.info("Wrote %s.", args.out)
+    print(json.dumps(asdict(result)) if args.json else comparison_report.as_text(result))
 
 
 def predict(args: Namespace) -> None:
