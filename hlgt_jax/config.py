@@ -19,7 +19,6 @@ class GroundingDataConfig(DataConfig):
     """`config.data`."""
 
     required: ClassVar[tuple[str, ...]] = ("train", "features")
-    demo_annotations: ClassVar[str] = "{}.jsonl"
 
     # A feature for each token, in place of `word_vectors`: a backbone with a text tower,
     # by hub name or folder, or a folder of qid<qid>.npz files.
