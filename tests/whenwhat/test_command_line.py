@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+import whenwhat
 from whenwhat import plots
 from whenwhat.cli.parsing import parse
 from whenwhat.cli.process import COMMANDS
@@ -57,7 +58,7 @@ def test_errors_and_warnings_show_control_characters_as_text(write, cli, capsys)
 
 
 def test_a_plot_of_control_characters_is_valid_svg(tmp_path):
-    answer = ([(1.0, 2.0, 0.5)], 1.0, np.arange(3.0), np.ones(3))
+    answer = ([whenwhat.Moment(1.0, 2.0, 0.5)], 1.0, np.arange(3.0), np.ones(3))
     plots.save(plots.timeline(3, [(HOSTILE, answer)]), tmp_path / "plot.svg")
     assert ElementTree.parse(tmp_path / "plot.svg").getroot().tag.endswith("svg")
     assert SHOWN in (tmp_path / "plot.svg").read_text()
