@@ -278,7 +278,7 @@ class Library:
         texts, results = [query.text if query else "" for query in queries], []
         speech: list[list[Said]] = [[] for _ in texts]
         if self._speech and like is None:
-            speech = self._speech.search(texts, limits, chosen)
+            speech = self._speech.search(texts, limits, indexed, chosen)
         for text, query, said in zip(texts, queries, speech, strict=True):
             found = _labelled(text, labels, indexed, chosen)
             for hit in ranker.search(Request(query, like, limits, exhaustive), names):

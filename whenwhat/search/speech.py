@@ -12,7 +12,7 @@ import itertools
 import logging
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -168,13 +168,17 @@ class Speech:
             return {video for (video,) in database.execute("SELECT video FROM owners")}
 
     def search(
-        self, sentences: Sequence[str], limits: Limits, videos: Mapping[str, Video]
+        self,
+        sentences: Sequence[str],
+        limits: Limits,
+        videos: Mapping[str, Video],
+        chosen: Container[str],
     ) -> list[list[Said]]:
-        """For each sentence, moments in those videos, which may repeat each other."""
+        """For each sentence, moments in the `chosen` of all `videos`. Some may repeat others."""
         if not self._file.exists():
             return [[] for _ in sentences]
         with self._words(write=False) as database:
-            tracks = _Tracks(database, videos, limits.longest)
+            tracks = _Tracks(database, videos, chosen, limits.longest)
             found = [[*tracks.exact_matches(sentence, limits.most)] for sentence in sentences]
         if tracks.owners and self._has_encoder:
             ranker = self._meaning.ranker()
@@ -194,13 +198,18 @@ class _Tracks:
     """The full-text index, as one search sees it."""
 
     def __init__(
-        self, database: sqlite3.Connection, videos: Mapping[str, Video], longest: float
+        self,
+        database: sqlite3.Connection,
+        videos: Mapping[str, Video],
+        chosen: Container[str],
+        longest: float,
     ) -> None:
         self.database, self._videos, self._longest = database, videos, longest
-        self.owners = defaultdict[str, list[str]](list)
+        self.owners = defaultdict[str, list[str]](list)  # the chosen videos, by their tracks
+        self._others = defaultdict[str, list[str]](list)
         for video, version in database.execute("SELECT DISTINCT video, version FROM owners"):
             if video in videos:
-                self.owners[version].append(video)
+                (self.owners if video in chosen else self._others)[version].append(video)
         self._cues = functools.cache(self._read_cues)
 
     def _read_cues(self, version: str) -> list[Cue]:
@@ -232,16 +241,20 @@ class _Tracks:
         )
 
     def exact_matches(self, sentence: str, top: float) -> Iterator[Said]:
-        """Where its words are said in that order, and where the names in it are said."""
+        """Where its words are said in that order, and where the names in it are said.
+
+        They are counted in the whole library, so a score is the same whichever videos are chosen.
+        """
         phrases = dict.fromkeys(_names_in(sentence), _NAMED) | {sentence: _QUOTED}
         for phrase, once in phrases.items():
-            places = self._occurrences(phrase, _COUNTED + int(top))
+            places = self._occurrences(phrase, self.owners, _COUNTED + int(top))
+            count = min(len(places + self._occurrences(phrase, self._others, _COUNTED)), _COUNTED)
             for said in places:
-                yield said._replace(score=round(FAIR + (once - FAIR) / len(places), 6))
+                yield said._replace(score=round(FAIR + (once - FAIR) / count, 6))
 
-    def _occurrences(self, phrase: str, most: int) -> list[Said]:
+    def _occurrences(self, phrase: str, owners: Mapping[str, list[str]], most: int) -> list[Said]:
         """It stops at the first track that brings their number to `most`."""
-        if not (words := " ".join(terms(phrase))):
+        if not owners or not (words := " ".join(terms(phrase))):
             return []
         query = """
             SELECT version, offsets, text
@@ -250,7 +263,7 @@ class _Tracks:
         places: dict[tuple[str, int], Said] = {}
         for version, offsets, text in self.database.execute(query, [f'"{words}"']):
             ends = msgspec.json.decode(offsets)
-            for video in self.owners.get(version, ()):
+            for video in owners.get(version, ()):
                 matches = regex.finditer(f" {regex.escape(words)}(?= )", text)
                 for match in itertools.islice(matches, most):
                     first = self._cues(version)[bisect.bisect_right(ends, match.start())]

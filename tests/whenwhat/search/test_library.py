@@ -117,6 +117,16 @@ def test_exact_words_are_found_in_any_script_and_across_cues(videos, models):
     assert said(library, "where is Okonkwo going") == [("a", 0, 1, lines[0])]
 
 
+def test_exact_words_are_counted_in_the_whole_library_whichever_videos_are_searched(videos, models):
+    track(videos / "a.vtt", "ฝนตก")
+    track(videos / "trips/b.vtt", "q", "ฝนตก", "z", "ฝนตก")
+    library, _ = library_of(videos, models)
+    for chosen in (None, ["a"]):
+        (results,) = library.search(["ฝนตก"], 99, chosen)
+        scores = [r.score for r in results if r.subtitle and r.video == "a"]
+        assert scores == [pytest.approx(0.3 + 0.6 / 3)]
+
+
 def test_more_tracks_and_copies_do_not_use_up_the_results(videos, models):
     for number in range(6):
         add_video(videos / f"m{number}.mp4", 10 + number)
