@@ -188,7 +188,8 @@ def events_at_peaks(
         # Averaging has spread the match into a row on each side, which may not show it at all.
         shown = run.start + np.flatnonzero(row_logits[run] > row_logits[run].max() - far_below)
         span = np.array([shown[0], shown[-1] + 1]) / rows
-        middle = (np.clip(peak, shown[0], shown[-1]) + 0.5) / rows
+        top = _run_around(level > level[peak] - 1e-6, peak)  # a cue or a slide has equal rows
+        middle = (np.clip((top.start + top.stop - 1) / 2, shown[0], shown[-1]) + 0.5) / rows
         if grounding and (best := _best_span_at(grounding, middle, seconds)) is not None:
             best = best.clip(*span)
             span = span if np.ptp(best) >= NEARLY_ALL * np.ptp(span) else best
