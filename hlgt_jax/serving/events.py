@@ -149,9 +149,13 @@ def find_events(
     kept = np.minimum(np.divide(masses, AS_LIKELY * max(masses) + 1e-30), 1)
     supports = np.array([support(grounding.relevance, span) for span in found])
     scores = platt_scale(supports, coefficients) * kept
+    # Relevance alone is a poor guide to which occurrence is meant, so the spans' probability counts
+    # too. No event then scores above one that comes before it.
+    order = np.argsort(-scores * masses, kind="stable")
+    scores[order] = np.minimum.accumulate(scores[order])
     return [
         _event(found[n], grounding.relevance, scores[n], limits.longest / seconds)
-        for rank, n in enumerate(np.argsort(-scores, kind="stable"))
+        for rank, n in enumerate(order)
         if scores[n] >= limits.least and rank < limits.most
     ]
 

@@ -46,6 +46,14 @@ def test_a_short_span_that_touches_an_event_is_no_occurrence_of_its_own():
     assert events([[16, 32], [32, 34], [40, 42]])[0] == [[16, 32], [40, 42]]
 
 
+def test_a_much_likelier_span_comes_before_a_slightly_more_relevant_one():
+    spans = np.array([[0, 0.5], [0.5, 1]])
+    grounding = Grounding(spans[0], spans, np.log([0.8, 0.2]), 1, np.array([0.7, 0.9]))
+    assert np.array(find_events(grounding, 2, Limits()))[:, :3] == pytest.approx(
+        np.array([[0, 0.5, 0.7], [0.5, 1, 0.7]]), abs=1e-3
+    )
+
+
 def test_the_models_first_choice_does_not_borrow_anothers_score():
     spans = np.array([[0, 0.5], [0.5, 1]])
     found = find_events(Grounding(spans[0], spans, np.zeros(2), 1, np.array([0, 0.9])), 2, Limits())

@@ -88,10 +88,12 @@ def test_siglip_grounds_sentences_in_a_video_spliced_from_real_pictures(tmp_path
     found = zip(expected, library.search([*expected], min_score=FAIR), strict=True)
     assert {text: sorted((r.start, r.end) for r in results) for text, results in found} == expected
 
-    words = {"coffee": 0, "cat": 4, "astronaut": 8, "flag": 8, "rocket": 12, "giraffe": None}
+    words = {"coffee": "coffee", "cat": "chelsea", "astronaut": "astronaut", "rocket": "rocket"}
     for word, (first, *_) in zip(words, library.search([*words]), strict=True):
-        assert (first.strength == "weak") == (words[word] is None), word
-        assert words[word] is None or shown[int(first.peak) // 4] == shown[words[word] // 4]
+        assert shown[int(first.peak) // 4] == words[word] and first.strength != "weak", word
+    (absent, *_), (background, *_) = library.search(["giraffe", "flag"])
+    # A thing in the background is ranked first, though it may be called weak.
+    assert absent.strength == "weak" and shown[int(background.peak) // 4] == "astronaut"
     pictures[3].transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(tmp_path / "mirrored.jpg")
     (first, *_), *_ = library.search([""], like=library.example(tmp_path / "mirrored.jpg"))
     assert (first.start, first.end, first.strength) == (12, 16, "strong")

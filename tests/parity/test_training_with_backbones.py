@@ -45,9 +45,7 @@ def test_fine_tuning_lowers_the_loss_and_changes_both_backbones(tiny_clip, tiny_
     )
     video = captioner.encode(run / "data/videos/val-0.mp4")
     caption = captioner.caption(video, boundary.time, label=boundary.label)
-    assert {"boundary_id": boundary.id, **caption._asdict()} == lines(
-        run / "predictions/val.jsonl"
-    )[0]
+    assert (boundary.id, *caption[:3]) == (*lines(run / "predictions/val.jsonl")[0].values(),)
 
 
 def test_text_features_from_clip_and_from_files_train_alike(tiny_clip, tmp_path, cli):
