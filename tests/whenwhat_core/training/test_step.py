@@ -8,7 +8,10 @@ import numpy as np
 import optax
 import pytest
 
-from tests.hlgt_jax.test_model import pack, setting
+from hlgt_jax.config import Config
+from hlgt_jax.training.task import GroundingTask
+from tests.hlgt_jax.test_model import pack, variant
+from tests.support.reference_layers import random_like
 from whenwhat_core.config import TrainConfig
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.training.step import Trainer
@@ -18,7 +21,8 @@ from whenwhat_core.training.task import Loss
 @functools.cache
 def trained(devices, parallelism="shard_map", accumulation=1):
     """Two steps of HLGT with dropout, on three packs of which one is half empty."""
-    task, params, _ = setting("default")
+    task = GroundingTask(variant(Config(), local_level=False), vocabulary_size=9)
+    params = random_like(jax.eval_shape(task.init, jax.random.key(0), pack(), {}))
     replicas = Replicas(parallelism, jax.devices()[:devices])
     packs = [pack([0, 1]), pack([2, 3]), pack([3, 0])]
     packs[1].truth[1] = 0
