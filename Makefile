@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # PyTorch and transformers get an environment of their own, so that they cannot change the versions
 # on which everything else is tested.

@@ -1,6 +1,5 @@
 import os
 import tempfile
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -10,8 +9,6 @@ from hypothesis import settings
 os.environ["JAX_PLATFORMS"] = os.environ.get("JAX_PLATFORMS", "cpu")
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
-if version("jax").startswith("0.10."):  # its older emitters compile in half the time
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -15,9 +15,6 @@ _OPTIONS = {
     "protocol_whitelist": "none",  # so that a playlist cannot open a URL or another file
     "fflags": "+sortdts",  # reads an AVI by its index, so that damage does not shift its times
 }
-_OPEN_ARGUMENTS: dict[str, Any] = {"options": _OPTIONS}
-if int(av.__version__.partition(".")[0]) < 19:  # later versions accept tags that are not UTF-8
-    _OPEN_ARGUMENTS["metadata_errors"] = "ignore"
 # FFmpeg can draw text files as if on a terminal.
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")
 # Formats that hold a still or an animation. So do all whose names end in `_pipe`.
@@ -30,7 +27,7 @@ _IMAGE_BRANDS = ("heic", "heix", "mif1", "avif")
 def _open(path: Path) -> Iterator[Any]:
     try:
         # As an open file, so that FFmpeg does not take a name such as `http:a.mp4` for a URL.
-        with path.open("rb") as file, av.open(file, **_OPEN_ARGUMENTS) as container:
+        with path.open("rb") as file, av.open(file, options=_OPTIONS) as container:
             yield container
     except (av.FFmpegError, OSError) as error:
         with contextlib.suppress(OSError):

@@ -13,12 +13,6 @@ _OPTIONS: dict[str, int | bool | str] = {
     # By default optimization barriers are removed before they have any effect.
     "xla_disable_hlo_passes": "cse_barrier_expander",
 }
-# XLA's older kernel emitters compile a model in half the time. JAX 0.12 no longer has them.
-_OLDER_EMITTERS: dict[str, int | bool | str] = {
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_backend_optimization_level": 1,
-    "xla_llvm_disable_expensive_passes": True,
-}
 
 
 def jit_for_cpu(function: Callable[..., Any], **options: Any) -> jax.stages.Wrapped:
@@ -28,15 +22,13 @@ def jit_for_cpu(function: Callable[..., Any], **options: Any) -> jax.stages.Wrap
         with fast_layers():
             return function(*arguments)
 
-    emitters = _OLDER_EMITTERS if jax.__version_info__ < (0, 11) else {}
-    return jax.jit(with_fast_layers, compiler_options=_OPTIONS | emitters, **options)
+    return jax.jit(with_fast_layers, compiler_options=_OPTIONS, **options)
 
 
 class SplitStep:
     """A training step as two programs, which a CPU compiles sooner and runs faster than one.
 
-    The update does not depend on the batch's shape, so it is compiled only once. It does the same
-    to many arrays, which suits XLA's newer emitters.
+    The update does not depend on the batch's shape, so it is compiled only once.
     """
 
     def __init__(self, gradients: Callable[..., Any], update: Callable[..., Any]) -> None:
