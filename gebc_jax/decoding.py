@@ -1,7 +1,7 @@
 """Beam search as one compiled loop over a fixed-size state. A beam of one is greedy decoding."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import chex
 import flax.linen as nn
@@ -14,9 +14,8 @@ from gebc_jax.losses import next_word
 from gebc_jax.model_config import LossConfig
 from whenwhat_core.nn.masking import MASKED, PADDING
 
-State = TypeVar("State")
 # (cache, words [B, Q], step, visible [B, Q, steps x Q]) -> (probabilities [B, Q, U], cache)
-NextWord = Callable[[State, Array, Array, Array], tuple[Array, State]]
+type NextWord[State] = Callable[[State, Array, Array, Array], tuple[Array, State]]
 
 
 class Decoded(NamedTuple):
@@ -62,7 +61,7 @@ def _repeats(words: Array, step: Array, n: int, vocabulary_size: int) -> Array:
     return banned.reshape(*words.shape[:-1], vocabulary_size)
 
 
-def beam_candidates(
+def beam_candidates[State](
     advance_model: NextWord[State],
     cache: State,
     starts: Array,
@@ -146,7 +145,7 @@ def beam_candidates(
     return Beam(Decoded(search.words, search.log_probability), search.scores)
 
 
-def beam_search(
+def beam_search[State](
     advance_model: NextWord[State], cache: State, starts: Array, wanted: Array, **options: Any
 ) -> Decoded:
     """The best of `beam_candidates`."""

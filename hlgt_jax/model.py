@@ -1,6 +1,6 @@
 """HLGT as a whole (the paper's Figure 2): encode a video once, then ground sentences in it."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import chex
 import flax.linen as nn
@@ -18,8 +18,6 @@ from hlgt_jax.inputs import Sentences, Videos
 from hlgt_jax.model_config import ModelConfig
 from whenwhat_core.nn.layers import BlockConfig, KeyValues, take
 
-T = TypeVar("T")
-
 
 class EncodedVideos(NamedTuple):
     chapters: Encoding  # each array is [V, P, ...]
@@ -34,7 +32,7 @@ class Output(NamedTuple):
     sentence: Encoding
 
 
-def join_chapters(chapters: T) -> T:
+def join_chapters[T](chapters: T) -> T:
     """[B, P, L, ...] -> [B, P x L, ...]"""
     return jax.tree.map(lambda x: x.reshape(len(x), -1, *x.shape[3:]), chapters)
 

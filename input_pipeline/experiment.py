@@ -5,7 +5,7 @@ import dataclasses
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, cast
+from typing import Any, ClassVar, Protocol, Self, cast
 
 import chex
 import msgspec
@@ -24,9 +24,6 @@ from whenwhat_core.training.scores import ItemScores
 from whenwhat_core.training.task import Examples, Params, Task
 
 Arrays = dict[str, chex.Array]
-Example = TypeVar("Example", covariant=True)
-Output = TypeVar("Output", contravariant=True)
-Prediction = TypeVar("Prediction")
 
 
 def locate_data(data: DataConfig, run: RunFolder) -> DataConfig:
@@ -37,7 +34,7 @@ def locate_data(data: DataConfig, run: RunFolder) -> DataConfig:
     return data.in_demo(run.demo_data)
 
 
-class Dataset(Examples[Example], Protocol[Example, Output, Prediction]):
+class Dataset[Example, Output, Prediction](Examples[Example], Protocol):
     """A split's examples. It also turns a task's output into predictions, and scores those."""
 
     videos: list[str]
@@ -54,12 +51,8 @@ class Dataset(Examples[Example], Protocol[Example, Output, Prediction]):
         """The split with the boundaries' types hidden, if it has any and they are optional."""
 
 
-C = TypeVar("C", bound=ExperimentConfig)
-D = TypeVar("D", bound=Dataset)
-
-
 @dataclasses.dataclass(frozen=True)
-class Experiment(abc.ABC, Generic[C, D]):
+class Experiment[C: ExperimentConfig, D: Dataset](abc.ABC):
     """All that the commands know about a model. Each model package has one subclass.
 
     `C` is the type of its config, and `D` that of a split's data set.

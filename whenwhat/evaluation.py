@@ -16,7 +16,7 @@ from hlgt_jax.serving.untrained import names_backbone, untrained
 from input_pipeline.annotations.splits import Record, note_shared_videos, videos_of
 from input_pipeline.batching.loader import Loader
 from input_pipeline.config import DataConfig
-from input_pipeline.experiment import Dataset, Experiment, Prediction, locate_data
+from input_pipeline.experiment import Dataset, Experiment, locate_data
 from whenwhat.checking import experiment_for
 from whenwhat.run_data import own_splits
 from whenwhat.settings import differing, result_settings
@@ -69,7 +69,7 @@ class Predictor:
         programs = itertools.islice(self.traced(weights, split), 1 if on_cpu() else None)
         return [compile_in_background(program.lower()) for program in programs]
 
-    def predict(
+    def predict[Prediction](
         self, weights: list[Params], split: Dataset[Any, Any, Prediction]
     ) -> list[Prediction]:
         loader = self.loader(split)

@@ -2,13 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from whenwhat_core.errors import InputError
-
-T = TypeVar("T")
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Size = Annotated[int, msgspec.Meta(ge=1)]
@@ -96,7 +94,7 @@ class TrainConfig:
             raise ValueError(f"`shard_optimizer` needs one of {', '.join(ELEMENTWISE_OPTIMIZERS)}")
 
 
-def freeze(values: dict[str, Any], form: type[T]) -> T:
+def freeze[T](values: dict[str, Any], form: type[T]) -> T:
     """Checks every setting against its annotation and returns the frozen dataclass."""
     try:
         return msgspec.convert(values, form, strict=False)
@@ -113,7 +111,7 @@ def as_plain_values(values: dict[str, Any]) -> dict[str, Any]:
     return msgspec.json.decode(msgspec.json.encode(values, enc_hook=name_of))
 
 
-def with_settings(config: T, values: Mapping[str, object]) -> T:
+def with_settings[T](config: T, values: Mapping[str, object]) -> T:
     """A frozen config with other values for those dotted names, such as "train.epochs"."""
     groups: dict[str, dict[str, object]] = {}
     for name, value in values.items():

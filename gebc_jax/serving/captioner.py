@@ -8,7 +8,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
@@ -38,7 +38,6 @@ logger = logging.getLogger(__name__)
 
 BATCH_SIZE = 8  # boundaries that `changes` captions together
 
-Source = TypeVar("Source")
 Times = tuple[float, float, float]  # of the previous boundary, of this one and of the next
 
 
@@ -171,7 +170,7 @@ class Captioner:
             if on_error:
                 on_error(each)
 
-    def _sources(
+    def _sources[Source](
         self,
         features: Source | None,
         motion: Source | None,

@@ -1,7 +1,7 @@
 """What a head is: it makes the segment queries, and turns the decoder's output into spans."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple
 
 import chex
 import flax.linen as nn
@@ -16,8 +16,6 @@ from hlgt_jax.model_config import LossConfig, ModelConfig
 from whenwhat_core.nn.layers import BlockConfig
 
 RETURNED_SPANS = 10
-
-Proposals = TypeVar("Proposals")  # a head's own output: a pytree of arrays
 
 
 class Context(NamedTuple):
@@ -57,7 +55,7 @@ class SpanDistribution(NamedTuple):
     logits: Array  # [S, C]
 
 
-class Head(nn.Module, Generic[Proposals]):
+class Head[Proposals](nn.Module):
     config: ModelConfig
     block: BlockConfig
 

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from input_pipeline import audit
 from input_pipeline.annotations.source import split_part
@@ -27,9 +27,6 @@ class Record(Protocol):
 
     @property
     def duration(self) -> float | None: ...
-
-
-R = TypeVar("R", bound=Record)
 
 
 def videos_of(records: Sequence[Record]) -> list[str]:
@@ -57,7 +54,7 @@ def require_files(data: DataConfig, required: tuple[str, ...]) -> None:
         )
 
 
-def read_splits(
+def read_splits[R: Record](
     data: DataConfig, read: Callable[[Path], list[R]], names: Sequence[str] = SPLITS
 ) -> dict[str, list[R]]:
     """The records of each named split that has a file."""
@@ -100,7 +97,7 @@ def choose_held_out(
     return unseen[:count]
 
 
-def hold_out(
+def hold_out[R: Record](
     splits: Mapping[str, list[R]], videos: Collection[str], data: DataConfig
 ) -> dict[str, list[R]]:
     """Moves those videos' records from train to val. A split that is left empty is dropped."""

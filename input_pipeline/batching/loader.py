@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, Protocol, Self, TypeVar, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 import grain
 import jax
@@ -14,11 +14,10 @@ from tqdm import tqdm
 
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.io.threads import loading_threads, prefetch
-from whenwhat_core.training.task import Dispatch, Example, Examples
+from whenwhat_core.training.task import Dispatch, Examples
 
 logger = logging.getLogger(__name__)
 
-Output = TypeVar("Output")
 
 MEASURED_STEPS = 500  # the padding is reported from about this many, spread over an epoch
 MOST_EMPTY = 0.3  # with more of an epoch's examples empty, there is a warning
@@ -32,7 +31,7 @@ class HasRows(Protocol):
         """The same examples with `RowNumbers` for features, and the rows that they refer to."""
 
 
-class Loader(Generic[Example]):
+class Loader[Example]:
     """Shuffles anew for each epoch if it has a seed, and keeps the examples' order otherwise."""
 
     def __init__(
@@ -106,7 +105,9 @@ class Loader(Generic[Example]):
 
         return _in_threads(dispatch, groups)
 
-    def outputs(self, function: Callable[[Example], Output]) -> Iterator[tuple[np.ndarray, Output]]:
+    def outputs[Output](
+        self, function: Callable[[Example], Output]
+    ) -> Iterator[tuple[np.ndarray, Output]]:
         """Each step's indices with a mapped function's results for them, over one epoch."""
         batches = self.batches(range(self.steps_per_epoch))
         bar = tqdm(batches, "predicting", self.steps_per_epoch, leave=False, disable=None, delay=3)
@@ -143,7 +144,7 @@ class Loader(Generic[Example]):
             )
 
 
-def _in_threads(load: Callable[[Any], Output], items: Sequence[Any]) -> Iterable[Output]:
+def _in_threads[Output](load: Callable[[Any], Output], items: Sequence[Any]) -> Iterable[Output]:
     threads = loading_threads()
     options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=threads + 2)
     return grain.MapDataset.source(items).map(load).to_iter_dataset(options)

@@ -1,6 +1,6 @@
 """Choosing the few shapes that a split's batches are padded to. Each is compiled once."""
 
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,10 +13,8 @@ WORTH_A_SHARE, WORTH_TOKENS = 0.03, 200_000
 # more. All the axes of a batch together have at most this many shapes there.
 ACCELERATOR_WORTH, ACCELERATOR_SHAPES = 25, 3
 
-Sizes = TypeVar("Sizes", int, np.ndarray)
 
-
-def round_up(size: Sizes, multiple: int) -> Sizes:
+def round_up[Sizes: (int, np.ndarray)](size: Sizes, multiple: int) -> Sizes:
     return -(-size // multiple) * multiple
 
 

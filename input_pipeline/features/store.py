@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import filelock
 import numpy as np
@@ -26,8 +26,6 @@ logger = logging.getLogger(__name__)
 
 # Part of a store's name, so a store of another version is rebuilt and never misread.
 STORE_VERSION = 1
-
-T = TypeVar("T")
 
 
 class Store(Protocol):
@@ -86,7 +84,7 @@ class Contents:
             yield rows
 
 
-def _in_threads(jobs: Iterable[Callable[[], T]], threads: int) -> Iterator[Callable[[], T]]:
+def _in_threads[T](jobs: Iterable[Callable[[], T]], threads: int) -> Iterator[Callable[[], T]]:
     """The same jobs, started only a few ahead, since each holds a whole video in memory."""
     with ThreadPoolExecutor(threads) as pool:
         yield from prefetch((pool.submit(job).result for job in jobs), threads)

@@ -7,7 +7,7 @@ import functools
 import math
 import zlib
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -84,9 +84,6 @@ class _Moment(Protocol):
     def score(self) -> float: ...
 
 
-Ranked = TypeVar("Ranked", bound=_Moment)
-
-
 class Passages(NamedTuple):
     """Arrays with one element for each passage."""
 
@@ -119,7 +116,7 @@ def keys_of(grounder: Grounder, video: VideoRows) -> np.ndarray:
     return vectors if is_speech else smooth(vectors, axis=0)
 
 
-def distinct(moments: Iterable[Ranked], top: float) -> list[Ranked]:
+def distinct[Ranked: _Moment](moments: Iterable[Ranked], top: float) -> list[Ranked]:
     """The best first, without those that are of the same occurrence as a better one."""
     best: list[Ranked] = []
     for each in sorted(moments, key=lambda moment: -moment.score):
@@ -130,7 +127,7 @@ def distinct(moments: Iterable[Ranked], top: float) -> list[Ranked]:
     return best
 
 
-def best_moments(
+def best_moments[Ranked: _Moment](
     passages: Iterable[Callable[[Limits], list[Ranked]]], limits: Limits, patience: float
 ) -> list[Ranked]:
     """The best distinct moments. Each passage gives its own, and the likeliest passage comes first.

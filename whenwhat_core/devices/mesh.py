@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Literal, Self, TypeAlias, TypeVar
+from typing import Any, Literal, Self
 
 import chex
 import jax
@@ -20,10 +20,7 @@ _SPLIT = PartitionSpec(DATA_AXIS)
 _CPU_MEMORY = 2**30  # what a CPU device is taken to have, since it reports nothing
 
 # A PartitionSpec for a whole pytree, or one for each of its parts.
-Layout: TypeAlias = chex.ArrayTree
-Shared = TypeVar("Shared")
-Batch = TypeVar("Batch")
-Result = TypeVar("Result")
+type Layout = chex.ArrayTree
 
 
 class Replicas:
@@ -67,13 +64,13 @@ class Replicas:
         each = size // self.count
         return slice(self._own[0] * each, (self._own[-1] + 1) * each)
 
-    def put(self, share: Batch) -> Batch:
+    def put[Batch](self, share: Batch) -> Batch:
         """Sends this host's share of a batch to its devices: -> [replicas, B / replicas, ...]."""
         own = len(self._own)
         share = jax.tree.map(lambda x: x.reshape(own, len(x) // own, *x.shape[1:]), share)
         return jax.make_array_from_process_local_data(self.split, share)
 
-    def place(self, tree: Shared, layout: Layout = WHOLE) -> Shared:
+    def place[Shared](self, tree: Shared, layout: Layout = WHOLE) -> Shared:
         """Sends arrays that every host has to the devices, unless they are there already."""
 
         def place(spec: PartitionSpec, array: np.ndarray | jax.Array) -> jax.Array:
@@ -85,7 +82,7 @@ class Replicas:
 
         return jax.tree.map(place, jax.tree.broadcast(layout, tree), tree)
 
-    def describe(self, tree: Shared, layout: Layout = WHOLE) -> Shared:
+    def describe[Shared](self, tree: Shared, layout: Layout = WHOLE) -> Shared:
         """The shapes, types and shardings of what `place` returns."""
 
         def describe(spec: PartitionSpec, x: np.ndarray) -> jax.ShapeDtypeStruct:
@@ -93,7 +90,7 @@ class Replicas:
 
         return jax.tree.map(describe, jax.tree.broadcast(layout, tree), tree)
 
-    def describe_share(self, share: Batch) -> Batch:
+    def describe_share[Batch](self, share: Batch) -> Batch:
         """The shapes, types and shardings of what `put` returns."""
 
         def describe(x: np.ndarray) -> jax.ShapeDtypeStruct:
@@ -103,7 +100,9 @@ class Replicas:
 
         return jax.tree.map(describe, share)
 
-    def map(self, function: Callable[[Shared, Batch], Result]) -> jax.stages.Wrapped:
+    def map[Shared, Batch, Result](
+        self, function: Callable[[Shared, Batch], Result]
+    ) -> jax.stages.Wrapped:
         """Compiles `function(shared, share_of_batch)`, to be called with what `put` returns.
 
         Every host gets each replica's result, along a new first axis.
@@ -119,7 +118,7 @@ class Replicas:
             return self._compiled(mapped)
         return self._compiled(mapped, out_shardings=self.replicated)
 
-    def map_step(
+    def map_step[Shared, Result](
         self, step: Callable[..., tuple[Shared, Result]], layout: Layout = WHOLE
     ) -> jax.stages.Wrapped:
         """Compiles `step(state, share_of_batch, *constants) -> (state, result)`.
@@ -149,13 +148,13 @@ class Replicas:
     def _compiled(self, function: Callable[..., Any], **options: Any) -> jax.stages.Wrapped:
         return compiled(function, deterministic=self._deterministic, **options)
 
-    def _pmap(
+    def _pmap[Result](
         self, function: Callable[..., Result], inputs: Any, outputs: Any
     ) -> Callable[..., Result]:
         devices = list(self.mesh.devices)
         return jax.pmap(function, DATA_AXIS, in_axes=inputs, out_axes=outputs, devices=devices)
 
-    def _shard_map(
+    def _shard_map[Result](
         self, function: Callable[..., Result], inputs: Layout, outputs: Layout
     ) -> Callable[..., Result]:
         # With `check_vma`, gradients would be summed over the replicas implicitly. Without, the
@@ -165,6 +164,6 @@ class Replicas:
         )
 
 
-def _on_share(function: Callable[..., Result]) -> Callable[..., Result]:
+def _on_share[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """Drops the replica axis that `put` adds, which `shard_map` leaves at size 1."""
     return lambda shared, batch, *rest: function(shared, jax.tree.map(lambda x: x[0], batch), *rest)

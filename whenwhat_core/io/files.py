@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -17,7 +17,6 @@ from whenwhat_core.errors import InputError
 from whenwhat_core.io.limits import TEXT_BYTES
 from whenwhat_core.io.paths import in_bucket
 
-T = TypeVar("T")
 Content = bytes | Iterable[bytes]  # whole, or in pieces, as an open file gives them
 
 _NEXT_VALUE = re.compile(r"[^\s\ufeff]")  # files that were joined keep their byte-order marks
@@ -111,7 +110,7 @@ def json_records(text: str, path: Path) -> list[tuple[str, Any]]:
     return [(f"line {line}", value) for line, value in values]
 
 
-def checked(value: Any, form: type[T], place: object) -> T:
+def checked[T](value: Any, form: type[T], place: object) -> T:
     """Converts a JSON value to the type `form`. An error message starts with `place`."""
     try:
         return msgspec.convert(value, form, strict=False)
@@ -126,7 +125,7 @@ def one_json_value(text: str, path: Path) -> Any:
     return value
 
 
-def read_json(path: Path, form: type[T]) -> T:
+def read_json[T](path: Path, form: type[T]) -> T:
     return checked(one_json_value(read_text(path), path), form, path)
 
 

@@ -4,11 +4,8 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 from whenwhat_core.io.paths import in_bucket
-
-T = TypeVar("T")
 
 # More only wait for each other, since part of the work holds the GIL.
 MOST_THREADS = 16
@@ -32,7 +29,7 @@ def reading_threads(path: Path, row_width: int) -> int:
     return min(usable_cores(), 4) if row_width >= THREADED_WIDTH else 1
 
 
-def prefetch(work: Iterable[T], count: int = 1) -> Iterator[T]:
+def prefetch[T](work: Iterable[T], count: int = 1) -> Iterator[T]:
     """Yields each item only once the next `count` have been started."""
     pending = deque[T]()
     for item in work:

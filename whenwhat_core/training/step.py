@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import operator
-from typing import Any, Generic, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ from whenwhat_core.training.optimizer import (
     sharded_update,
 )
 from whenwhat_core.training.random import random_key
-from whenwhat_core.training.task import TRAINED, Example, Loss, Params, State, Task
+from whenwhat_core.training.task import TRAINED, Loss, Params, State, Task
 
 
 class Gradients(NamedTuple):
@@ -45,7 +45,7 @@ class StepResult(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Trainer(Generic[Example]):
+class Trainer[Example]:
     """Pure functions that make and advance a `State`."""
 
     task: Task[Example, Any]

@@ -9,7 +9,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Generic
+from typing import Any
 
 import humanize
 import jax
@@ -19,7 +19,7 @@ from jax import Array
 from whenwhat_core.devices.compilation import on_cpu
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.training.step import Gradients, StepResult, Trainer
-from whenwhat_core.training.task import Batches, Dispatch, Example, RowNumbers, State
+from whenwhat_core.training.task import Batches, Dispatch, RowNumbers, State
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ MOST_STEPS, MOST_BYTES = 16, 2**25
 Pause = Callable[[int], bool]
 
 
-class Stepper(Generic[Example]):
+class Stepper[Example]:
     """Advances `state`. Nothing is sent to the devices before `run`, so `traced` needs none."""
 
     def __init__(
@@ -121,7 +121,7 @@ class Stepper(Generic[Example]):
                 yield results, len(group)
 
 
-def _with_features(batch: Example, rows: Any) -> Example:
+def _with_features[Example](batch: Example, rows: Any) -> Example:
     """Replaces the `RowNumbers` in a batch by the features that they stand for."""
 
     def is_numbers(x: object) -> bool:

@@ -5,7 +5,7 @@ first axis. A batch is padded with examples of zeros, which must add nothing to 
 """
 
 from collections.abc import Iterable, Sequence
-from typing import ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import chex
 import jax
@@ -17,11 +17,6 @@ Params = dict[str, chex.ArrayTree]  # Flax variables: a pytree of arrays for eac
 BACKBONES = "backbones"
 # The collections that the optimiser updates. Any others keep their first values.
 TRAINED = ("params", BACKBONES)
-
-Example = TypeVar("Example")  # the type of an example, and of a batch
-Example_co = TypeVar("Example_co", covariant=True)
-Example_contra = TypeVar("Example_contra", contravariant=True)
-Output_co = TypeVar("Output_co", covariant=True)
 
 
 class State(NamedTuple):
@@ -58,7 +53,7 @@ class RowNumbers(NamedTuple):
         return rows.at[self.numbers].get(mode="fill", fill_value=0, wrap_negative_indices=False)
 
 
-class Dispatch(NamedTuple, Generic[Example]):
+class Dispatch[Example](NamedTuple):
     """The batches of consecutive steps, which go to the devices in one call."""
 
     batches: Example  # [B, steps, ...]
@@ -77,7 +72,7 @@ class Dispatch(NamedTuple, Generic[Example]):
         return Dispatch(jax.tree.map(stack, *batches), np.full(size, len(batches), np.int32))
 
 
-class Examples(Protocol[Example_co]):
+class Examples[Example](Protocol):
     """One split, ready to batch. An example is named by its *indices*, an array of integers."""
 
     # How many of the things that `train.batch_size` counts fit in one example.
@@ -89,7 +84,7 @@ class Examples(Protocol[Example_co]):
         The groups' sizes are the same for any `rng`. Without one, the order is fixed.
         """
 
-    def load(self, indices: np.ndarray, share: slice) -> Example_co:
+    def load(self, indices: np.ndarray, share: slice) -> Example:
         """That share of the batch for those examples, which are of one group. -1 is padding."""
 
     def usage(self, indices: np.ndarray) -> dict[str, Usage]:
@@ -99,7 +94,7 @@ class Examples(Protocol[Example_co]):
         """What those examples are called in the annotations."""
 
 
-class Batches(Protocol[Example]):
+class Batches[Example](Protocol):
     """The training batches, as a function of the step."""
 
     def dispatches(
@@ -120,19 +115,17 @@ class Batches(Protocol[Example]):
         """The names of the examples that a mask [B] chooses from a step's batch."""
 
 
-class Task(Protocol[Example_contra, Output_co]):
+class Task[Example, Output](Protocol):
     # The scores that are shown each epoch. Their mean on val picks the best checkpoint.
     headline: ClassVar[tuple[str, ...]]
     # The settings, besides the batch's, that a step's memory grows with.
     memory_settings: ClassVar[tuple[str, ...]]
 
-    def init(self, key: Array, example: Example_contra, pretrained: Params) -> Params:
+    def init(self, key: Array, example: Example, pretrained: Params) -> Params:
         """All the variables, which include the `pretrained` collections."""
 
-    def loss(self, params: Params, example: Example_contra, key: Array) -> Loss: ...
+    def loss(self, params: Params, example: Example, key: Array) -> Loss: ...
 
     @classmethod
-    def predict(
-        cls, tasks: Sequence[Self], weights: Sequence[Params], batch: Example_contra
-    ) -> Output_co:
+    def predict(cls, tasks: Sequence[Self], weights: Sequence[Params], batch: Example) -> Output:
         """Arrays with an entry for each example, from one model or from an ensemble."""
