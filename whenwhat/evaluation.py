@@ -81,7 +81,7 @@ class Predictor:
         forms = [each for each in (val, val.without_types()) if each is not None]
         return averaged([each.mark(self.predict(weights, each)) for each in forms]).scores()
 
-    def evaluate(
+    def evaluate[Prediction](
         self,
         weights: list[Params],
         name: str,
