@@ -99,7 +99,7 @@ def _search_towers(lower_only: bool) -> Iterator[Row]:
     for label, name in {"siglip_text": SIGLIP, "sentence_encoder": SENTENCE_ENCODER}.items():
         tower, weights = read_text_tower(PretrainedFiles(name))
         apply, params = at_precision(name, tower.module, load_text_weights(name, tower, weights))
-        inputs = one_device.describe((params, np.zeros((1, 64), np.int32), np.ones((1, 64), bool)))
+        inputs = one_device.describe((params, *np.zeros((2, 1, 64), np.int32)))
         yield _measured(label, [compiled(apply).trace(*inputs)], lower_only)
 
 

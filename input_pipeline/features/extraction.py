@@ -4,6 +4,7 @@ import abc
 import contextlib
 import functools
 import itertools
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -15,7 +16,7 @@ import numpy as np
 from input_pipeline.demo.backbone import DemoBackbone
 from input_pipeline.features.progress import Meter, Report
 from input_pipeline.features.recipe import Extraction
-from input_pipeline.text.subtitles import read_track, track_rows
+from input_pipeline.text.subtitles import Cue, read_track, track_rows
 from input_pipeline.video.containers import video_stream
 from input_pipeline.video.decoding import frames_of_rows
 from input_pipeline.video.finding import SUBTITLE_SUFFIXES
@@ -36,6 +37,7 @@ from whenwhat_core.training.task import Params
 BATCH_BYTES = 64 * 224 * 224 * 3  # of prepared pictures, in one device's batch
 _REPEAT = np.empty(0)  # in place of a picture: the row's features are those of the row before
 _MOST_PIECES = 1024  # in a batch, so that still footage shows progress too
+_CUES_TOGETHER = 2048  # tracks are read until they have this many, which are embedded together
 
 
 class Piece(NamedTuple):
@@ -129,21 +131,35 @@ class TrackExtractor(Extractor):
     def __init__(self, name: str) -> None:
         self._encoder = text_encoder(name)
 
-    def _rows(self, track: Path, step: float) -> np.ndarray:
+    def _cues(self, track: Path) -> list[Cue]:
         if track.suffix.lower() not in SUBTITLE_SUFFIXES:
             raise InputError(
                 f"{self._encoder.name} encodes only text, so it cannot read {track}. Give it a "
                 "subtitle track."
             )
-        return track_rows(read_track(track), self._encoder, step)
+        return read_track(track)
 
     def pieces(self, videos: Sequence[Path], step: float) -> Iterator[Piece]:
-        for track in videos:
-            try:
-                yield from (Piece(track, row) for row in self._rows(track, step))
-                yield Piece(track, None)
-            except InputError as error:
-                yield Piece(track, None, error)
+        remaining, encoder = deque(videos), self._encoder
+        while remaining:
+            tracks: list[tuple[Path, list[Cue] | InputError]] = []
+            texts: list[str] = []
+            while remaining and len(texts) < _CUES_TOGETHER:
+                try:
+                    cues = self._cues(track := remaining.popleft())
+                    tracks.append((track, cues))
+                    texts += (cue.text for cue in cues)
+                except InputError as error:
+                    tracks.append((track, error))
+            encoder = encoder.knowing(texts)
+            for track, read in tracks:
+                try:
+                    if isinstance(read, InputError):
+                        raise read
+                    yield from (Piece(track, row) for row in track_rows(read, encoder, step))
+                    yield Piece(track, None)
+                except InputError as error:
+                    yield Piece(track, None, error)
 
 
 def extractor(name: str) -> Extractor:

@@ -43,9 +43,11 @@ class Backbone(msgspec.Struct, frozen=True, kw_only=True, tag=True):
 class TextTower:
     """A text network and its tokenizer, without the weights."""
 
-    # Maps ids [B, N] and a mask [B, N] that is False on padding to token features [B, N, width]
-    # and sentence embeddings [B, embedding_width]. Its `dtype` is that of its products.
+    # Maps ids and positions [B, N] to token features [B, N, width] and outputs
+    # [B, N, embedding_width]. A row holds several texts, each starting at position 0. Its `dtype`
+    # is that of its products.
     module: nn.Module
+    pool: Callable[[list[int], np.ndarray], np.ndarray]  # one text's ids and outputs -> embedding
     tokenizer: Tokenizer
     width: int
     embedding_width: int

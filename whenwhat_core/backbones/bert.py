@@ -1,7 +1,10 @@
 """Sentence encoders (Reimers and Gurevych, 2019): BERT, from the files of sentence-transformers."""
 
+import functools
+
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
@@ -24,12 +27,8 @@ _NAMES = [
     (r"output\.dense", "feed_forward.out"),
     (r"output\.LayerNorm", "feed_forward.residual.norm"),
 ]
-# Token features [B, N, D] and their mask [B, N, 1] -> [B, D].
-_POOLINGS = {
-    "cls": lambda x, mask: x[:, 0],
-    "mean": lambda x, mask: x.mean(1, where=mask),
-    "max": lambda x, mask: x.max(1, where=mask, initial=-jnp.inf),
-}
+# One text's token features [N, D] -> [D].
+_POOLINGS = {"cls": lambda x: x[0], "mean": lambda x: x.mean(0), "max": lambda x: x.max(0)}
 
 
 class _Network(nn.Module):
@@ -37,21 +36,21 @@ class _Network(nn.Module):
     vocabulary_size: int
     max_tokens: int
     segments: int
-    pooling: str
-    normalize: bool
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(self, ids: Array, mask: Array) -> tuple[Array, Array]:
+    def __call__(self, ids: Array, positions: Array) -> tuple[Array, Array]:
         width = self.stack.width
-        x = transformer.embed_tokens(ids, self.vocabulary_size, self.max_tokens, width)
+        x = transformer.embed_tokens(ids, positions, self.vocabulary_size, self.max_tokens, width)
         x += nn.Embed(self.segments, width, name="embeddings.token_type_embeddings").embedding[0]
         x = self.stack.block().norm("embeddings.LayerNorm")(x)
-        x = self.stack.run(x, mask[:, None], self.dtype).astype(jnp.float32)
-        pooled = _POOLINGS[self.pooling](x, mask[..., None])
-        if self.normalize:
-            pooled /= jnp.linalg.norm(pooled, axis=-1, keepdims=True).clip(1e-12)
-        return x, pooled
+        x = self.stack.run(x, transformer.same_text(positions), self.dtype).astype(jnp.float32)
+        return x, x
+
+
+def _pool(pooling: str, normalize: bool, _: list[int], tokens: np.ndarray) -> np.ndarray:
+    pooled = _POOLINGS[pooling](tokens)
+    return pooled / max(np.linalg.norm(pooled), 1e-12) if normalize else pooled
 
 
 def _read_pooling(files: PretrainedFiles) -> tuple[str, bool]:
@@ -84,7 +83,8 @@ def read_text_tower(files: PretrainedFiles) -> tuple[TextTower, Weights]:
         "model_max_length", max_tokens
     )
     tower = TextTower(
-        module=_Network(stack, vocabulary_size, max_tokens, segments, pooling, normalize),
+        module=_Network(stack, vocabulary_size, max_tokens, segments),
+        pool=functools.partial(_pool, pooling, normalize),
         tokenizer=Tokenizer(
             tokenizer_file,
             int(min(limit, max_tokens)),

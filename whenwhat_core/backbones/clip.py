@@ -60,7 +60,7 @@ class _ImageNetwork(nn.Module):
 
 
 class _TextNetwork(nn.Module):
-    """Attention is causal, so padding changes nothing and the end token sums up the text."""
+    """Attention is causal, so the end token sums up the text."""
 
     stack: transformer.Stack
     vocabulary_size: int
@@ -69,17 +69,14 @@ class _TextNetwork(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(self, ids: Array, mask: Array) -> tuple[Array, Array]:
-        x = transformer.embed_tokens(ids, self.vocabulary_size, self.max_tokens, self.stack.width)
-        x = self.stack.run(x, jnp.tri(ids.shape[1], dtype=bool)[None], self.dtype)
+    def __call__(self, ids: Array, positions: Array) -> tuple[Array, Array]:
+        sizes = self.vocabulary_size, self.max_tokens, self.stack.width
+        x = transformer.embed_tokens(ids, positions, *sizes)
+        x = self.stack.run(x, jnp.tril(transformer.same_text(positions)), self.dtype)
         x = self.stack.block().norm("final_layer_norm")(x)
-        # The end token also stands for unknown characters. As in transformers, the first is used.
-        rows = jnp.arange(len(ids))
-        end_token = ids[rows, mask.sum(1) - 1]
-        pooled = x[rows, (ids == end_token[:, None]).argmax(1)]
         if self.projection:
-            pooled = nn.Dense(self.projection, use_bias=False, name="projection")(pooled)
-        return x, pooled
+            return x, nn.Dense(self.projection, use_bias=False, name="projection")(x)
+        return x, x
 
 
 def read_text_tower(files: PretrainedFiles) -> tuple[TextTower, Weights]:
@@ -91,6 +88,8 @@ def read_text_tower(files: PretrainedFiles) -> tuple[TextTower, Weights]:
         weights["projection.weight"], projection = kernel, len(kernel)
     tower = TextTower(
         module=_TextNetwork(stack, vocabulary_size, max_tokens, projection),
+        # The end token also stands for unknown characters. As in transformers, the first is used.
+        pool=lambda ids, outputs: outputs[ids.index(ids[-1])],
         tokenizer=Tokenizer(tokenizer_file, max_tokens),
         width=stack.width,
         embedding_width=projection or stack.width,

@@ -72,7 +72,7 @@ def read_text_tower(files: PretrainedFiles) -> tuple[TextTower, Weights]:
 
 def load_text_weights(name: str, tower: TextTower, weights: Weights) -> Params:
     with _reading(name):
-        return fit_weights(tower.module, weights, np.zeros((1, 1), np.int32), np.ones((1, 1), bool))
+        return fit_weights(tower.module, weights, *np.zeros((2, 1, 1), np.int32))
 
 
 def load_backbone(name: str) -> tuple[Backbone, Params]:

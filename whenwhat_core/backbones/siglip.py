@@ -112,10 +112,12 @@ class _TextNetwork(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(self, ids: Array, mask: Array) -> tuple[Array, Array]:
-        x = transformer.embed_tokens(ids, self.vocabulary_size, self.max_tokens, self.stack.width)
-        x = self.stack.block().norm("final_layer_norm")(self.stack.run(x, None, self.dtype))
-        return x, nn.Dense(self.projection, name="head")(x[:, -1])
+    def __call__(self, ids: Array, positions: Array) -> tuple[Array, Array]:
+        sizes = self.vocabulary_size, self.max_tokens, self.stack.width
+        x = transformer.embed_tokens(ids, positions, *sizes)
+        x = self.stack.run(x, transformer.same_text(positions), self.dtype)
+        x = self.stack.block().norm("final_layer_norm")(x)
+        return x, nn.Dense(self.projection, name="head")(x)
 
 
 def _without_punctuation(text: str) -> str:
@@ -133,6 +135,7 @@ def read_text_tower(files: PretrainedFiles) -> tuple[TextTower, Weights]:
     projection, bias = len(weights["head.weight"]), files.weights.get("logit_bias")
     tower = TextTower(
         module=_TextNetwork(stack, vocabulary_size, max_tokens, projection),
+        pool=lambda _, outputs: outputs[-1],
         tokenizer=Tokenizer(
             tokenizer_file,
             max_tokens,

@@ -1,8 +1,10 @@
 """The one interface to every text tower: token features and sentence embeddings, in batches."""
 
+import bisect
+import copy
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -11,11 +13,15 @@ from whenwhat_core.backbones.families import load_text_weights, read_text_tower,
 from whenwhat_core.backbones.hub import canonical
 from whenwhat_core.backbones.pretrained import PretrainedFiles
 from whenwhat_core.backbones.weights import at_precision
-from whenwhat_core.devices.compilation import compiled
+from whenwhat_core.devices.compilation import compiled, on_cpu
+from whenwhat_core.io.threads import prefetch
 
-BATCH_SIZE = 16
-# `encode` sorts this many texts at a time by length, and holds their token features in memory.
-SORTED_TOGETHER = 512
+# Texts are packed end to end in rows of at least so many tokens, so that little is padding.
+_SHORTEST_ROW = 64
+_BATCH_TOKENS, _BATCH_TOKENS_ON_CPU = 4096, 512
+_FEWEST_PACKED = 8  # fewer texts, such as a query, are encoded a row at a time
+# `encode` packs this many texts at a time, and holds their token features in memory.
+_HELD_TOGETHER = 512
 
 
 class EncodedText(NamedTuple):
@@ -30,6 +36,16 @@ def padded_length(tokens: int) -> int:
     return tokens + -tokens % 16 if tokens <= 64 else 1 << (tokens - 1).bit_length()
 
 
+def _take_row(waiting: list[tuple[int, str]], room: int) -> list[str]:
+    """Takes the longest text that fits, again and again. `waiting` is sorted by their lengths."""
+    row = []
+    while fitting := bisect.bisect_right(waiting, room, key=lambda each: each[0]):
+        length, text = waiting.pop(fitting - 1)
+        row.append(text)
+        room -= length
+    return row
+
+
 class TextEncoder:
     """A backbone's text tower. Its weights are loaded when the first text is encoded."""
 
@@ -42,19 +58,31 @@ class TextEncoder:
         self.max_tokens = tower.tokenizer.max_tokens
         # The logit of a row and a text is scale x cosine + bias. None where the model has none.
         self.logit_scale, self.logit_bias = tower.logit_scale, tower.logit_bias
+        self._known: dict[str, np.ndarray] = {}
 
     def encode(self, texts: Sequence[str]) -> Iterator[EncodedText]:
         """Each text's features, in order."""
-        for start in range(0, len(texts), SORTED_TOGETHER):
-            some = texts[start : start + SORTED_TOGETHER]
+        for start in range(0, len(texts), _HELD_TOGETHER):
+            some = texts[start : start + _HELD_TOGETHER]
             encoded = dict(self._encode_distinct(some))
             yield from (encoded[text] for text in some)
 
     def embed(self, texts: Sequence[str]) -> np.ndarray:
         """Only the embeddings: float32 [texts, embedding_width]."""
-        embeddings = {text: encoded.embedding for text, encoded in self._encode_distinct(texts)}
+        embeddings = self._embeddings(texts)
         rows = np.array([embeddings[text] for text in texts], np.float32)
         return rows.reshape(len(texts), self.embedding_width)
+
+    def knowing(self, texts: Sequence[str]) -> Self:
+        """A copy whose `embed` looks those texts up. They are embedded now, all together."""
+        embeddings, other = self._embeddings(texts), copy.copy(self)
+        other._known = embeddings
+        return other
+
+    def _embeddings(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
+        known = {text: self._known[text] for text in texts if text in self._known}
+        new = self._encode_distinct([text for text in texts if text not in known])
+        return known | {text: encoded.embedding for text, encoded in new}
 
     def can_read(self, text: str) -> bool:
         """False for a text in a script that the model lacks, which equals any other such text."""
@@ -63,28 +91,37 @@ class TextEncoder:
         return 2 * sum(tokenizer.unknown_id in word for word in words) <= len(words)
 
     def _encode_distinct(self, texts: Sequence[str]) -> Iterator[tuple[str, EncodedText]]:
-        """Shortest first, so that a batch holds little padding."""
-        distinct = list(dict.fromkeys(texts))
-        ids = dict(zip(distinct, self._tower.tokenizer.encode(distinct), strict=True))
-        distinct.sort(key=lambda text: len(ids[text]))
-        size = BATCH_SIZE if 2 * len(distinct) >= BATCH_SIZE else 1
-        for start in range(0, len(distinct), size):
-            batch = distinct[start : start + size]
-            padded = self._pad([ids[text] for text in batch], size)
-            tokens, embeddings = map(np.asarray, self._run(*padded))
-            for row, text in enumerate(batch):
-                yield text, EncodedText(tokens[row, : len(ids[text])], embeddings[row])
+        tower, distinct = self._tower, list(dict.fromkeys(texts))
+        ids = dict(zip(distinct, tower.tokenizer.encode(distinct), strict=True))
+        lengths = {text: len(own) for text, own in ids.items()}
+        if tower.fixed_length:
+            padding = [tower.tokenizer.pad_id] * self.max_tokens
+            ids = {text: (own + padding)[: self.max_tokens] for text, own in ids.items()}
+        started = ((places, self._run(*inputs)) for places, inputs in self._batches(ids))
+        for places, result in prefetch(started):
+            tokens, outputs = map(np.asarray, result)
+            for text, place in places.items():
+                embedding = tower.pool(ids[text], outputs[place]).copy()  # a view keeps the batch
+                yield text, EncodedText(tokens[place][: lengths[text]], embedding)
 
-    def _pad(self, batch: list[list[int]], size: int) -> tuple[np.ndarray, np.ndarray]:
-        """Ids and their mask. Copies of the last text fill the batch."""
-        length = self.max_tokens
-        if not self._tower.fixed_length:
-            length = min(padded_length(max(map(len, batch))), length)
-        batch = batch + batch[-1:] * (size - len(batch))
-        mask = np.arange(length) < np.array([len(ids) for ids in batch])[:, None]
-        ids = np.full(mask.shape, self._tower.tokenizer.pad_id, np.int32)
-        ids[mask] = np.concatenate(batch)
-        return ids, mask
+    def _batches(
+        self, ids: dict[str, list[int]]
+    ) -> Iterator[tuple[dict[str, tuple[int, slice]], np.ndarray]]:
+        """Where each of a batch's texts lies, and its ids and positions [2, B, N]."""
+        waiting = sorted((len(own), text) for text, own in ids.items())
+        while waiting:
+            rows, length = 1, min(padded_length(waiting[-1][0]), self.max_tokens)
+            if len(ids) >= _FEWEST_PACKED:
+                length = max(length, _SHORTEST_ROW)
+                rows = max((_BATCH_TOKENS_ON_CPU if on_cpu() else _BATCH_TOKENS) // length, 1)
+            places, inputs = {}, np.zeros((2, rows, length), np.int32)
+            for row in range(rows):
+                stop = 0
+                for text in _take_row(waiting, length):
+                    start, stop = stop, stop + len(ids[text])
+                    places[text] = row, slice(start, stop)
+                    inputs[:, row, start:stop] = ids[text], range(stop - start)
+            yield places, inputs
 
     @functools.cached_property
     def _run(self) -> Callable[..., Any]:

@@ -89,10 +89,22 @@ def patches(pictures: Array, size: int) -> Array:
     return x.swapaxes(2, 3).reshape(batch, side * side, -1)
 
 
-def embed_tokens(ids: Array, vocabulary_size: int, max_tokens: int, width: int) -> Array:
+def embed_tokens(
+    ids: Array, positions: Array, vocabulary_size: int, max_tokens: int, width: int
+) -> Array:
     """Adds token and position embeddings to the calling module: [B, N] -> [B, N, width]."""
     tokens = nn.Embed(vocabulary_size, width, name="token_embedding")(ids)
-    return tokens + nn.Embed(max_tokens, width, name="position_embedding").embedding[: ids.shape[1]]
+    return tokens + nn.Embed(max_tokens, width, name="position_embedding")(positions)
+
+
+def same_text(positions: Array) -> Array:
+    """[B, N] -> the attention mask [B, N, N] of texts that are packed end to end.
+
+    positions   0 1 2 0 1 0 0
+    text        1 1 1 2 2 3 4    each token of padding is a text of its own
+    """
+    text = (positions == 0).cumsum(1)
+    return text[:, :, None] == text[:, None]
 
 
 def embedding_sizes(weights: Weights) -> tuple[int, int]:

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from input_pipeline.features.extraction import extractor
+from input_pipeline.text.subtitles import Cue, read_track, track_rows, webvtt
 from tests.support.tiny_backbones import MAX_TOKENS, WIDTH, write_backbone, write_settings
-from whenwhat_core.backbones.text_encoder import TextEncoder, padded_length
+from whenwhat_core.backbones.text_encoder import TextEncoder, padded_length, text_encoder
 from whenwhat_core.errors import InputError
 
 # With the number of tokens that each has, counting the two that start and end it.
@@ -69,3 +71,21 @@ def test_a_sentence_encoder_normalises_only_if_told_and_refuses_other_modules(tm
 def test_texts_of_any_length_take_few_shapes():
     assert all(padded_length(tokens) >= tokens for tokens in range(1, 513))
     assert {*map(padded_length, range(1, 513))} == {16, 32, 48, 64, 128, 256, 512}
+
+
+def test_the_cues_of_many_tracks_share_batches_that_hold_little_padding(tmp_path, monkeypatch):
+    name, words = write_backbone(tmp_path, "bert"), ["red", "green", "blue", "square", "circle"]
+    rng, tracks = np.random.default_rng(0), [tmp_path / f"{n}.vtt" for n in range(60)]
+    for track in tracks:
+        texts = (" ".join(rng.choice(words, rng.integers(4, 12))) for _ in range(5))
+        track.write_text("".join(webvtt(Cue(n, n + 1, text) for n, text in enumerate(texts))))
+    tracks[7].write_text("WEBVTT\n")
+    encoder, batches = text_encoder(name), []
+    run = encoder._run
+    monkeypatch.setattr(encoder, "_run", lambda ids, at: batches.append(at) or run(ids, at))
+    pieces = [*extractor(name).pieces(tracks, 1.0)]
+    assert {batch.shape for batch in batches} == {(8, 64)} and len(batches) <= 6
+    assert [piece.video for piece in pieces if piece.error] == [tracks[7]]
+    for track in tracks[::20]:
+        rows = [piece.row for piece in pieces if piece.video == track][:-1]
+        np.testing.assert_allclose(rows, track_rows(read_track(track), encoder, 1.0), atol=1e-5)
