@@ -98,7 +98,7 @@ class _Sample(NamedTuple):
 
 def _samples(videos: Sequence[LabelledVideo], rng: np.random.Generator) -> list[_Sample]:
     samples, count = [], 0
-    for index in rng.permutation(len(videos)):
+    for index in rng.permutation(len(videos)).tolist():
         video = videos[index]
         for block in blocks(video.rows, video.step):
             gaps = abs(block.times[:, None] - video.times) / video.tick

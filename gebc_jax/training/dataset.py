@@ -195,7 +195,7 @@ class CaptionDataset:
         texts = np.empty((len(self.boundaries), 3), object)
         for indices, decoded in outputs:
             for index, captions in zip(
-                indices[indices >= 0], decoded.words[indices >= 0], strict=True
+                indices[indices >= 0], np.asarray(decoded.words)[indices >= 0], strict=True
             ):
                 place = self._sampling.boundary[index], self._sampling.fields[index]
                 texts[place] = [decode_words(ids, self._vocabulary) for ids in captions]

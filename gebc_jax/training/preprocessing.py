@@ -31,7 +31,7 @@ def sample(times: np.ndarray, durations: np.ndarray, config: WindowConfig) -> Sa
     count = len(times)
     if config.kind == "shared":
         boundary, fields = np.arange(count), np.tile(np.arange(3), (count, 1))
-        start, end, origin = np.zeros(count), durations, times[:, 1]
+        start, end, origin = np.zeros_like(durations), durations, times[:, 1]
     else:
         boundary, fields = np.arange(count).repeat(3), np.tile(np.arange(3), count)[:, None]
         start, end = times[:, [0, 0, 1]].ravel(), times[:, [2, 1, 2]].ravel()

@@ -182,7 +182,7 @@ class Grounder:
         words = self._words(sentences)
         count, padded = len(words.lengths), self._padded_length(video.features)
         size = CHUNK if count > FEW and padded * CHUNK <= self._experiment.config.pack.rows else 1
-        places, length = np.arange(round_up(count, size)), round_up(words.lengths.max(), CHUNK)
+        places, length = np.arange(round_up(count, size)), round_up(int(words.lengths.max()), CHUNK)
         rows = len(video.features.rows)
         times, answers = (np.arange(rows) + 0.5) * video.features.extent / rows, []
         for chunk in np.where(places < count, places, -1).reshape(-1, size):

@@ -59,7 +59,8 @@ def crop_videos(
     """
     bounds = np.column_stack([videos, np.zeros_like(videos), lengths[videos]])
     for index in np.flatnonzero(lengths[videos] > 2 * block).tolist() if block else ():
-        length, extent = lengths[videos[index]], extents[videos[index]]
+        number = int(videos[index])
+        length, extent = lengths[number], extents[number]
         inside = np.clip(sentences[index].spans, 0, extent)
         start, end = inside[np.diff(inside).argmax()] / extent * length
         last = min(np.ceil(end / block) * block, length)
@@ -170,13 +171,15 @@ class GroundingDataset:
 
     def _longest(self, packs: np.ndarray) -> np.ndarray:
         """The words in each pack's longest sentence."""
-        return (self._words.lengths[packs[..., 0]] * (packs[..., 0] >= 0)).max(-1)
+        sentences = packs[..., 0]
+        return (self._words.lengths[sentences] * (sentences >= 0)).max(-1)
 
     def arrange(self, rng: np.random.Generator | None) -> list[np.ndarray]:
         groups = []
         for each in self._groups:
             packs = each.packing.arrange(rng)
-            packs[..., 0] = np.where(packs[..., 0] >= 0, each.sentences[packs[..., 0]], -1)
+            sentences = each.sentences.take(packs[..., 0])
+            packs[..., 0] = np.where(packs[..., 0] >= 0, sentences, -1)
             if not self._training:  # any order will do, so similar lengths share a batch
                 packs = packs[np.argsort(-self._longest(packs), kind="stable")]
             groups += [packs[chosen] for chosen in each.slots.groups(_videos_in(packs)).values()]
@@ -197,7 +200,8 @@ class GroundingDataset:
         sentence, slot = indices[..., 0], indices[..., 1]
         present = sentence >= 0
         crops = np.full((len(sentence), slots.holding(_videos_in(indices).max())), -1)
-        crops[np.nonzero(present)[0], slot[present]] = self._crop[sentence[present]]
+        places = np.nonzero(present)[0], slot[present]
+        crops[places] = self._crop.take(sentence[present])
         return crops, length, int(self._word_shapes.holding(self._longest(indices).max()))
 
     def usage(self, indices: np.ndarray) -> dict[str, Usage]:
@@ -246,7 +250,8 @@ class GroundingDataset:
         ratings = np.zeros((*sentences.shape, length), np.float32)
         for place in zip(*np.nonzero(sentences >= 0), strict=True):
             index = sentences[place]
-            video, first, rows, _, _ = (x[self._crop[index]] for x in self._crops)
+            crop = int(self._crop[index])
+            video, first, rows, _, _ = (x[crop] for x in self._crops)
             whole = row_ratings(
                 self.sentences[index], self._set.lengths[video], self._set.extents[video]
             )

@@ -38,7 +38,7 @@ class VocabularyWords(Words):
     def __init__(self, texts: Sequence[str], vocabulary: Vocabulary, config: Config) -> None:
         words = [split_words(text) for text in texts]
         super().__init__([len(sentence) for sentence in words], config)
-        self._vocabulary, self._ids = vocabulary, vocabulary.ids(words, self.lengths.max())
+        self._vocabulary, self._ids = vocabulary, vocabulary.ids(words, int(self.lengths.max()))
         self.unknown = np.array([not any(w in vocabulary for w in each) for each in words])
 
     def _words(self, sentences: np.ndarray, lengths: np.ndarray, length: int) -> np.ndarray:

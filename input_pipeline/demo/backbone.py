@@ -1,6 +1,7 @@
 """A backbone with no weights, for the demo world: colour, outline and motion from the pixels."""
 
 import contextlib
+import functools
 import itertools
 import logging
 from collections.abc import Iterable, Sequence
@@ -30,7 +31,7 @@ _CHECK_SECONDS, _CHECKED_VIDEOS = 3.0, 10
 def describe_frames(frames: np.ndarray) -> np.ndarray:
     """uint8 [T, pixels, pixels, 3] -> [T, 43]. Motion is the change from the frame before."""
     count, pixels = frames.shape[:2]
-    brightness = np.maximum(np.maximum(frames[..., 0], frames[..., 1]), frames[..., 2])
+    brightness = functools.reduce(np.maximum, np.moveaxis(frames, -1, 0))
     peak = brightness.max((1, 2))
     present = peak > 100
     levels = peak.clip(1).astype(np.float32)[:, None, None]

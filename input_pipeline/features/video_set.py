@@ -43,7 +43,7 @@ class VideoSet:
 
     def take(self, video: int, rows: np.ndarray | None = None) -> np.ndarray:
         """Those rows of a video, or all of them."""
-        stored, length = self._store[self._features_of[video]], self.lengths[video]
+        stored, length = self._store[int(self._features_of[video])], self.lengths[video]
         if rows is None and isinstance(stored, np.ndarray) and len(stored) == length:
             return stored
         return stored[(np.arange(length) if rows is None else rows) * len(stored) // length]

@@ -98,7 +98,8 @@ def passages_of(lengths: np.ndarray, *, cut: bool) -> Passages:
     counts = np.where(is_long, -(-lengths // PASSAGE), 1)
     video = np.arange(len(lengths)).repeat(counts)
     start = PASSAGE * (np.arange(len(video)) - (counts.cumsum() - counts)[video])
-    stop = np.where(is_long[video], np.minimum(start + PASSAGE, lengths[video]), lengths[video])
+    whole = lengths[video]
+    stop = np.where(is_long[video], np.minimum(start + PASSAGE, whole), whole)
     return Passages(video, start, stop)
 
 
