@@ -245,6 +245,11 @@ class Excerpt(Timeline):
                 return
             yield self._sound_packets.popleft()
 
+    @property
+    def sound_end(self) -> float:
+        """How far the sound has been read, on the player's clock."""
+        return self._tracks[self.sound.index].end - (self._origin or 0.0)
+
     def sound_seconds(self, timestamp: int | None) -> float:
         """The player's time for a timestamp of the sound; minus infinity for none."""
         if timestamp is None:
@@ -304,7 +309,7 @@ def _sound_stream(container: Any, path: Path) -> Any:
     for stream in (container.streams.best("audio"), *container.streams.audio):
         if stream is not None and stream.codec_context is not None:
             return stream
-    warn_once(f"{path} has sound that FFmpeg cannot decode, so its clips are silent.")
+    warn_once(f"{path} has sound that FFmpeg cannot decode, which is taken for silence.")
     return None
 
 

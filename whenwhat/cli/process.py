@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from whenwhat.cli import app, captioning, evaluation, features, searching, training
+from whenwhat.cli import app, captioning, evaluation, features, searching, training, transcribing
 from whenwhat.cli.parsing import parse
 from whenwhat_core import PACKAGES
 from whenwhat_core.cpu.memory import keep_freed_memory
@@ -22,7 +22,10 @@ from whenwhat_core.io.buckets import is_client_error
 from whenwhat_core.io.printable import PrintableStream, printable
 
 # Commands import what they need when they run, so that `--help` and `score` start without JAX.
-COMMANDS = [each.register for each in (searching, app, training, evaluation, captioning, features)]
+COMMANDS = [
+    each.register
+    for each in (searching, transcribing, app, training, evaluation, captioning, features)
+]
 
 
 class _AboveProgressBar(logging.Handler):

@@ -59,6 +59,7 @@ class TextTower:
 
 ImageReader = Callable[[PretrainedFiles], tuple[Backbone, Weights]]
 TextReader = Callable[[PretrainedFiles], tuple[TextTower, Weights]]
+SpeechReader = Callable[[PretrainedFiles], tuple[nn.Module, Weights]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Family:
     name: str
     image: Mapping[str, ImageReader] = dataclasses.field(default_factory=dict)
     text: Mapping[str, TextReader] = dataclasses.field(default_factory=dict)
+    speech: Mapping[str, SpeechReader] = dataclasses.field(default_factory=dict)
     # torchvision's files state no type. If they have a weight of this name, the first reader in
     # `image` is used.
     telltale_weight: str = ""

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from whenwhat_core.backbones import bert, clip, detr, resnet, siglip, swin
+from whenwhat_core.backbones import bert, clip, detr, resnet, siglip, swin, whisper
 from whenwhat_core.backbones.base import Backbone, Family, ImageReader, TextReader, TextTower
 from whenwhat_core.backbones.hub import DEMO_BACKBONE
 from whenwhat_core.backbones.pretrained import PretrainedFiles
@@ -17,7 +17,9 @@ from whenwhat_core.errors import InputError
 from whenwhat_core.training.task import Params
 
 # To add a backbone, write a module beside this one that defines `FAMILY`, and name it here.
-FAMILIES: list[Family] = [module.FAMILY for module in (siglip, clip, bert, resnet, detr, swin)]
+FAMILIES: list[Family] = [
+    module.FAMILY for module in (siglip, clip, bert, resnet, detr, swin, whisper)
+]
 
 Finetunable = clip.ClipImage | swin.VideoSwin
 
@@ -36,6 +38,11 @@ def _readers(files: PretrainedFiles) -> tuple[ImageReader | None, TextReader | N
     for family in FAMILIES:
         if kind in family.image or kind in family.text:
             return family.image.get(kind), family.text.get(kind)
+        if kind in family.speech:
+            raise InputError(
+                f"{files.name} transcribes speech, and reads neither pictures nor sentences. It is "
+                "for --speech-model and `whenwhat transcribe`."
+            )
         if not kind and family.telltale_weight in files.weights:
             return next(iter(family.image.values())), None
     raise InputError(
@@ -73,6 +80,21 @@ def read_text_tower(files: PretrainedFiles) -> tuple[TextTower, Weights]:
 def load_text_weights(name: str, tower: TextTower, weights: Weights) -> Params:
     with _reading(name):
         return fit_weights(tower.module, weights, *np.zeros((2, 1, 1), np.int32))
+
+
+def read_speech_model(files: PretrainedFiles) -> tuple[whisper.Whisper, Weights]:
+    """The weights stay on disk until `load_speech_weights`."""
+    readers = {kind: read for family in FAMILIES for kind, read in family.speech.items()}
+    if not (read := readers.get(str(files.config.get("model_type")))):
+        raise InputError(f"{files.name} is not a speech model such as openai/whisper-base.")
+    with _reading(files.name):
+        return read(files)
+
+
+def load_speech_weights(name: str, model: whisper.Whisper, weights: Weights) -> Params:
+    samples = np.zeros((1, model.frames * whisper.FRAME), np.float32)
+    with _reading(name):
+        return fit_weights(model, weights, samples, np.zeros((1, 1), np.int32))
 
 
 def load_backbone(name: str) -> tuple[Backbone, Params]:

@@ -11,6 +11,7 @@ from whenwhat_core.io.paths import local_path
 
 # The one backbone that has no files.
 DEMO_BACKBONE = "demo"
+SPEECH_MODEL = "openai/whisper-base"  # the default
 # After a backbone's name, this asks for features that are several times faster and nearly the same.
 FAST = ":fast"
 

@@ -123,3 +123,6 @@ class Tokenizer:
         """Each text's ids, with the start and end tokens and without padding."""
         encodings = self._backend.encode_batch([self.clean(text) for text in texts])
         return [list(encoding.ids) for encoding in encodings]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._backend.decode(ids))

@@ -1,4 +1,4 @@
-"""The stack of transformer blocks that CLIP, SigLIP and BERT are built around."""
+"""The stack of transformer blocks that CLIP, SigLIP, BERT and Whisper are built around."""
 
 import math
 from typing import Any
@@ -21,7 +21,7 @@ _ACTIVATIONS = {
     "quick_gelu": "quick_gelu",
     "relu": "relu",
 }
-_TOWER_NAMES = [
+TOWER_NAMES = [
     (r"^(embeddings|encoder)\.", ""),
     *attention_names("self_attn", "attend.attention"),
     (r"layer_norm1", "attend.residual.norm"),
@@ -78,7 +78,7 @@ def read_tower(
     """The "vision" or "text" tower of CLIP or SigLIP, whose configs leave out their defaults."""
     config = defaults | (files.config.get(f"{tower}_config") or files.config)
     # A tower that was saved by itself may have no prefix.
-    weights = renamed(under(files.weights, f"{tower}_model.") or files.weights, _TOWER_NAMES)
+    weights = renamed(under(files.weights, f"{tower}_model.") or files.weights, TOWER_NAMES)
     return Stack.of(config, weights), weights
 
 

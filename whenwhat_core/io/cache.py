@@ -46,12 +46,13 @@ class Kind:
 
 EXTRACTED = Kind("extracted features", "extracted", rf"(\d+-)?{_DIGEST}")
 TRACKS = Kind("videos' own subtitles", "tracks", "[0-9a-f]{32}")
+TRANSCRIPTS = Kind("transcripts", "transcripts", rf"{_DIGEST}\.(vtt|mute)")
 SENTENCES = Kind("sentence embeddings", "sentences", _DIGEST)
 STORES = Kind("prepared stores", "features", rf"\d+-{_DIGEST}")
 TFDS = Kind("TFDS records", "tfds", rf"{_DIGEST}(\.lock)?")
 COMPILED = Kind("compiled programs", "compiled", r".+-[0-9a-f]{64}-(cache|atime)")
 INDEXES = Kind("search indexes", "indexes", _DIGEST)
-KINDS = (EXTRACTED, TRACKS, SENTENCES, STORES, TFDS, COMPILED, INDEXES)
+KINDS = (EXTRACTED, TRACKS, TRANSCRIPTS, SENTENCES, STORES, TFDS, COMPILED, INDEXES)
 
 
 def size_limit() -> float:

@@ -1,0 +1,1 @@
+"""From the sound of videos to transcripts."""
