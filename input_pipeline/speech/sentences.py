@@ -1,16 +1,22 @@
 """Joining what is heard in a video's windows into timed sentences."""
 
 import difflib
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 import regex
 
-from input_pipeline.speech.windows import Window
+from input_pipeline.speech.windows import FRAME_SECONDS, Window
 from input_pipeline.text.subtitles import Cue, terms
 from whenwhat_core.backbones.recognizer import Segment
 
 _LONGEST_PAUSE, _LONGEST_CUE = 1.0, 15.0  # seconds, within a sentence and of all of it
 _UNFINISHED = regex.compile(r"[\w,;:\u3001\uff0c]$")
+# Not after an initial or a title, such as Mrs.
+_BETWEEN_SENTENCES = regex.compile(
+    r"(?<=\p{Sentence_Terminal}[\p{Pf}\"]?)(?<!\b\p{Lu}\p{Ll}{0,2}\.)(?= \P{Ll})|(?<=\u3002)(?=\w)"
+)
 _LEAST_SHARED = 8  # bytes of text, by which the two hearings of an overlap are aligned
 
 
@@ -22,8 +28,7 @@ class Sentences:
         self._cut_at = 0.0  # where the last window ended, if that was in the middle of a sound
 
     def add(self, window: Window, segments: Sequence[Segment]) -> None:
-        cues = [Cue(*window.seconds(start, end), text) for start, end, text in segments]
-        cues = [cue for cue in cues if terms(cue.text)]
+        cues = [cue for each in segments for cue in _split(window, each) if terms(cue.text)]
         start, end = window.span
         if start < self._cut_at:
             earlier: list[Cue] = []
@@ -44,11 +49,20 @@ class Sentences:
                 and cue.end - last.start <= _LONGEST_CUE
             ):
                 joined[-1] = Cue(last.start, max(last.end, cue.end), last.text + cue.text)
-            elif (start := max(cue.start, last.end) if last else cue.start) < cue.end:
-                joined.append(cue._replace(start=start))
+            elif last and cue.start < last.end:
+                joined.append(Cue(last.end, max(cue.end, last.end + FRAME_SECONDS), cue.text))
             else:
                 joined.append(cue)
         return [cue._replace(text=cue.text.strip()) for cue in joined]
+
+
+def _split(window: Window, segment: Segment) -> Iterator[Cue]:
+    """A segment's sentences, which share its sound by their lengths."""
+    texts = _BETWEEN_SENTENCES.split(segment.text)
+    shares = np.cumsum([*map(len, texts)])[:-1] / len(segment.text)
+    edges = [segment.start, *window.divided(segment.start, segment.end, shares), segment.end]
+    for text, (start, end) in zip(texts, itertools.pairwise(edges), strict=True):
+        yield Cue(*window.seconds(start, end), text)
 
 
 def _spliced(earlier: list[Cue], later: list[Cue], start: float, end: float) -> list[Cue]:

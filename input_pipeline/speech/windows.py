@@ -42,6 +42,11 @@ class Window(NamedTuple):
             heard = self.frames[min(start, len(self.frames) - 1) : end + 1]
         return float(heard[0] * FRAME_SECONDS), float((heard[-1] + 1) * FRAME_SECONDS)
 
+    def divided(self, start: int, end: int, shares: np.ndarray) -> list[int]:
+        """The frames by which those shares of a segment's sound have passed."""
+        heard = np.cumsum([0, *(self.clearance[start:end] == 0)])
+        return (start + np.searchsorted(heard, shares * heard[-1])).tolist()
+
     def _nearest_pause(self, frame: int) -> int:
         places = np.flatnonzero(self.clearance >= _CLEAR)
         near = places[abs(places - frame) <= _TIME_ERROR]

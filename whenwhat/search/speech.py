@@ -1,7 +1,8 @@
 """Searching what is said in a library: by its meaning, and by its exact words.
 
 The meaning is searched as pictures are, with a sentence encoder for a backbone. The words are
-looked up in a full-text index, which lies beside that encoder's rows.
+looked up in a full-text index, which lies beside that encoder's rows. A transcript is one more
+track, for a video that has no other.
 """
 
 import bisect
@@ -14,8 +15,9 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+import filelock
 import msgspec
 import regex
 
@@ -27,9 +29,14 @@ from input_pipeline.features.progress import Report
 from input_pipeline.text.subtitles import Cue, is_speech, read_track, terms
 from input_pipeline.text.tracks import tracks_beside, tracks_inside
 from whenwhat.search.ranking import Hit, Request, Searcher
+from whenwhat_core.backbones.hub import SPEECH_MODEL, canonical
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.cache import INDEXES, Lease, record_use
 from whenwhat_core.io.catalogue import transaction
+from whenwhat_core.io.files import replace_file
+
+if TYPE_CHECKING:
+    from input_pipeline.speech.transcripts import Transcriber
 
 logger = logging.getLogger(__name__)
 
@@ -70,11 +77,26 @@ def _names_in(sentence: str) -> list[str]:
     return regex.findall(r"(?<=[\p{L}\p{N},;]\s+|\b(?:Mr|Mrs|Ms|Dr)\.\s+)\p{Lu}\w{2,}", sentence)
 
 
+def _transcriber(model: str) -> "Transcriber":
+    from input_pipeline.speech.transcripts import transcriber  # few searches need its imports
+
+    return transcriber(model)
+
+
 class Speech:
-    def __init__(self, encoder: str, index_name: str) -> None:
+    def __init__(self, encoder: str, index_name: str, transcribe: bool | str | None) -> None:
+        """`transcribe` is a speech model, or whether to use one. None is what was chosen last."""
         self._encoder, self._name = encoder, index_name
         self._file = INDEXES.folder / index_name / "words.sqlite"
         self._has_encoder = True
+        self._choice = self._file.with_name("speech model.txt")
+        self._is_chosen = transcribe is not None
+        model = self._choice.read_text("utf-8") if self._choice.exists() else ""
+        if isinstance(transcribe, str):
+            model = canonical(transcribe)
+        self.model = (model or SPEECH_MODEL) if transcribe else "" if self._is_chosen else model
+        if transcribe:
+            _transcriber(self.model)  # a wrong name fails before any indexing
 
     @functools.cached_property
     def _meaning(self) -> Searcher:
@@ -96,13 +118,51 @@ class Speech:
         `listed` has the track files that the library holds, or is None if it is one video.
         """
         tracks = _find_tracks(videos, contents, listed)
-        if not tracks and not self._file.exists():
+        if not (tracks or self.model or self._file.exists()):
             return []
+        errors: list[InputError] = []
         with Lease(self._file.parent):
-            tracks = self._update_words(tracks, videos)
+            owned = self._add_tracks(tracks, videos)
+            subtitled = {video for video, _, _ in owned}
+            others = {name: each.path for name, each in videos.items() if name not in subtitled}
+            for video, outcome in self._transcripts(others, report, thorough):
+                if isinstance(outcome, InputError):
+                    errors.append(outcome)
+                elif outcome:
+                    owned += self._add_tracks([(video, outcome)], videos)
+            self._keep_only({(video, version) for video, _, version in owned})
             record_use([self._file.parent])
-        if not tracks:
-            return []
+        tracks = [(video, file) for video, file, _ in owned]
+        return errors + (self._update_meaning(tracks, report, thorough) if tracks else [])
+
+    def remember(self) -> None:
+        """Records the choice of speech model, for the next time that the library is opened."""
+        if self._is_chosen and self.model:
+            replace_file(self._choice, self.model.encode())
+        elif self._is_chosen:
+            self._choice.unlink(missing_ok=True)
+
+    def _transcripts(
+        self, videos: Mapping[str, Path], report: Report, thorough: bool
+    ) -> Iterator[tuple[str, Path | InputError | None]]:
+        """Only a `thorough` update waits for another process that is transcribing the library."""
+        if not (self.model and videos):
+            return
+        with contextlib.ExitStack() as stack:
+            lock = filelock.FileLock(self._file.with_name("transcribing"))
+            try:
+                stack.enter_context(lock.acquire(blocking=thorough))
+            except filelock.Timeout:
+                logger.warning("Another process is transcribing these videos.")
+            try:
+                yield from _transcriber(self.model).transcripts(videos, report, make=lock.is_locked)
+            except InputError as error:  # such as a model that cannot be downloaded
+                logger.warning("Nothing is transcribed: %s", error)
+                yield "", error
+
+    def _update_meaning(
+        self, tracks: Sequence[tuple[str, Path]], report: Report, thorough: bool
+    ) -> list[InputError]:
         try:
             recipe = dataclasses.replace(self._meaning.grounder.recipe, step=DEFAULT_STEP)
             files = {str(number): file for number, (_, file) in enumerate(tracks)}
@@ -116,14 +176,14 @@ class Speech:
             self._has_encoder = False
             return [error]
 
-    def _update_words(
+    def _add_tracks(
         self, tracks: Sequence[tuple[str, Path]], videos: Mapping[str, Video]
-    ) -> list[tuple[str, Path]]:
-        """Returns the tracks that hold speech. Those that cannot be read are named in warnings."""
+    ) -> list[tuple[str, Path, str]]:
+        """Returns those that hold speech, with their versions. Unreadable ones are named."""
         versions, usable = content_ids([file for _, file in tracks]), []
         with self._words(write=False) as database:
             known = {version for (version,) in database.execute("SELECT version FROM tracks")}
-            before = database.execute("SELECT video, version FROM owners").fetchall()
+            before = set(database.execute("SELECT video, version FROM owners"))
         for video, file in tracks:
             try:
                 if isinstance(version := versions[file], InputError):
@@ -140,15 +200,21 @@ class Speech:
             except (InputError, OSError) as error:
                 logger.warning("Not searched: %s", error)
                 continue
-            usable += [(video, file)] if version in known else []
-        if (owners := [(video, versions[file]) for video, file in usable]) != before:
+            usable += [(video, file, version)] if version in known else []
+        if new := {(video, version) for video, _, version in usable} - before:
             with self._words(write=True) as database:
-                database.execute("DELETE FROM owners")
-                database.executemany("INSERT INTO owners VALUES (?, ?)", owners)
+                database.executemany("INSERT INTO owners VALUES (?, ?)", sorted(new))
+        return usable
+
+    def _keep_only(self, owners: set[tuple[str, str]]) -> None:
+        with self._words(write=False) as database:
+            rows = database.execute("SELECT rowid, video, version FROM owners").fetchall()
+        if gone := [row[:1] for row in rows if row[1:] not in owners]:
+            with self._words(write=True) as database:
+                database.executemany("DELETE FROM owners WHERE rowid = ?", gone)
                 unused = "FROM tracks WHERE version NOT IN (SELECT version FROM owners)"
                 database.execute(f"DELETE FROM terms WHERE rowid IN (SELECT rowid {unused})")
                 database.execute(f"DELETE {unused}")
-        return usable
 
     def _add(self, version: str, cues: Sequence[Cue]) -> None:
         texts = ["".join(f" {term}" for term in terms(cue.text)) for cue in cues]
@@ -166,6 +232,18 @@ class Speech:
             return set()
         with self._words(write=False) as database:
             return {video for (video,) in database.execute("SELECT video FROM owners")}
+
+    def transcript(self, video: str, duration: float) -> list[Cue]:
+        """The cues of the video's first track, on the video's clock."""
+        if not self._file.exists():
+            return []
+        query = "SELECT cues FROM owners JOIN tracks USING (version) WHERE video = ?"
+        with self._words(write=False) as database:
+            row = database.execute(f"{query} ORDER BY owners.rowid", [video]).fetchone()
+        cues = msgspec.json.decode(row[0], type=list[Cue]) if row else []
+        offset = _timecode_offset(cues, duration) if cues else 0.0
+        moved = (Cue(start - offset, end - offset, text) for start, end, text in cues)
+        return [cue for cue in moved if cue.start < duration]
 
     def search(
         self,
