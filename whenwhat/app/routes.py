@@ -132,6 +132,7 @@ def index_state() -> dict[str, Any]:
         "videos": sum(len(each.files) for each in folders),
         "indexed": len(indexed),
         "seconds": sum(video.duration for video in indexed),
+        "spoken": sum(len(each.library.spoken()) for each in folders),
         "problemCount": len(problems),
         "problems": problems[:_PROBLEMS],
     }
@@ -181,6 +182,14 @@ def describe_video() -> dict[str, Any]:
         "plays": bool(playback.media_type),
         "uploaded": video.folder is _session().uploads,
     }
+
+
+@api.get("/transcript")
+def transcript() -> dict[str, Any]:
+    video = _video()
+    library = video.folder.library
+    cues = library.transcript(video.name) if video.name in library.videos else []
+    return {"cues": [cue._asdict() for cue in cues]}
 
 
 @api.get("/file")

@@ -19,7 +19,7 @@ from input_pipeline.video.ids import VideoIds
 from whenwhat.app.captions import SharedCaptioner
 from whenwhat.app.folders import IndexedFolder, Uploads
 from whenwhat.app.labels import LabelSheet, default_sheet
-from whenwhat.search.library import Library
+from whenwhat.search.library import SUBTITLE_ENCODER, Library
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.paths import in_bucket
 from whenwhat_core.runs.folder import RunFolder
@@ -49,6 +49,7 @@ def open_session(
     *,
     labels: Path | None = None,
     exclude: Sequence[str] = (),
+    speech: bool | str | None = None,
     max_upload: int,
 ) -> Iterator[Session]:
     """Checks the arguments, loads the models and starts indexing the videos at `path`."""
@@ -67,12 +68,15 @@ def open_session(
     with contextlib.ExitStack() as stack:
         folder = None
         if path:
-            folder = IndexedFolder(path, Library(path, grounding, exclude=exclude), exclude)
+            library = Library(path, grounding, speech=speech, exclude=exclude)
+            folder = IndexedFolder(path, library, exclude)
             stack.callback(folder.close)
             folder.refresh()
         temporary = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="whenwhat-")))
         model = folder.library.grounder if folder else grounding
-        uploads = Uploads(temporary, Library(temporary, model, subtitles=None))
+        speech = folder.library.speech_model if folder else speech
+        encoder = SUBTITLE_ENCODER if speech else None
+        uploads = Uploads(temporary, Library(temporary, model, subtitles=encoder, speech=speech))
         stack.callback(uploads.close)
         yield Session(folder, uploads, sheet, captions, examples, max_upload)
 

@@ -8,6 +8,7 @@ from argparse import ArgumentTypeError, Namespace
 from pathlib import Path
 
 from whenwhat.cli.parsing import NewCommand, positive
+from whenwhat.cli.transcribing import add_speech
 from whenwhat_core.errors import InputError
 
 
@@ -17,6 +18,7 @@ def register(command: NewCommand) -> None:
     add("--videos", type=Path, metavar="FOLDER", help="the library; default: a run's own videos")
     add("--labels", type=Path, metavar="FILE", help="a sheet to add to; default: FOLDER-labels.csv")
     add("--exclude", action="append", default=[], metavar="GLOB", help="files or folders to skip")
+    add_speech(add)
     add("--port", type=_port, metavar="N", help="default: 7860, or any other if that is taken")
     add(
         "--max-upload", type=positive, default=2048, metavar="MB", help="of one file; default: 2048"
@@ -40,6 +42,7 @@ def app(args: Namespace) -> None:
         args.videos,
         labels=args.labels,
         exclude=args.exclude,
+        speech=args.speech,
         max_upload=args.max_upload * 2**20,
     )
     try:

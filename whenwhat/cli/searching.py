@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from whenwhat.cli.parsing import Add, NewCommand, add_one_video, positive, text
+from whenwhat.cli.transcribing import add_speech
 from whenwhat_core.errors import InputError
 
 if TYPE_CHECKING:
@@ -70,6 +71,7 @@ def _add_library(add: Add) -> None:
         metavar="NAME",
         help="their sentence encoder (default: a multilingual one), or none",
     )
+    add_speech(add)
     add("--durations", default="", metavar="FILES", help="for features, if the run has no step")
     add("--exclude", action="append", default=[], metavar="GLOB", help="files or folders to skip")
 
@@ -81,7 +83,14 @@ def _open_library(args: Namespace, folder: str, subtitles: str | None) -> "Libra
 
     encoder = None if subtitles == "none" else subtitles or SUBTITLE_ENCODER
     durations = read_durations(as_paths(args.durations))
-    return Library(folder, args.run, subtitles=encoder, durations=durations, exclude=args.exclude)
+    return Library(
+        folder,
+        args.run,
+        subtitles=encoder,
+        speech=getattr(args, "speech", None),
+        durations=durations,
+        exclude=args.exclude,
+    )
 
 
 def index(args: Namespace) -> None:

@@ -26,7 +26,7 @@ from input_pipeline.features.collection import (
 )
 from input_pipeline.features.progress import Report, progress_bar
 from input_pipeline.features.recipe import Extraction, unit_rows
-from input_pipeline.text.subtitles import terms
+from input_pipeline.text.subtitles import Cue, terms
 from input_pipeline.video.ids import VideoIds
 from whenwhat.search.examples import checked_time, example_row
 from whenwhat.search.index import Snapshot
@@ -134,14 +134,20 @@ class Library:
         run: str | Path | Grounder | None = None,
         *,
         subtitles: str | None = SUBTITLE_ENCODER,
+        speech: bool | str | None = None,
         durations: Mapping[str, float] | None = None,
         exclude: Sequence[str] = (),
     ) -> None:
         """`run` is a run or a backbone, by default SigLIP. `subtitles` is a sentence encoder.
 
+        With `speech`, which may name a Whisper model, videos without subtitles are transcribed.
+        The folder's index remembers that choice, and None leaves it as it is.
+
         `durations` are in seconds, by video, for features whose run has no step. `exclude` has
         globs of the files and subfolders to pass over.
         """
+        if speech and not subtitles:
+            raise InputError("Speech is searched as subtitles are, so those cannot be left out.")
         whole = as_path(folder)
         self._paths = [whole] if whole.exists() else as_paths(str(folder)) or [whole]
         for path in self._paths:
@@ -151,7 +157,9 @@ class Library:
         self._exclude = [exclude] if isinstance(exclude, str) else exclude
         self.grounder = run if isinstance(run, Grounder) else _load(run, self.folder)
         self._pictures = Searcher(self.grounder, self._index_name(model_name(self.grounder)))
-        self._speech = Speech(subtitles, self._index_name("subtitles")) if subtitles else None
+        self._speech = (
+            Speech(subtitles, self._index_name("subtitles"), speech) if subtitles else None
+        )
         self._videos_of = functools.lru_cache(1)(self._list)
 
     def _index_name(self, model: str) -> str:
@@ -171,6 +179,8 @@ class Library:
             durations=self._durations,
             exclude=self._exclude,
         )
+        if self._speech:
+            self._speech.remember()
         with progress_bar(progress) as report:
             errors = self._pictures.update(collection, report, thorough)
             if errors and not self.videos:
@@ -187,6 +197,11 @@ class Library:
                     else []
                 )
         return errors
+
+    @property
+    def speech_model(self) -> str | None:
+        """The model that transcribes the videos that have no subtitles, if any does."""
+        return self._speech.model or None if self._speech else None
 
     @property
     def videos(self) -> Mapping[str, Video]:
@@ -209,6 +224,15 @@ class Library:
                 + ids.advice(unknown)
             )
         return [ids.find(video) or "" for video in wanted]
+
+    def spoken(self) -> set[str]:
+        """The names of the videos that have subtitles or a transcript."""
+        return self._speech.videos() if self._speech else set()
+
+    def transcript(self, video: str) -> list[Cue]:
+        """What is said in a video, by its subtitles or its transcript. Empty if it has neither."""
+        (name,) = self._named(videos := self.videos, video)
+        return self._speech.transcript(name, videos[name].duration) if self._speech else []
 
     def remove_index(self) -> None:
         """For a folder that is going away. An index that is being updated stays."""
@@ -294,14 +318,15 @@ class Library:
             notes.append(f'"{word[0]}" is not understood, so results may show what you ruled out.')
         if word := _ORDER.search(sentence):
             notes.append(f'"{word[0]}" is not understood. Search for each event by itself.')
-        if self._speech and (_SOUND.search(sentence) or all(r.score < FAIR for r in results)):
-            spoken = self._speech.videos()
+        may_be_said = _SOUND.search(sentence) or all(r.score < FAIR for r in results)
+        if self._speech and not self.speech_model and may_be_said:
+            spoken = self.spoken()
             if silent := sum(
                 n not in spoken and bool(video_file(v.path)) for n, v in self.videos.items()
             ):
                 notes.append(
                     f"The sound was not searched. Subtitles are, but {silent:,} of the "
-                    f"{len(self.videos):,} videos have none."
+                    f"{len(self.videos):,} videos have none. --speech transcribes them."
                 )
         return notes
 

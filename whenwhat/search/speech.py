@@ -77,12 +77,6 @@ def _names_in(sentence: str) -> list[str]:
     return regex.findall(r"(?<=[\p{L}\p{N},;]\s+|\b(?:Mr|Mrs|Ms|Dr)\.\s+)\p{Lu}\w{2,}", sentence)
 
 
-def _transcriber(model: str) -> "Transcriber":
-    from input_pipeline.speech.transcripts import transcriber  # few searches need its imports
-
-    return transcriber(model)
-
-
 class Speech:
     def __init__(self, encoder: str, index_name: str, transcribe: bool | str | None) -> None:
         """`transcribe` is a speech model, or whether to use one. None is what was chosen last."""
@@ -96,7 +90,13 @@ class Speech:
             model = canonical(transcribe)
         self.model = (model or SPEECH_MODEL) if transcribe else "" if self._is_chosen else model
         if transcribe:
-            _transcriber(self.model)  # a wrong name fails before any indexing
+            _ = self._transcriber  # a wrong name fails before any indexing
+
+    @functools.cached_property
+    def _transcriber(self) -> "Transcriber":
+        from input_pipeline.speech.transcripts import Transcriber  # which imports PyAV and SciPy
+
+        return Transcriber(self.model)
 
     @functools.cached_property
     def _meaning(self) -> Searcher:
@@ -155,7 +155,7 @@ class Speech:
             except filelock.Timeout:
                 logger.warning("Another process is transcribing these videos.")
             try:
-                yield from _transcriber(self.model).transcripts(videos, report, make=lock.is_locked)
+                yield from self._transcriber.transcripts(videos, report, make=lock.is_locked)
             except InputError as error:  # such as a model that cannot be downloaded
                 logger.warning("Nothing is transcribed: %s", error)
                 yield "", error
@@ -201,9 +201,9 @@ class Speech:
                 logger.warning("Not searched: %s", error)
                 continue
             usable += [(video, file, version)] if version in known else []
-        if new := {(video, version) for video, _, version in usable} - before:
+        if new := [(v, version) for v, _, version in usable if (v, version) not in before]:
             with self._words(write=True) as database:
-                database.executemany("INSERT INTO owners VALUES (?, ?)", sorted(new))
+                database.executemany("INSERT INTO owners VALUES (?, ?)", new)
         return usable
 
     def _keep_only(self, owners: set[tuple[str, str]]) -> None:

@@ -1,17 +1,17 @@
 // The log of a video's changes, and the caption of any one time.
 
 import { Newest, fileOf } from "./api.js";
-import { byId, element, markCurrent, onSubmit, reveal } from "./dom.js";
+import { byId, element, onSubmit, reveal } from "./dom.js";
 import * as player from "./player.js";
 import { clock, parseTime } from "./time.js";
+import { timedList } from "./timed-list.js";
 
 const LOGGED_UNASKED = 600; // seconds; a longer video may take minutes
 
 const logs = new Newest("log-message");
 const captions = new Newest("caption-message");
+const showLog = timedList("log");
 let video = null;
-let log = []; // each change's time and button
-let current;
 let canLog = false;
 
 // A run that must be told the type of a change has `labels`. It captions one time, and makes no log.
@@ -23,10 +23,10 @@ export function enable({ labels }) {
 }
 
 export function load(next) {
-  [video, log] = [next, []];
+  video = next;
   logs.cancel();
   captions.cancel();
-  byId("log").replaceChildren();
+  showLog([]);
   byId("caption").replaceChildren();
   byId("caption-time").value = "";
   if (!video || !canLog) return;
@@ -54,22 +54,11 @@ function entry(change) {
 async function makeLog() {
   byId("log-changes").hidden = true;
   const error = await logs.get("changes", fileOf(video), "Looking for changes…", ({ changes }) => {
-    log = changes.map((change) => ({ time: change.timestamp, button: entry(change) }));
-    byId("log").replaceChildren(...log.map(({ button }) => element("li", {}, button)));
-    return log.length ? "" : "Nothing changes in this video.";
+    showLog(changes.map((change) => ({ time: change.timestamp, button: entry(change) })));
+    return changes.length ? "" : "Nothing changes in this video.";
   });
   if (error) byId("log-changes").hidden = false;
 }
-
-player.follow((now) => {
-  const latest = log.findLast(({ time }) => time <= now + 0.01)?.button;
-  if (latest === current) return;
-  if (current) markCurrent(current, false);
-  if (!(current = latest)) return;
-  markCurrent(current, true);
-  const list = byId("log");
-  if (!list.matches(":hover, :focus-within")) list.scrollTop = current.offsetTop - list.clientHeight / 3;
-});
 
 byId("log-changes").addEventListener("click", makeLog);
 onSubmit("caption-form", async () => {

@@ -6,6 +6,7 @@ import { byId, markCurrent, nameOf, say, setAddress } from "./dom.js";
 import * as editor from "./editor.js";
 import * as player from "./player.js";
 import * as timeline from "./timeline.js";
+import * as transcript from "./transcript.js";
 
 const descriptions = new Newest("video-message");
 let chosen = null; // its key, from the click on
@@ -17,12 +18,13 @@ export const isOpen = (key = chosen) => chosen !== null && key === chosen;
 function load(next) {
   video = next;
   byId("video-parts").inert = !video;
-  for (const part of [player, timeline, editor, changes]) part.load(video);
+  for (const part of [player, timeline, editor, changes, transcript]) part.load(video);
 }
 
 // While other videos are being indexed, a timeline that has its answer stays as it is.
 export function followIndex(hasSettled) {
   if (hasSettled || timeline.lacksAnswer()) timeline.ask();
+  transcript.ask();
 }
 
 function play(moment) {
