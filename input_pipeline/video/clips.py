@@ -5,7 +5,7 @@ import io
 import itertools
 import math
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -13,10 +13,12 @@ from typing import IO, Any, NamedTuple
 import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
+from PIL import Image, ImageOps
 
 from input_pipeline.audit import warn_once
 from input_pipeline.video.containers import video_stream
 from input_pipeline.video.decoding import ROUNDING, Display, shown_frames
+from input_pipeline.video.footage import read_footage
 from input_pipeline.video.timeline import Excerpt
 from whenwhat_core.errors import InputError
 
@@ -31,6 +33,7 @@ _PREVIEW_SIDE = 480
 # Each fragment starts with a keyframe. Firefox may otherwise drop the frames up to the next one.
 _FRAGMENTS = {"movflags": "delay_moov+default_base_moof+frag_keyframe"}
 _SAMPLE_RATE = 48_000
+_LAYOUTS = None, "mono", "stereo"  # by the number of channels
 # Sound whose timestamps are off by less than this many seconds is not cut or padded to fit them.
 _SOUND_TOLERANCE = 0.05
 # This many bad packets of sound in a row cost a warning. A few are normal just after a seek.
@@ -50,11 +53,48 @@ class _Segment(NamedTuple):
 
 def write_clip(path: Path, start: float, end: float, out: IO[bytes]) -> None:
     """Writes, as MP4, exactly the frames that are on show from `start` up to `end` seconds."""
+    _write_whole(_clip(path, start, end), out)
+
+
+def write_joined(spans: Sequence[tuple[Path, float, float]], out: IO[bytes]) -> None:
+    """Writes clips end to end as one MP4, in which each keeps its own frames and their timing.
+
+    It has the size of the largest, and black bars around those of another shape.
+    """
+    files = [*map(read_footage, dict.fromkeys(path for path, _, _ in spans))]
+    size = max(((each.width, each.height) for each in files), key=math.prod)
+    rate, channels = max(each.rate for each in files), max(each.channels for each in files)
+
+    def joined() -> Generator[_Segment, None, None]:
+        length = 0.0
+        for path, start, end in spans:
+            zero = length
+            for each in _clip(path, start, end, channels):
+                pixels, length = _fitted(each.pixels, size), zero + each.end
+                yield each._replace(
+                    start=zero + each.start, end=length, pixels=pixels, frame_rate=rate
+                )
+
+    _write_whole(joined(), out)
+
+
+def _clip(
+    path: Path, start: float, end: float, channels: int = 0
+) -> Generator[_Segment, None, None]:
     if not 0 <= start < end - ROUNDING:
         raise InputError(f"A clip must end after it starts, not go from {start:g} to {end:g} s.")
-    segments = _segments(path, start, end, slack=_WHOLE_FRAME)
+    return _segments(path, start, end, slack=_WHOLE_FRAME, channels=channels)
+
+
+def _write_whole(segments: Generator[_Segment, None, None], out: IO[bytes]) -> None:
     for _ in _write(next(segments), segments, out, _CLIP_QUALITY, {}):
         pass
+
+
+def _fitted(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    if pixels.shape[1::-1] == size:
+        return pixels
+    return np.asarray(ImageOps.pad(Image.fromarray(pixels), size))
 
 
 def preview(path: Path, start: float) -> tuple[str, Iterator[bytes]]:
@@ -90,24 +130,35 @@ def write_video(path: Path, frames: np.ndarray, fps: float) -> None:
 
 
 def _segments(
-    path: Path, start: float, end: float, *, slack: float = 0.0, short_side: int = 0
+    path: Path,
+    start: float,
+    end: float,
+    *,
+    slack: float = 0.0,
+    short_side: int = 0,
+    channels: int = 0,
 ) -> Generator[_Segment, None, None]:
-    """From `start` to `end`, which may each move outward by `slack` to the edge of a frame."""
+    """From `start` to `end`, which may each move outward by `slack` to the edge of a frame.
+
+    The sound has that many `channels`, or else the file's own number, but never more than two.
+    """
     with video_stream(path) as stream:
         excerpt, display = Excerpt(path, stream, start, with_sound=True), Display(stream)
         rate = Fraction(stream.guessed_rate or 25)
+        channels = channels or (excerpt.sound.codec_context.channels if excerpt.sound else 0)
+        layout = _LAYOUTS[min(channels, 2)]
         since, zero, sound = 0.0, None, None
         for frame, until in _deinterlaced(shown_frames(excerpt)):
             if until > max(start + ROUNDING, since):
                 if zero is None:
                     zero = since = since if start - since < slack else start
-                    sound = _Sound(excerpt, zero) if excerpt.sound else None
+                    sound = _Sound(excerpt, zero, layout) if layout else None
                 is_last = until >= end - ROUNDING
                 until = until if until - end < slack else end
                 pixels = display.picture(frame, short_side)
                 times = np.linspace(since, until, math.ceil((until - since) / _LONGEST_FRAME) + 1)
                 for first, last in itertools.pairwise(times.tolist()):
-                    samples, layout = (sound.until(last), sound.layout) if sound else (None, None)
+                    samples = sound.until(last) if sound else None
                     yield _Segment(first - zero, last - zero, pixels, samples, rate, layout)
                 if is_last:
                     return
@@ -146,9 +197,8 @@ class _Sound:
     silence wherever their count disagrees with their timestamps.
     """
 
-    def __init__(self, excerpt: Excerpt, start: float) -> None:
-        self._excerpt, self._start = excerpt, start
-        self.layout = "mono" if excerpt.sound.codec_context.channels == 1 else "stereo"
+    def __init__(self, excerpt: Excerpt, start: float, layout: str) -> None:
+        self._excerpt, self._start, self.layout = excerpt, start, layout
         self._queue = av.AudioFifo()
         self._graph: Any = None
         self._graph_input: tuple[str, str, int] | None = None
@@ -246,7 +296,7 @@ class _Encoder:
         codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
         codec.color_range = _LIMITED_RANGE
         self._lengths: dict[int, int] = {}  # in ticks, of the frames that the encoder still holds
-        self._sound = None
+        self._sound, self._samples = None, 0
         if first.layout:
             self._sound = container.add_stream("aac", _SAMPLE_RATE, layout=first.layout)
             self._sound.codec_context.bit_rate = 96_000 * self._sound.codec_context.channels
@@ -265,6 +315,7 @@ class _Encoder:
             frame.pts, frame.time_base, self._lengths[first] = first, _TICK, last - first
             self._encode_picture(frame)
         if self._sound and segment.sound:
+            segment.sound.pts, self._samples = self._samples, self._samples + segment.sound.samples
             self._container.mux(self._sound.encode(segment.sound))
 
     def finish(self) -> None:

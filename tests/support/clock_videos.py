@@ -45,6 +45,8 @@ def write_clock(
     mirrored=False,
     b_frames=2,
     format=None,
+    timecode=None,
+    layout="mono",
     **options,
 ):
     """Frame n shows the number `first` + n, from `start` + n frame times on the container's clock.
@@ -65,10 +67,12 @@ def write_clock(
             picture.max_b_frames = b_frames
         if turns or mirrored:
             video.set_display_rotation(90 * turns, hflip=mirrored)
+        if timecode:
+            container.metadata["timecode"] = timecode
         packets = []
         if sound:
             name = SOUND_CODECS.get(ending, "aac")
-            audio = container.add_stream(name, 16_000, layout="mono")
+            audio = container.add_stream(name, 16_000, layout=layout)
             audio.codec_context.bit_rate = 24_000
             samples = np.zeros((1, int((sound[1] - sound[0]) / fps * 16_000)), np.int16)
             for beep in beeps:

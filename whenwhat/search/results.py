@@ -1,15 +1,17 @@
-"""The moments that a search found, as a file of results or as clips."""
+"""The moments that a search found, as a file of results, as clips or as an edit."""
 
+import importlib.util
 import itertools
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 import regex
 from tqdm import tqdm
 
 from input_pipeline.video.ids import with_ending
+from whenwhat.outputs import check_output, write_result
 from whenwhat.timed_files import TimedRecord, clock_time, is_track, write_timed
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import replace_file
@@ -21,7 +23,24 @@ if TYPE_CHECKING:
 _COLUMNS = ("video", "start", "end", "sentence", "score", "subtitle", "path", "peak", "strength")
 _NAME_BYTES = 80  # for a sentence, and for a video's name, in a clip's
 
+# An edit is moments end to end: as a timeline that points at their files, or as one video.
+EDITS = ".otio", ".edl", ".xml", ".mp4"
+
 Results = Sequence[Sequence["Result"]]
+
+
+class Cut(NamedTuple):
+    """A moment in an edit or a clip."""
+
+    path: Path
+    start: float  # seconds
+    end: float
+    sentence: str
+    handles: float = 0.0  # seconds more on both sides, as far as the video has them
+
+    @property
+    def with_handles(self) -> tuple[float, float]:
+        return max(self.start - self.handles, 0.0), self.end + self.handles
 
 
 def write_results(
@@ -62,7 +81,13 @@ def _unused_path(folder: Path, name: str) -> Path:
     return next(path for path in paths if not (path.exists() or path.is_symlink()))
 
 
-def write_clips(folder: Path, sentences: Sequence[str], results: Results) -> list[Path]:
+def _cut(sentence: str, found: "Result", handles: float) -> Cut:
+    return Cut(found.path, found.start, found.end, sentence, handles)
+
+
+def write_clips(
+    folder: Path, sentences: Sequence[str], results: Results, handles: float = 0.0
+) -> list[Path]:
     """Cuts each moment into an MP4 file, and returns their paths. No file is ever replaced.
 
     A video that cannot be read does not stop the rest, and is named in an error at the end.
@@ -70,15 +95,15 @@ def write_clips(folder: Path, sentences: Sequence[str], results: Results) -> lis
     from input_pipeline.video.clips import write_clip
 
     wanted = [
-        (clip_name(sentence, found.video, found.start, rank), found)
+        (clip_name(sentence, found.video, found.start, rank), _cut(sentence, found, handles))
         for sentence, moments in zip(sentences, results, strict=True)
         for rank, found in enumerate(moments, start=1)
     ]
     paths, errors = [], []
-    for name, found in tqdm(wanted, unit="clip", leave=False, disable=None, delay=1):
+    for name, cut in tqdm(wanted, unit="clip", leave=False, disable=None, delay=1):
         with tempfile.TemporaryFile() as clip:
             try:
-                write_clip(found.path, found.start, found.end, clip)
+                write_clip(cut.path, *cut.with_handles, clip)
             except InputError as error:
                 errors.append(error)
                 continue
@@ -88,3 +113,43 @@ def write_clips(folder: Path, sentences: Sequence[str], results: Results) -> lis
     if errors:
         raise InputError(f"{len(errors)} of {len(wanted)} clips could not be cut. {errors[0]}")
     return paths
+
+
+def is_edit(path: Path) -> bool:
+    return path.suffix.lower() in EDITS
+
+
+def check_edit(path: Path) -> None:
+    """Refuses a name whose form cannot be written."""
+    if not is_edit(path):
+        raise InputError(f"{path} should end in {', '.join(EDITS[:-1])} or {EDITS[-1]}.")
+    if path.suffix.lower() != ".mp4" and not importlib.util.find_spec("opentimelineio"):
+        raise InputError("Timelines need an extra: pip install '.[editors]' in the checkout.")
+
+
+def make_edit(name: Path, cuts: Sequence[Cut], out: IO[bytes]) -> None:
+    """Writes to `out` what a file of that name holds."""
+    check_edit(name)
+    if not cuts:
+        raise InputError(f"There are no moments to put in {name}.")
+    if (ending := name.suffix.lower()) == ".mp4":
+        from input_pipeline.video.clips import write_joined
+
+        write_joined([(cut.path, *cut.with_handles) for cut in cuts], out)
+    else:
+        from whenwhat.search.timelines import timeline_text
+
+        out.write(timeline_text(ending, name.stem, cuts).encode())
+
+
+def write_edit(
+    path: Path, sentences: Sequence[str], results: Results, handles: float = 0.0
+) -> None:
+    """Each sentence's moments in turn. The file is written whole or not at all."""
+    pairs = zip(sentences, results, strict=True)
+    cuts = [_cut(sentence, found, handles) for sentence, moments in pairs for found in moments]
+    check_output(path, [cut.path for cut in cuts])
+    with tempfile.TemporaryFile() as edit:
+        make_edit(path, cuts, edit)
+        edit.seek(0)
+        write_result(path, edit)

@@ -90,6 +90,22 @@ def test_the_sound_stays_with_its_frames(tmp_path, ending):
     assert duration_of(clip) == pytest.approx(3.4) and end == pytest.approx(3.4, abs=0.03)
 
 
+def test_joined_clips_keep_their_frames_and_sound_whatever_their_sizes_and_rates(tmp_path):
+    loud = write_clock(tmp_path / "a.mp4", fps=25, sound=(0, 100), beeps=(30, 80))
+    silent = write_clock(tmp_path / "b.mkv", fps=10, first=100, turns=1)
+    write_video(tall := tmp_path / "c.mp4", np.full((5, 16, 8, 3), 255, np.uint8), 5)
+    with (path := tmp_path / "joined.mp4").open("wb") as file:
+        clips.write_joined([(tall, 0, 9), (loud, 1, 2), (silent, 2, 2.5), (loud, 3, 3.6)], file)
+    with av.open(str(path)) as container:
+        frames = [(f.time, f.to_ndarray(format="rgb24")) for f in container.decode(video=0)]
+    times, pictures = zip(*frames, strict=True)
+    assert [*map(number_on, pictures[5:])] == [*range(25, 50), *range(120, 125), *range(75, 90)]
+    assert np.diff(times) == pytest.approx([0.2] * 5 + [0.04] * 25 + [0.1] * 5 + [0.04] * 14)
+    assert (pictures[0][16, :, 0] > 128).tolist() == [False] * 24 + [True] * 16 + [False] * 24
+    onsets, end = beeps(path)
+    assert onsets == pytest.approx([1.2, 2.7], abs=0.003) and end == pytest.approx(3.1, abs=0.03)
+
+
 def test_a_frame_that_stays_long_is_cut_where_asked(tmp_path):
     """As in a screen recording. The index points to the keyframe at 60 s from 1 s on."""
     with av.open(str(path := tmp_path / "a.mp4"), "w") as container:

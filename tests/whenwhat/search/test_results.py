@@ -7,7 +7,7 @@ from tests.support.clock_videos import numbers_shown, write_clock
 from tests.support.small_runs import lines
 from whenwhat.checking import check_data, resolve
 from whenwhat.search.library import Result
-from whenwhat.search.results import write_clips, write_results
+from whenwhat.search.results import write_clips, write_edit, write_results
 from whenwhat_core.backbones.hub import DEMO_BACKBONE
 from whenwhat_core.runs.folder import RunFolder
 
@@ -67,3 +67,27 @@ def test_clips_are_named_for_their_moments_and_replace_nothing(tmp_path, results
     with pytest.raises(whenwhat.InputError, match=r"1 of 3 clips could not be cut.*-a\.mp4"):
         write_clips(tmp_path / "others", SENTENCES, results)
     assert len([*(tmp_path / "others").iterdir()]) == 2
+
+
+def test_handles_lengthen_clips_as_far_as_the_video_goes(tmp_path, results):
+    paths = write_clips(tmp_path / "clips", SENTENCES, results, handles=1.2)
+    assert paths[0].name == "cmd-a-b_01_a_0h00m02s.mp4"
+    assert [numbers_shown(path, 0.1) for path in paths[:2]] == [[*range(8, 40)], [*range(40)]]
+
+
+def test_a_joined_video_replaces_only_its_own_kind(tmp_path, results):
+    for handles, (first, second, stop) in [(0, (20, 10, 35)), (0.2, (18, 8, 37))]:
+        write_edit(path := tmp_path / "all.MP4", SENTENCES, results, handles)
+        expected = [*range(first, stop), *range(second, stop), *range(stop)]
+        assert numbers_shown(path, 0.1) == expected
+
+    mine, written = results[1][0], path.read_bytes()
+    for out, found, cause in [
+        (mine.path, results[0], "did not write"),
+        (path, [mine._replace(path=path)], "this command or its run needs"),
+        (path, [], "no moments"),
+        (path, [mine, mine._replace(start=9, end=10)], "before 9.00 s"),
+    ]:
+        with pytest.raises(whenwhat.InputError, match=cause):
+            write_edit(out, ["a"], [found])
+    assert path.read_bytes() == written
