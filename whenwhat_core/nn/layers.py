@@ -41,7 +41,6 @@ def _take_jvp(inputs: tuple[Array, Array], tangents: tuple[Array, Array]) -> tup
     return _take(x, index), jnp.tensordot(chosen, tangents[0], 1)
 
 
-@jax.jit  # without it, JAX 0.10 refuses a NumPy index under `vmap`
 def take(x: Array, index: Array) -> Array:
     """`x[index]`, with a matrix product as its gradient.
 
