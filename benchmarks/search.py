@@ -8,7 +8,8 @@ SigLIP's scores and moments, so each figure is also given for the other half alo
 
 import argparse
 import csv
-from collections.abc import Callable, Iterator, Sequence
+import statistics
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -81,7 +82,7 @@ def main() -> None:
     figures = [*_sentences(library, sentences[:: args.every])]
     figures += _short_queries(library) if args.short else ()
     for name, values, held_out in figures:
-        average: Callable = np.median if "median" in name else np.mean
+        average = statistics.median if "median" in name else statistics.fmean
         lines.append(
             [name, *(f"{average(x):.1f}" for x in (values, np.compress(held_out, values)))]
         )

@@ -178,8 +178,8 @@ class GroundingDataset:
         groups = []
         for each in self._groups:
             packs = each.packing.arrange(rng)
-            sentences = each.sentences.take(packs[..., 0])
-            packs[..., 0] = np.where(packs[..., 0] >= 0, sentences, -1)
+            present, sentences = packs[..., 0] >= 0, each.sentences.take(packs[..., 0])
+            packs[present, 0] = sentences[present]
             if not self._training:  # any order will do, so similar lengths share a batch
                 packs = packs[np.argsort(-self._longest(packs), kind="stable")]
             groups += [packs[chosen] for chosen in each.slots.groups(_videos_in(packs)).values()]
