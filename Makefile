@@ -25,9 +25,9 @@ test-hub: .venv/dev
 test-buckets: .venv/dev
 	unshare --net --map-root-user sh -c 'ip link set lo up && $(BIN)/pytest tests/buckets'
 
-# These need PyTorch, the Hugging Face hub, Chromium and Firefox.
+# These need PyTorch, the Hugging Face hub, Chromium, Firefox and OpenTimelineIO.
 test-extras: $(EXTRAS)/installed
-	$(EXTRAS)/bin/pytest -n 2 --dist loadfile tests/parity tests/browser
+	$(EXTRAS)/bin/pytest -n 2 --dist loadfile tests/parity tests/browser tests/editors
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -50,7 +50,10 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --constraint .venv/versions.txt --editable '.[dev]'
 	touch $@
 
+# OpenTimelineIO is compiled, having no wheel for Python 3.14. The flag keeps its build from taking
+# another Python on the PATH.
+$(EXTRAS)/installed: export CMAKE_ARGS := -DPYBIND11_FINDPYTHON=ON
 $(EXTRAS)/installed: pyproject.toml
 	$(PYTHON) -m venv $(EXTRAS)
-	$(EXTRAS)/bin/python -m pip install --editable '.[dev,parity]'
+	$(EXTRAS)/bin/python -m pip install --editable '.[dev,editors,parity]'
 	touch $@

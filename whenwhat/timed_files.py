@@ -58,9 +58,11 @@ def _track(columns: Sequence[str], records: Iterable[TimedRecord]) -> Iterator[s
 _FORMS = {".csv": _sheet, ".jsonl": _json_lines, ".vtt": _track}
 
 
-def check_timed_name(path: Path) -> None:
+def check_timed_name(path: Path, others: Sequence[str] = ()) -> None:
+    """`others` are the endings that the command takes besides, for the message."""
     if path.suffix.lower() not in _FORMS:
-        raise InputError(f"{path} should end in .csv, .jsonl or .vtt.")
+        *endings, last = *_FORMS, *others
+        raise InputError(f"{path} should end in {', '.join(endings)} or {last}.")
 
 
 def is_track(path: Path) -> bool:

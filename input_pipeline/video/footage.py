@@ -1,4 +1,4 @@
-"""What an editor needs to know of a video file: its frames, its timecode, its size and its sound."""
+"""What an editor needs to know of a video file: its frames, timecode, size and sound."""
 
 import math
 import re

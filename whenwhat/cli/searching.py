@@ -33,8 +33,14 @@ def register(command: NewCommand) -> None:
     add("--max-length", type=_seconds, metavar="SECONDS", help="of a moment")
     add("--top", type=positive, default=10, metavar="N", help="moments a sentence (default: 10)")
     add("--json", action="store_true", help="print a line of JSON for each sentence")
-    add("--out", type=Path, metavar="FILE", help="also write a .csv, .jsonl or .vtt file")
+    add(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="also write a list (.csv, .jsonl, .vtt), a timeline (.otio, .edl, .xml) or an .mp4",
+    )
     add("--clips", type=Path, metavar="DIR", help="also cut each moment into a video file")
+    add("--handles", type=_handles, default=0.0, metavar="SECONDS", help="more around each cut")
 
     _add_library(command(index, "Index a folder of videos, as `search` does first."))
 
@@ -61,6 +67,13 @@ def _seconds(argument: str) -> float:
         if float(argument) >= 0.01:
             return float(argument)
     raise ArgumentTypeError(f"{argument!r} is not a number of seconds above 0")
+
+
+def _handles(argument: str) -> float:
+    with contextlib.suppress(ValueError):
+        if float(argument) >= 0:
+            return float(argument)
+    raise ArgumentTypeError(f"{argument!r} is not a number of seconds from 0 up")
 
 
 def _add_library(add: Add) -> None:
@@ -105,7 +118,7 @@ def index(args: Namespace) -> None:
 def search(args: Namespace) -> None:
     from input_pipeline.annotations.sentences import read_sentences
     from whenwhat.search.examples import split_time
-    from whenwhat.search.results import write_results
+    from whenwhat.search.results import is_edit, write_results
 
     if not (args.sentences or args.like):
         raise InputError("Give a sentence to search for, or --like with a picture or a video.")
@@ -135,10 +148,11 @@ def search(args: Namespace) -> None:
             _print_results(f"{sentence} (like {args.like})".strip() if example else sentence, found)
     for note in dict.fromkeys(note for own in notes for note in own):
         logger.info("%s", note)
-    if args.out:
+    edit = args.out if args.out and is_edit(args.out) else None
+    if args.out and not edit:
         write_results(args.out, sentences, results, library.folder)
-    if args.clips:
-        _write_clips(args, sentences, results)
+    if edit or args.clips:
+        _write_cuts(args, edit, sentences, results)
 
 
 def _as_json(result: "Result") -> dict[str, object]:
@@ -161,41 +175,56 @@ def _print_results(heading: str, results: Sequence["Result"]) -> None:
         )
 
 
-def _write_clips(
-    args: Namespace, sentences: Sequence[str], results: Sequence[Sequence["Result"]]
+def _write_cuts(
+    args: Namespace,
+    edit: Path | None,
+    sentences: Sequence[str],
+    results: Sequence[Sequence["Result"]],
 ) -> None:
-    from whenwhat.search.results import write_clips
+    from whenwhat.search.results import write_clips, write_edit
 
     is_asked = args.min_score is not None
     kept = [[each for each in own if is_asked or each.strength != "weak"] for own in results]
-    logger.info(
-        "Wrote %d clips into %s.", len(write_clips(args.clips, sentences, kept)), args.clips
-    )
     if weak := sum(map(len, results)) - sum(map(len, kept)):
         logger.info("Left out %d weak moments. --min-score 0 cuts those too.", weak)
+    if edit:
+        write_edit(edit, sentences, kept, args.handles)
+        logger.info("Wrote %d moments into %s.", sum(map(len, kept)), edit)
+    if args.clips:
+        paths = write_clips(args.clips, sentences, kept, args.handles)
+        logger.info("Wrote %d clips into %s.", len(paths), args.clips)
 
 
 def _check_outputs(args: Namespace) -> None:
+    from input_pipeline.config import as_paths
+    from whenwhat.outputs import check_output
+    from whenwhat.search.examples import split_time
+    from whenwhat.search.results import EDITS, check_edit, is_edit
+    from whenwhat.timed_files import check_timed_name
     from whenwhat_core.io.paths import as_path
 
-    folder = as_path(args.folder)
+    folder, has_edit = as_path(args.folder), args.out and is_edit(args.out)
+    if has_edit:
+        check_edit(args.out)
+    elif args.out:
+        check_timed_name(args.out, others=EDITS)
     if args.out:
-        from input_pipeline.config import as_paths
-        from whenwhat.outputs import check_output
-        from whenwhat.timed_files import check_timed_name
-
-        check_timed_name(args.out)
+        example = args.like and Path(split_time(args.like)[0])
         check_output(
             args.out,
-            [folder, *as_paths(args.durations), *filter(None, [args.labels])],
+            [folder, *as_paths(args.durations), *filter(None, [args.labels, example])],
             runs=[*filter(None, [args.run])],
         )
+    if args.handles and not (has_edit or args.clips):
+        raise InputError("--handles needs --clips, or a timeline or an .mp4 file as --out.")
     if args.clips and args.clips.exists() and not args.clips.is_dir():
         raise InputError(f"{args.clips} is a file. Name a folder for the clips.")
-    if args.clips and folder.is_dir() and args.clips.resolve().is_relative_to(folder.resolve()):
-        logger.warning(
-            "%s is within %s, so later searches will find the clips too.", args.clips, folder
-        )
+    video = args.out if has_edit and args.out.suffix.lower() == ".mp4" else None
+    for path in filter(None, [args.clips, video]):
+        if folder.is_dir() and path.resolve().is_relative_to(folder.resolve()):
+            logger.warning(
+                "%s is within %s, so later searches will find the clips too.", path, folder
+            )
 
 
 def ground(args: Namespace) -> None:

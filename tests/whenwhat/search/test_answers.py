@@ -1,11 +1,13 @@
 """What a person gets from `search`, on generated videos with a backbone that knows colours."""
 
 import json
+from pathlib import Path
 
 import pytest
 from PIL import Image
 
 import whenwhat
+from input_pipeline.video.timeline import duration_of
 from tests.support.colour_videos import write_colours
 
 FILMS = {"one": "ggggrrrrggggggrrrggg", "two": "ggggggggyyyyyygggggg", "long": "g" * 10 + "r" * 30}
@@ -54,6 +56,21 @@ def test_weak_moments_are_not_cut_unless_the_floor_is_lowered(search, tmp_path, 
     assert not [*tmp_path.iterdir()] and "Left out 2 weak moments" in cli.err
     search("blue", "--top=2", "--clips", tmp_path, "--min-score=0")
     assert len([*tmp_path.iterdir()]) == 2
+
+
+def test_a_joined_video_has_the_moments_that_are_not_weak_and_their_handles(
+    search, folder, models, tmp_path, cli
+):
+    search("red", "--top=2", "--out", out := tmp_path / "red.mp4", "--handles=1")
+    kept = search.moments
+    ends = [min(each["end"] + 1, duration_of(Path(each["path"]))) for each in kept]
+    assert len(kept) == 2
+    assert duration_of(out) == pytest.approx(
+        sum(ends) - sum(max(each["start"] - 1, 0) for each in kept), abs=0.2 * len(kept)
+    )
+    command = "search", folder, "blue", f"--run={models['clip']}"
+    assert "no moments" in cli(*command, "--out", out, fails=True)
+    assert "--handles needs" in cli(*command, "--handles=1", fails=True)
 
 
 def test_a_bound_on_length_cuts_moments_around_their_peaks_and_adds_none(search):

@@ -80,7 +80,8 @@ def test_subtitles_beside_a_video_are_searched_and_results_are_written(videos, m
     assert printed == [SAID, f'  strong    0:04 to 0:08   {videos}/trips/b.mp4   "{SAID}"']
     assert f'"trips/b.mp4",4.0,8.0,"{SAID}"' in out.read_text() and len([*clips.iterdir()]) == 1
     assert "Choose another name" in cli(*search, "--out", track, fails=True)
-    assert "should end in" in cli(*search, "--out", videos / "a.mp4", fails=True)
+    assert "did not write" in cli(*search, "--out", videos / "a.mp4", fails=True)
+    assert ".vtt, .otio" in cli(*search, "--out", videos / "a.mov", fails=True)
     assert f"0:08   {track}" in cli("search", videos, SAID, f"--run={models['bert']}")
     track.unlink()
     assert f'"{SAID}"' not in cli(*search)
