@@ -165,7 +165,7 @@ def _image_tower() -> Row:
     """SigLIP's network alone, at the batch size of indexing. This downloads its weights."""
     size = 4 if on_cpu() else 64
     replicas, (backbone, params) = Replicas(), load_backbone(SIGLIP)
-    apply, params = at_precision(SIGLIP, backbone.module(), params)
+    apply, params = at_precision(SIGLIP, backbone.module(), params, int8=backbone.takes_int8)
     picture = backbone.blank_input()
     needed = operations.traced(jax.make_jaxpr(apply)(params, picture).jaxpr)
     run, params = replicas.map(apply), replicas.place(params)

@@ -22,6 +22,8 @@ class Backbone(msgspec.Struct, frozen=True, kw_only=True, tag=True):
 
     # The frames that make one row of features, in steps from the row's start.
     offsets: ClassVar[tuple[float, ...]] = (0.0,)
+    # Whether its blocks, `layers.N`, are known to give nearly the same features in int8.
+    takes_int8: ClassVar[bool] = False
 
     def prepare(self, frames: Sequence[np.ndarray]) -> np.ndarray:
         """One row's input, from its frames."""

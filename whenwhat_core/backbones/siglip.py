@@ -6,6 +6,7 @@ The fixed-size models of SigLIP 2 (Tschannen et al., 2025) differ only in their 
 import math
 import string
 from collections.abc import Sequence
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
@@ -36,6 +37,8 @@ class SiglipImage(Backbone, frozen=True, kw_only=True):
 
     tower: transformer.Stack
     patch: int
+
+    takes_int8: ClassVar[bool] = True
 
     def prepare(self, frames: Sequence[np.ndarray]) -> np.ndarray:
         """The whole picture is squashed to a square; nothing is cropped."""

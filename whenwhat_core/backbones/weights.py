@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import platform
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,6 +15,9 @@ import numpy as np
 import safetensors
 
 from whenwhat_core.backbones.hub import FAST
+from whenwhat_core.cpu.int8 import with_int8_kernels
+from whenwhat_core.cpu.layers import fast_layers
+from whenwhat_core.devices.compilation import on_cpu
 from whenwhat_core.errors import InputError
 from whenwhat_core.nn.precision import compute_dtype, in_true_float32
 from whenwhat_core.training.task import Params
@@ -94,11 +98,26 @@ def fit_weights(module: nn.Module, weights: Weights, *inputs: Any) -> Params:
     return jax.tree.map_with_path(take, jax.eval_shape(module.init, jax.random.key(0), *inputs))
 
 
-def at_precision(name: str, module: nn.Module, params: Params) -> tuple[Callable[..., Any], Params]:
-    """The module's `apply` and weights: in true float32, unless a fast variant has bfloat16."""
+def at_precision(
+    name: str, module: nn.Module, params: Params, *, int8: bool = False
+) -> tuple[Callable[..., Any], Params]:
+    """The module's `apply` and weights: in true float32, unless it is a fast variant.
+
+    That has bfloat16 products where the hardware has. On other x86 CPUs, its blocks have `int8`
+    ones if that is allowed.
+    """
     if name.endswith(FAST) and compute_dtype("fast") == jnp.bfloat16:
         halved = jax.tree.map_with_path(_halve_kernel, params)
         return module.clone(dtype=jnp.bfloat16).apply, halved
+    if name.endswith(FAST) and int8 and on_cpu() and platform.machine() in ("x86_64", "AMD64"):
+        own: Any = params["params"]
+        blocks = with_int8_kernels({k: v for k, v in own.items() if k.startswith("layers.")})
+
+        def apply(*arguments: Any) -> Any:
+            with fast_layers():
+                return module.apply(*arguments)
+
+        return apply, {"params": own | blocks}
     return in_true_float32(module.apply), params
 
 

@@ -1,1 +1,1 @@
-"""Speed-ups for a CPU. They change no result, and are inactive on any other device."""
+"""Speed-ups for a CPU. Only `int8` changes a result. All are inactive on any other device."""

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.interpreters import ad, batching, mlir
 
+from whenwhat_core.cpu.int8 import int8_affine
 from whenwhat_core.nn.layers import DotProductAttention, KeyValues, Residual
 from whenwhat_core.nn.masking import MASKED
 
@@ -86,6 +87,8 @@ ad.primitive_jvps[_AFFINE] = _affine_jvp
 
 
 def _dense(layer: nn.Dense, _: Original, x: Array) -> Array:
+    if layer.get_variable("params", "kernel").dtype == jnp.int8:
+        return int8_affine(x, layer.variables["params"])
     x = x.astype(layer.dtype or jnp.result_type(x, layer.param_dtype))
     names = ["kernel", "bias"] if layer.use_bias else ["kernel"]
     return _AFFINE.bind(x, *(layer.get_variable("params", name) for name in names))
