@@ -2,23 +2,29 @@
 
 The features come from the cache. Each folder lists the files that `extract` wrote there, with the
 videos that they came from, so that it can be resumed on another machine.
+
+Many hosts each take a share of the videos. The leader holds the folder, and tidies it at the end.
 """
 
 import contextlib
 import dataclasses
 import logging
+import os
 import posixpath
 import shutil
+import uuid
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import filelock
+import jax
 import msgspec
 
 from input_pipeline.features.extracted import ExtractedSource, content_ids
 from input_pipeline.features.recipe import RECIPE_FILE, Extraction
 from input_pipeline.video.finding import walk_library
+from whenwhat_core.devices import hosts
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import read_json, replace_file, write_json, writing
 from whenwhat_core.io.paths import name_as_text
@@ -39,20 +45,77 @@ class _Origin(msgspec.Struct, frozen=True):
     content: str  # the id of the video's content; empty if that is not known
 
 
+class _Outcome(msgspec.Struct):
+    """What became of one host's videos."""
+
+    origins: dict[str, _Origin | None]  # None where the folder has no file of ours
+    current: list[str]  # those whose features are up to date
+    errors: list[bytes]  # since a file's name need not be UTF-8
+
+
 def extract_to_folder(
     videos: Mapping[str, Path], extraction: Extraction, out: Path
 ) -> list[InputError]:
-    """Writes NAME.npy for each video whose features are not there. Returns the videos' errors."""
+    """Writes NAME.npy for each video whose features are not there. Returns the videos' errors.
+
+    Of many hosts, all must call it, and the leader gets the errors of all.
+    """
     extraction = extraction.with_weights()
+    folders = sorted({out} | {(out / name).parent for name in videos})
+    with _holding(out, folders, extraction) if hosts.is_leader() else contextlib.nullcontext():
+        hosts.wait_for_all()
+        if not (out / WORK_FOLDER).is_dir():
+            raise InputError(f"{out} must be one folder that all hosts see.")
+        update = _Update(videos, extraction, out)
+        outcome = update.run()
+        if not hosts.is_leader():
+            _outcome_file(out, jax.process_index()).write_bytes(msgspec.msgpack.encode(outcome))
+        hosts.wait_for_all()
+        errors = update.finish([outcome, *_other_outcomes(out)]) if hosts.is_leader() else []
+        hosts.wait_for_all()
+        return errors
+
+
+@contextlib.contextmanager
+def _holding(out: Path, folders: list[Path], extraction: Extraction) -> Iterator[None]:
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Name a folder for the features.")
-    folders = sorted({out} | {(out / name).parent for name in videos})
     _check_folders(folders, extraction)  # before anything is written
     (out / WORK_FOLDER).mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(out / WORK_FOLDER / "lock"):
         _check_folders(folders, extraction)  # another process may have held the lock
+        for unfinished in (out / WORK_FOLDER).glob("partial*"):
+            unfinished.unlink(missing_ok=True)
         _list_unlisted_files(out)
-        return _Update(videos, extraction, out).run()
+        yield
+
+
+def _outcome_file(out: Path, host: int) -> Path:
+    return out / WORK_FOLDER / f"partial-{host}.msgpack"
+
+
+def _other_outcomes(out: Path) -> Iterator[_Outcome]:
+    """Their errors are logged, as only the leader prints."""
+    for host in range(1, jax.process_count()):
+        if not (file := _outcome_file(out, host)).exists():
+            raise InputError(f"{out} must be one folder that all hosts see.")
+        outcome = msgspec.msgpack.decode(file.read_bytes(), type=_Outcome)
+        file.unlink()
+        for error in outcome.errors:
+            logger.warning("%s", os.fsdecode(error))
+        yield outcome
+
+
+def _own_share(videos: Mapping[str, Path]) -> dict[str, Path]:
+    """They are dealt in the order of their sizes, so that each host has about as much to do."""
+
+    def size(name: str) -> int:
+        with contextlib.suppress(OSError):  # reading the video reports it
+            return videos[name].stat().st_size
+        return 0
+
+    own = set(sorted(sorted(videos), key=size)[jax.process_index() :: jax.process_count()])
+    return {name: video for name, video in videos.items() if name in own}
 
 
 def _own_recipe(folder: Path) -> Extraction | None:
@@ -113,13 +176,15 @@ def _read_origins(out: Path) -> dict[str, _Origin]:
 
 
 class _Update:
-    """One run of `extract`. It changes only the files that it knows as its own."""
+    """One host's run of `extract`. It changes only the files that it knows as its own."""
 
     def __init__(self, videos: Mapping[str, Path], extraction: Extraction, out: Path) -> None:
         self._videos, self._extraction, self._out = videos, extraction, out
-        self._source = ExtractedSource(out, videos, extraction)
-        self._contents = dict(zip(videos, self._source.versions([*videos]), strict=True))
-        self._origins, self._staged = _read_origins(out), out / WORK_FOLDER / "partial.npy"
+        self._own = own = _own_share(videos)
+        self._source = ExtractedSource(out, own, extraction)
+        self._contents = dict(zip(own, self._source.versions([*own]), strict=True))
+        self._origins = _read_origins(out)
+        self._staged = out / WORK_FOLDER / f"partial-{uuid.uuid4().hex}.npy"
         self._folders = {self._file(name).parent for name in self._origins}
 
     def _file(self, name: str) -> Path:
@@ -132,9 +197,9 @@ class _Update:
             return origin.content == self._contents[name]
         return self._videos[name].stat().st_mtime_ns <= self._file(name).stat().st_mtime_ns
 
-    def run(self) -> list[InputError]:
+    def run(self) -> _Outcome:
         errors, wanted = [], []
-        for name, video in self._videos.items():
+        for name, video in self._own.items():
             file = self._file(name)
             if self._is_current(name):
                 self._origins[name] = self._origin(name, self._origins[name].checksum)
@@ -149,6 +214,7 @@ class _Update:
                 )
                 logger.warning("%s", errors[-1])
         self._offer_to_cache(wanted)
+        hosts.wait_for_all()  # no file changes while another host is reading it
         for name, error in self._source.make(wanted):
             if not error:
                 self._put(name)
@@ -156,9 +222,22 @@ class _Update:
             elif self._contents[name]:  # what is there is of another video
                 self._remove(name)
             errors += [error] if error else []
-        self._remove_renamed()
+        return _Outcome(
+            origins={name: self._origins.get(name) for name in self._own},
+            current=[*filter(self._is_current, self._own)],
+            errors=[os.fsencode(str(error)) for error in errors],
+        )
+
+    def finish(self, outcomes: list[_Outcome]) -> list[InputError]:
+        """Tidies the folder once every host has run, and returns their errors."""
+        origins = {name: origin for each in outcomes for name, origin in each.origins.items()}
+        if origins.keys() != self._videos.keys():
+            raise InputError("The hosts do not see the same videos. Give all the same folder.")
+        self._origins = {name: o for name, o in (self._origins | origins).items() if o}
+        self._folders |= {self._file(name).parent for name in self._origins}
+        self._remove_renamed([name for each in outcomes for name in each.current])
         self._save()
-        return errors
+        return [InputError(os.fsdecode(error)) for each in outcomes for error in each.errors]
 
     def _offer_to_cache(self, wanted: list[str]) -> None:
         """So that a moved, renamed or copied video gets the features that its content has here."""
@@ -178,10 +257,11 @@ class _Update:
         """Its line is added first, so that after a crash the old file or the new is known."""
         shutil.copyfile(self._source.file(name), self._staged)
         folder = self._file(name).parent
-        self._folders.add(folder)
         self._label(folder)
         self._origins[name] = self._origin(name, str(content_ids([self._staged])[self._staged]))
-        with writing(folder / SOURCES_FILE), (folder / SOURCES_FILE).open("ab") as sources:
+        # On a network file system, two hosts' appends may overwrite each other.
+        lock = filelock.FileLock(self._out / WORK_FOLDER / "sources.lock")
+        with lock, writing(folder / SOURCES_FILE), (folder / SOURCES_FILE).open("ab") as sources:
             sources.write(b"\n" + msgspec.json.encode(self._origins[name]))
         shutil.move(self._staged, self._file(name))
 
@@ -195,9 +275,9 @@ class _Update:
         if self._origins.pop(name, None):
             self._file(name).unlink(missing_ok=True)
 
-    def _remove_renamed(self) -> None:
+    def _remove_renamed(self, current: list[str]) -> None:
         """Removes the features under a video's earlier name, now that they have its new one."""
-        now_called = {self._contents[n]: n for n in self._videos if self._is_current(n)}
+        now_called = {self._origins[name].content: name for name in current}
         for name, origin in list(self._origins.items()):
             new = now_called.get(origin.content)
             if new is None or name in self._videos:

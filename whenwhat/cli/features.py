@@ -4,7 +4,7 @@ import logging
 from argparse import Namespace
 from pathlib import Path
 
-from whenwhat.cli.parsing import NewCommand
+from whenwhat.cli.parsing import NewCommand, add_hosts
 from whenwhat_core.errors import InputError, first_few
 
 logger = logging.getLogger(__name__)
@@ -18,6 +18,7 @@ def register(command: NewCommand) -> None:
     add("--backbone", required=True, metavar="NAME", help="a hub name or a folder")
     add("--fps", type=float, default=1.0, help="rows of features a second (default: 1)")
     add("--out", type=Path, required=True, metavar="DIR")
+    add_hosts(add)
 
     add = command(cache, "Show what the cache holds, or clear it.")
     add("--clear", action="store_true", help="remove all that no running command is using")
