@@ -11,7 +11,7 @@ import logging
 import math
 import os
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -133,6 +133,14 @@ class Collection:
             for name, version in zip(held, source.versions(held), strict=True):
                 files[name].append([version])
         return [digest(n, files[n], self.recipe.step, self._durations.get(n)) for n in names]
+
+    def rough(self, done: Container[str], least_seconds: float) -> "Collection | None":
+        """The same videos for a quick pass, if that would save time. See `ExtractedSource`."""
+        source, *others = self.sources
+        if others or not isinstance(source, ExtractedSource):
+            return None
+        rough = source.rough(done, least_seconds)
+        return dataclasses.replace(self, sources=[rough]) if rough else None
 
     def prepare(self, name: str) -> tuple[Any, int, bool]:
         """The rows of a video whose features have been made.

@@ -1,18 +1,24 @@
 """The features of video files, which are kept in the cache as `extracted/RECIPE/CONTENT.npy`.
 
 RECIPE stands for the backbone's weights and the step, and CONTENT for the video's bytes. So a
-video is extracted once, whatever it is called and whichever command asks for it.
+video is extracted once, whatever it is called and whichever command asks for it. Until then
+`CONTENT.rough.npy` may hold the rows of a quick pass, which the full pass does not compute again.
 """
 
+import contextlib
+import copy
+import itertools
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Self
 
 from input_pipeline.features.progress import Report, progress_bar
 from input_pipeline.features.readers import FeatureSource, map_array_file
 from input_pipeline.features.recipe import Extraction
-from whenwhat_core.backbones.hub import DEMO_BACKBONE
+from input_pipeline.video.finding import SUBTITLE_SUFFIXES
+from whenwhat_core.backbones.hub import DEMO_BACKBONE, FAST
 from whenwhat_core.errors import InputError, PassingError
 from whenwhat_core.io.cache import EXTRACTED, Lease, job_lock, record_use
 from whenwhat_core.io.files import digest, sync
@@ -23,6 +29,7 @@ logger = logging.getLogger(__name__)
 # Raise it when a change to decoding changes features, so that they are extracted again.
 CACHE_VERSION = 1
 _ID_LENGTH = 32
+ROUGH = ".rough"  # ends the version of a video that is read by a quick pass
 
 
 def content_ids(files: Sequence[Path]) -> dict[Path, str | InputError]:
@@ -35,6 +42,16 @@ def content_ids(files: Sequence[Path]) -> dict[Path, str | InputError]:
     }
 
 
+def _keep(scratch: Path, file: Path, rough: Path) -> None:
+    """Full features take the place of the video's `rough` ones."""
+    sync(scratch)
+    scratch.replace(file)
+    replaced = [rough] if file != rough and rough.exists() else []
+    for each in replaced:
+        each.unlink(missing_ok=True)
+    record_use([file, *replaced])
+
+
 class ExtractedSource(FeatureSource):
     """Video files or subtitle tracks, whose features `make` extracts if the cache lacks them."""
 
@@ -45,7 +62,34 @@ class ExtractedSource(FeatureSource):
         self._folder = EXTRACTED.folder / f"{CACHE_VERSION}-{kind}"
         self._contents = content_ids([*dict.fromkeys(videos.values())])
         self._lease = Lease(self._folder)
+        self._rough: set[str] = set()  # the contents that are read by a quick pass
         super().__init__(path, dict(videos), extraction)
+
+    def rough(self, done: Container[str], least_seconds: float) -> Self | None:
+        """A copy that reads by a quick pass the videos that have no features yet.
+
+        There is none unless those last so many seconds, without the contents that are `done`.
+        """
+        if not self._recipe.backbone.endswith(FAST):
+            return None
+        videos = {
+            content: file
+            for file, content in self._contents.items()
+            if isinstance(content, str)
+            and content not in done
+            and file.suffix.lower() not in SUBTITLE_SUFFIXES
+            and not (self._folder / f"{content}.npy").exists()
+        }
+        if not videos:
+            return None
+        from input_pipeline.features.extraction import stated_seconds  # which imports JAX and PyAV
+
+        totals = itertools.accumulate(map(stated_seconds, videos.values()))
+        if not any(total >= least_seconds for total in totals):
+            return None
+        other = copy.copy(self)
+        other._rough = set(videos)
+        return other
 
     def let_go(self) -> None:
         """Allows the cache to evict the features that have been made so far."""
@@ -64,7 +108,7 @@ class ExtractedSource(FeatureSource):
     def versions(self, videos: Sequence[str]) -> list[str]:
         """A video's version is the id of its content, or "" if it cannot be read."""
         contents = (self._contents[self.original(video)] for video in videos)
-        return [content if isinstance(content, str) else "" for content in contents]
+        return [c + ROUGH * (c in self._rough) if isinstance(c, str) else "" for c in contents]
 
     def make(
         self, videos: Sequence[str], report: Report | None = None
@@ -84,7 +128,8 @@ class ExtractedSource(FeatureSource):
             yield from ((video, None) for file in cached for video in copies.pop(file))
             if copies:
                 count, backbone = sum(map(len, copies.values())), self._recipe.backbone
-                logger.info("Extracting %d of %d videos with %s.", count, len(self.names), backbone)
+                doing = "A quick first pass over" if self._rough else "Extracting"
+                logger.info("%s %d of %d videos with %s.", doing, count, len(self.names), backbone)
                 yield from self._extract(copies, scratch, report)
 
     def _is_whole(self, file: Path) -> bool:
@@ -96,20 +141,24 @@ class ExtractedSource(FeatureSource):
     def _extract(
         self, copies: Mapping[Path, list[str]], scratch: Path, report: Report | None
     ) -> Iterator[tuple[str, InputError | None]]:
-        from input_pipeline.features.extraction import extract_each  # which imports JAX and PyAV
+        # It imports JAX and PyAV.
+        from input_pipeline.features.extraction import extract_each, read_known
 
-        originals = [self.original(videos[0]) for videos in copies.values()]
+        files = {self.original(videos[0]): file for file, videos in copies.items()}
+        rough = {video: self._folder / f"{self._contents[video]}{ROUGH}.npy" for video in files}
         with progress_bar(report) as shown:
-            errors = extract_each(originals, self._recipe, scratch, shown)
-            for file, original, error in zip(copies, originals, errors, strict=True):
-                error = self._change_of(original) or error
-                if error:
-                    logger.warning("%s", error)
-                else:
-                    sync(scratch)
-                    scratch.replace(file)
-                    record_use([file])
-                yield from ((video, error) for video in copies[file])
+            for quick in {files[video] == rough[video] for video in files}:
+                videos = [video for video in files if (files[video] == rough[video]) == quick]
+                made = extract_each(
+                    videos, self._recipe, scratch, shown, quick, lambda v: read_known(rough[v])
+                )
+                with contextlib.closing(made):
+                    for video, error in made:
+                        if error := self._change_of(video) or error:
+                            logger.warning("%s", error)
+                        else:
+                            _keep(scratch, files[video], rough[video])
+                        yield from ((name, error) for name in copies[files[video]])
 
     def _change_of(self, original: Path) -> InputError | None:
         """The error of a file that has changed, or gone, since it was identified."""

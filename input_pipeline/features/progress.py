@@ -20,10 +20,12 @@ class Progress(NamedTuple):
     total_seconds: float
     seconds_left: float | None  # of waiting; None until the speed is known
     video_name: str
+    is_quick: bool = False  # whether this is the quick first pass
 
     def __str__(self) -> str:
         left = f", {humanize.naturaldelta(self.seconds_left)} left" if self.seconds_left else ""
-        return f"{self.done_seconds / 3600:.2f} of {self.total_seconds / 3600:.2f} h of video{left}"
+        done = f"{self.done_seconds / 3600:.2f} of {self.total_seconds / 3600:.2f} h of video{left}"
+        return f"First pass: {done}" if self.is_quick else done
 
 
 Report = Callable[[Progress], None]
@@ -51,11 +53,13 @@ def progress_bar(instead: Report | None = None) -> Iterator[Report]:
 
 
 class Meter:
-    """Counts the rows of videos that are extracted in turn."""
+    """Counts the rows of videos as they are extracted."""
 
-    def __init__(self, seconds: Mapping[Path, float], step: float, report: Report) -> None:
+    def __init__(
+        self, seconds: Mapping[Path, float], step: float, report: Report, is_quick: bool = False
+    ) -> None:
         """`seconds` has the duration that each video's header states, or 0."""
-        self._step, self._report = step, report
+        self._step, self._report, self._is_quick = step, report, is_quick
         self._expected = {video: max(stated, step) for video, stated in seconds.items()}
         self._total, self._done = sum(self._expected.values()), 0.0
         self._start = 0.0  # the time of the first row, before which the backbone was loading
@@ -67,7 +71,7 @@ class Meter:
         self._done += self._step
         spent = time.monotonic() - self._start
         left = spent * (self._total / self._done - 1) if spent > 2 else None
-        self._report(Progress(self._done, self._total, left, video.name))
+        self._report(Progress(self._done, self._total, left, video.name, self._is_quick))
 
     def finish(self, video: Path) -> None:
         self._total -= self._expected.pop(video)

@@ -14,7 +14,7 @@ from av.video.reformatter import VideoReformatter
 from input_pipeline.video.colour import to_rgb
 from input_pipeline.video.containers import video_stream
 from input_pipeline.video.damage import ends_in_zeros
-from input_pipeline.video.thinning import Thinning
+from input_pipeline.video.thinning import QUICK_SECONDS, Skimming, Thinning
 from input_pipeline.video.timeline import Timeline
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.limits import check_seconds
@@ -32,33 +32,59 @@ def frames_of_rows(
     rows: Iterable[int] | None = None,
     *,
     rough: int = 0,
+    quick: bool = False,
 ) -> Iterator[list[np.ndarray]]:
     """For row i, the frames (uint8 RGB) that are on show at (i + offset) x step seconds.
 
     Gives every row that starts before the picture ends, or else the `rows`, which must ascend.
     Only the frames of one row are ever held. `rough` saves most of the decoding: a frame may then
-    be up to a step older, and is only good enough for shrinking to `rough` pixels a side.
+    be up to a step older, and is only good enough for shrinking to `rough` pixels a side. It
+    is a keyframe if there was one in that step. With `quick` too, a frame stays for about
+    `QUICK_SECONDS`, as the same array, and damage is not reported.
     """
     with video_stream(path) as stream:
         timeline, display = Timeline(path, stream), Display(stream)
         if rough:
             stream.codec_context.options = {"skip_loop_filter": "all"}
-        frames = shown_frames(timeline, step if rough else 0.0)
+        if quick:
+            every = max(step, QUICK_SECONDS)
+            frames = _first_of_each(shown_frames(timeline, Skimming(timeline, every)), every)
+        else:
+            frames = shown_frames(timeline, Thinning(timeline, step) if rough else None)
         frame, until = next(frames)
         picture = None
         for row in itertools.count() if rows is None else rows:
             pictures = []
             for offset in offsets:
+                keyframe = None
                 while (row + offset) * step + ROUNDING >= until and (later := next(frames, None)):
                     (frame, until), picture = later, None
+                    keyframe = frame if rough and frame.key_frame else keyframe
                 if rows is None and row and offset >= 0 and row * step + ROUNDING >= until:
                     break
+                if keyframe not in (None, frame):  # which a quick pass may have computed already
+                    pictures.append(display.picture(keyframe, 2 * rough))
+                    continue
                 picture = display.picture(frame, 2 * rough) if picture is None else picture
                 pictures.append(picture)
             if len(pictures) < len(offsets):  # the video ended before this row
                 break
             yield pictures
-        timeline.damage.warn()
+        if not quick:
+            timeline.damage.warn()
+
+
+def _first_of_each(
+    frames: Iterator[tuple[Any, float]], seconds: float
+) -> Iterator[tuple[Any, float]]:
+    """Of `shown_frames`, the first that appears in each stretch of so many seconds."""
+    (shown, until), stretch = next(frames), 0.0
+    for frame, end in frames:
+        if until // seconds > stretch:
+            yield shown, until
+            shown, stretch = frame, until // seconds
+        until = end
+    yield shown, until
 
 
 def count_rows(duration: float, step: float) -> int:
@@ -93,14 +119,16 @@ class Display:
         return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
 
 
-def shown_frames(timeline: Timeline, every: float = 0.0) -> Iterator[tuple[Any, float]]:
+def shown_frames(
+    timeline: Timeline, thinning: Thinning | None = None
+) -> Iterator[tuple[Any, float]]:
     """Each frame with the time at which the next one replaces it.
 
     The first frame is shown from time zero, and the last good frame stays where frames are lost.
-    With `every`, frames may be left out as long as there is one about every so many seconds.
+    `thinning` chooses the packets that are decoded.
     """
     shown, since, damaged = None, 0.0, False
-    for frame, time in _timed_frames(timeline, every):
+    for frame, time in _timed_frames(timeline, thinning):
         if frame is None:
             damaged = True
             continue
@@ -108,7 +136,7 @@ def shown_frames(timeline: Timeline, every: float = 0.0) -> Iterator[tuple[Any, 
             time = 0.0 if shown is None else since + timeline.interval
         time = max(time, since)
         check_seconds(time, timeline.path)
-        damaged = damaged or (not every and timeline.skipped_between(since, time))
+        damaged = damaged or (not thinning and timeline.skipped_between(since, time))
         if damaged or frame.is_corrupt:
             timeline.damage.note(since if damaged else time, time)
         if shown is not None:
@@ -125,10 +153,11 @@ def shown_frames(timeline: Timeline, every: float = 0.0) -> Iterator[tuple[Any, 
     yield shown, end
 
 
-def _timed_frames(timeline: Timeline, every: float) -> Iterator[tuple[Any, float | None]]:
+def _timed_frames(
+    timeline: Timeline, thinning: Thinning | None
+) -> Iterator[tuple[Any, float | None]]:
     """Frames with their times, where they have any. A frame of None stands for an error."""
     unused: list[int] = []  # timestamps, ascending, that no frame has taken yet
-    thinning = Thinning(timeline, every)
 
     def decode(packet: Any) -> list[tuple[Any, float | None]] | None:
         try:
@@ -137,8 +166,9 @@ def _timed_frames(timeline: Timeline, every: float) -> Iterator[tuple[Any, float
             return []
         except av.FFmpegError:
             return None
-        for frame in frames:
-            thinning.note(frame)
+        if thinning:
+            for frame in frames:
+                thinning.note(frame)
         return [(frame, _time_of(frame, timeline, unused)) for frame in frames]
 
     def drain() -> Iterator[tuple[Any, float | None]]:
@@ -149,7 +179,7 @@ def _timed_frames(timeline: Timeline, every: float) -> Iterator[tuple[Any, float
         timeline.stream.codec_context.flush_buffers()
 
     count = errors = 0
-    for packet in thinning.packets() if every else timeline.packets():
+    for packet in thinning.packets() if thinning else timeline.packets():
         if packet is None:
             yield from drain()
             continue

@@ -14,6 +14,8 @@ from input_pipeline.video.timeline import Timeline
 _LONGEST, _SHORTEST = 1.1, 0.5
 # If a step has at least this many frames, those that no other frame refers to are skipped.
 _DENSE = 10
+# A quick pass takes a frame in each stretch of so many seconds.
+QUICK_SECONDS = 8.0
 
 # Pictures are compared by the means of blocks of these sizes, in pixels a side. Large blocks
 # average noise away and show a faint change, and small ones show a small object or other text.
@@ -49,14 +51,12 @@ class Thinning:
         """The packets to decode. At a None, the decoder must start afresh, as after seeking."""
         timeline, hidden_until = self._timeline, -math.inf
         for packet in timeline.packets():
-            if packet.pts is None or packet.is_discard or timeline.decoding_order:
+            if not self._may_skip(packet):
                 yield from self._release()
                 yield packet
                 continue
             time = timeline.seconds(packet.pts)
-            can_skip = self._whole[True] > 1 and not self._whole[False]
-            is_due = time - self._decoded_until > _LONGEST * self._step
-            if is_due or (packet.is_keyframe and not can_skip):
+            if self._is_due(time, packet.is_keyframe):
                 yield from self._release()
             if packet.is_keyframe:
                 # In an open GOP, the frames that are shown before the keyframe refer to skipped
@@ -64,11 +64,26 @@ class Thinning:
                 hidden_until = time if self._pending else -math.inf
                 yield from [None] if self._pending else []
                 self._pending = [packet]
-                if time - self._decoded_until >= _SHORTEST * self._step:
+                if self._wants_keyframe(time):
                     yield from self._release()
             elif time >= hidden_until:
                 self._pending.append(packet)
-        yield from self._release()
+        if self._wants_ending():
+            yield from self._release()
+
+    def _may_skip(self, packet: Any) -> bool:
+        return not (packet.pts is None or packet.is_discard or self._timeline.decoding_order)
+
+    def _is_due(self, time: float, is_keyframe: bool) -> bool:
+        """Whether the pending packets must be decoded, now that one of that time has come."""
+        can_skip = self._whole[True] > 1 and not self._whole[False]
+        return time - self._decoded_until > _LONGEST * self._step or (is_keyframe and not can_skip)
+
+    def _wants_keyframe(self, time: float) -> bool:
+        return time - self._decoded_until >= _SHORTEST * self._step
+
+    def _wants_ending(self) -> bool:
+        return True
 
     def _release(self) -> list[Any]:
         packets, self._pending = self._pending, []
@@ -80,11 +95,29 @@ class Thinning:
         return packets
 
 
-def changed_pictures(pictures: Iterable[np.ndarray]) -> Iterator[np.ndarray | None]:
+class Skimming(Thinning):
+    """Decodes the first keyframe of each step, and other frames only where two steps have none."""
+
+    def _may_skip(self, packet: Any) -> bool:
+        return not (packet.pts is None or packet.is_discard)
+
+    def _is_due(self, time: float, is_keyframe: bool) -> bool:
+        return not is_keyframe and time - self._decoded_until > 2 * self._step
+
+    def _wants_keyframe(self, time: float) -> bool:
+        return time // self._step * self._step > self._decoded_until
+
+    def _wants_ending(self) -> bool:
+        return self._decoded_until == -math.inf
+
+
+def changed_pictures(pictures: Iterable[np.ndarray | None]) -> Iterator[np.ndarray | None]:
     """Each uint8 RGB picture, or None if the last one that was given can stand for it."""
     last, repeats = None, 0
     for picture in pictures:
-        if last is None or repeats == MOST_REPEATS or _differs(picture, last):
+        if picture is None:
+            yield None
+        elif last is None or repeats == MOST_REPEATS or _differs(picture, last):
             last, repeats = picture, 0
             yield picture
         else:

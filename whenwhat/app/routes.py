@@ -131,6 +131,7 @@ def index_state() -> dict[str, Any]:
         "progress": progress and progress._asdict(),
         "videos": sum(len(each.files) for each in folders),
         "indexed": len(indexed),
+        "rough": sum(len(each.library.rough_videos) for each in folders),
         "seconds": sum(video.duration for video in indexed),
         "spoken": sum(len(each.library.spoken()) for each in folders),
         "problemCount": len(problems),
@@ -265,6 +266,7 @@ class _Search:
             "peak": result.peak,
             "strength": "label" if result.labelled else result.strength,
             "subtitle": result.subtitle,
+            "rough": result.rough,
             "sentence": self.sentence,
             "row": self._row(result) if result.labelled else None,
         }

@@ -1,25 +1,24 @@
 """Warnings: the page shows those that a request causes, and the terminal shows each one once."""
 
 import contextlib
+import contextvars
 import logging
-import threading
 from collections.abc import Iterator
 
 from whenwhat_core import PACKAGES
 
+# The threads that decode videos for a request run in its context.
+_messages = contextvars.ContextVar[list[str] | None]("messages", default=None)
+
 
 class _Collector(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.by_thread: dict[int, list[str]] = {}
-
     def emit(self, record: logging.LogRecord) -> None:
-        messages = self.by_thread.get(threading.get_ident())
+        messages = _messages.get()
         if messages is not None and record.getMessage() not in messages:
             messages.append(record.getMessage())
 
 
-_COLLECTOR = _Collector()
+_COLLECTOR = _Collector(logging.WARNING)
 
 
 class _FirstTime(logging.Filter):
@@ -46,10 +45,11 @@ def print_warnings_once() -> None:
 
 @contextlib.contextmanager
 def collected_warnings() -> Iterator[list[str]]:
-    """Those that this thread logs in the block. They still reach the terminal."""
+    """Those that the block logs. They still reach the terminal."""
     for package in PACKAGES:
         logging.getLogger(package).addHandler(_COLLECTOR)  # which adds it only once
+    token = _messages.set(messages := list[str]())
     try:
-        yield _COLLECTOR.by_thread.setdefault(threading.get_ident(), [])
+        yield messages
     finally:
-        del _COLLECTOR.by_thread[threading.get_ident()]
+        _messages.reset(token)

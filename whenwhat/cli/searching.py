@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import math
+import shlex
 import textwrap
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Sequence
@@ -42,7 +43,9 @@ def register(command: NewCommand) -> None:
     add("--clips", type=Path, metavar="DIR", help="also cut each moment into a video file")
     add("--handles", type=_handles, default=0.0, metavar="SECONDS", help="more around each cut")
 
-    _add_library(command(index, "Index a folder of videos, as `search` does first."))
+    add = command(index, "Index a folder of videos, as `search` does first.")
+    _add_library(add)
+    add("--quick", action="store_true", help="stop after the first pass: a frame in eight seconds")
 
     add = command(ground, "Find sentences in one video, or across a folder.")
     add("run", metavar="RUN", help="or, with no training, a backbone that has a text tower")
@@ -108,11 +111,25 @@ def _open_library(args: Namespace, folder: str, subtitles: str | None) -> "Libra
 
 def index(args: Namespace) -> None:
     library = _open_library(args, args.folder, args.subtitles)
-    errors, videos = library.update(), library.videos.values()
+    errors, videos = library.update(quick=args.quick), library.videos.values()
     hours = sum(video.duration for video in videos) / 3600
     logger.info("The index has %s videos, of %.2f h in all.", f"{len(videos):,}", hours)
+    _say_how_to_finish(args, library)
     if errors:
         raise InputError(f"{len(errors)} files are not in the index; they are named above.")
+
+
+def _say_how_to_finish(args: Namespace, library: "Library") -> None:
+    if rough := library.rough_videos:
+        flags = [("--run", args.run), ("--subtitles", args.subtitles)]
+        flags += [("--exclude", glob) for glob in args.exclude]
+        words = [word for flag in flags if flag[1] for word in flag]
+        logger.info(
+            "%s of %s videos have had only a quick first pass, so their moments are rough. To "
+            "finish:\n  whenwhat %s",
+            *(f"{len(rough):,}", f"{len(library.videos):,}"),
+            shlex.join(["index", args.folder, *words]),
+        )
 
 
 def search(args: Namespace) -> None:
@@ -130,7 +147,7 @@ def search(args: Namespace) -> None:
     example = split_time(args.like) if args.like else None
     if example and not Path(example[0]).is_file():
         raise InputError(f"{example[0]} is not a file.")
-    library.update(thorough=False)
+    library.update(thorough=False, quick="if large")
     sentences = args.sentences or [""]
     results = library.search(
         queries or sentences,
@@ -148,6 +165,7 @@ def search(args: Namespace) -> None:
             _print_results(f"{sentence} (like {args.like})".strip() if example else sentence, found)
     for note in dict.fromkeys(note for own in notes for note in own):
         logger.info("%s", note)
+    _say_how_to_finish(args, library)
     edit = args.out if args.out and is_edit(args.out) else None
     if args.out and not edit:
         write_results(args.out, sentences, results, library.folder)
@@ -169,6 +187,7 @@ def _print_results(heading: str, results: Sequence["Result"]) -> None:
         print(ONLY_WEAK)
     for each in results:
         said = f'   "{textwrap.shorten(each.subtitle, 60)}"' if each.subtitle else ""
+        said += "   (rough)" * each.rough
         times = f"{short_time(each.start)} to {short_time(math.ceil(each.end))}"
         print(
             f"  {'label' if each.labelled else each.strength:<6}  {times:>14}   {each.path}{said}"

@@ -3,6 +3,9 @@
 Rows (float16) and keys (int8) are appended to two files, and the cache's catalogue says where each
 video's segment of them lies. It does so only once they are on disk, so a writer may be killed at
 any moment, and readers need no lock.
+
+An item whose version ends in `ROUGH` comes from a quick pass. Its segment stands in for that of the
+plain version until there is one.
 """
 
 import contextlib
@@ -20,6 +23,7 @@ import numkong
 import numpy as np
 
 from input_pipeline.features.collection import Item, VideoRows
+from input_pipeline.features.extracted import ROUGH
 from input_pipeline.features.progress import Progress, Report
 from whenwhat_core.errors import InputError, is_passing
 from whenwhat_core.io.cache import INDEXES, Lease, entry_name, evicted_until, record_use
@@ -83,6 +87,8 @@ class Snapshot:
     segments: Sequence[Segment]
     rows: np.ndarray
     keys: np.ndarray
+    rough: frozenset[str] = frozenset()  # the items' versions that have had only a quick pass
+    done: frozenset[str] = frozenset()  # the versions that have had the full pass, or have failed
 
     @staticmethod
     def in_memory(videos: Iterable[tuple[str, VideoRows]], keys_of: Keys) -> "Snapshot":
@@ -94,8 +100,8 @@ class Snapshot:
             rows.append(video.rows)
             keys.append(own)
             start += len(own)
-        joined = (np.concatenate(each or [np.zeros(0)]) for each in (rows, keys))
-        return Snapshot(items, segments, *joined)
+        all_rows, all_keys = (np.concatenate(each or [np.zeros(0)]) for each in (rows, keys))
+        return Snapshot(items, segments, all_rows, all_keys)
 
     def video(self, number: int, part: slice = slice(None)) -> VideoRows:
         """The video at that place in `items`, or some of its rows."""
@@ -197,8 +203,11 @@ class _Records:
         rows, keys = self.arrays()
         length = min(len(rows), len(keys))
         whole = {v: each for v, each in self.segments.items() if each.part.stop <= length}
+        done = frozenset([*whole, *(version for _, version in self.failures)])
+        rough = frozenset(i.version for i in self.items if i.version + ROUGH in whole) - done
+        whole |= {version: whole[version + ROUGH] for version in rough}
         items = [item for item in self.items if item.version in whole]
-        return Snapshot(items, [whole[item.version] for item in items], rows, keys)
+        return Snapshot(items, [whole[item.version] for item in items], rows, keys, rough, done)
 
     def append(self, rows: np.ndarray, keys: np.ndarray) -> int:
         """Returns their start. Whatever a killed writer left from there on is overwritten."""
@@ -259,17 +268,21 @@ class Index:
             return writer.add_missing(keys_of, report)
 
 
+def _plain(item: Item) -> Item:
+    return item._replace(version=item.version.removesuffix(ROUGH))
+
+
 class _Writer:
     def __init__(self, records: _Records, videos: Indexable, *, retry: bool) -> None:
         """Brings the records up to date with the items, as far as it can without reading any."""
         self._records, self._videos, items, before = records, videos, videos.items, records.copy()
-        records.items = [item for item in items if item.version]
+        records.items = [_plain(item) for item in items if item.version]
         self._unreadable = [item for item in items if not item.version]
-        present = {(item.file, item.version) for item in items if not retry}
+        present = {(item.file, item.version) for item in records.items if not retry}
         records.failures = {key: text for key, text in records.failures.items() if key in present}
         self._check_segments()
         self._compact()
-        self._saved = before if before == records else None
+        self._saved: _Records | None = before if before == records else None
         self._committed = time.monotonic()
         self.commit()
 
@@ -286,24 +299,30 @@ class _Writer:
                     with contextlib.suppress(InputError):
                         segment = segment._replace(duration=self._videos.duration(wanted[version]))
                 if is_imported or checksum == segment.checksum:
-                    gone_since = None if version in wanted else segment.gone_since or now
+                    is_wanted = version.removesuffix(ROUGH) in wanted
+                    gone_since = None if is_wanted else segment.gone_since or now
                     whole[version] = segment._replace(checksum=checksum, gone_since=gone_since)
         if damaged := len(records.segments) - len(whole):
             logger.warning("The index is damaged, so %d of its videos are added again.", damaged)
         records.segments, records.length = whole, min(len(rows), len(keys))
 
     def _compact(self) -> None:
-        """Writes the files anew if over half of their rows are no longer needed.
+        """Writes the files anew if over a third of their rows are no longer needed.
 
         A video that is gone may be on a drive that is unplugged. So its rows are kept until the
         cache has evicted something that was used more recently.
         """
         records, horizon = self._records, evicted_until()
-        kept = {v: s for v, s in records.segments.items() if (s.gone_since or horizon) >= horizon}
-        if 2 * sum(segment.rows for segment in kept.values()) >= records.length:
+        kept = {
+            version: segment
+            for version, segment in records.segments.items()
+            if (segment.gone_since or horizon) >= horizon
+            and not (version.endswith(ROUGH) and version.removesuffix(ROUGH) in records.segments)
+        }
+        if 3 * sum(segment.rows for segment in kept.values()) >= 2 * records.length:
             return
         rows, keys = records.arrays()
-        records.generation, records.length = time.time_ns(), 0
+        records.generation, records.length, self._saved = time.time_ns(), 0, None
         records.segments = {
             version: segment._replace(start=records.append(rows[segment.part], keys[segment.part]))
             for version, segment in kept.items()
@@ -311,11 +330,12 @@ class _Writer:
 
     def add_missing(self, keys_of: Keys, report: Report) -> list[InputError]:
         records, errors, missing = self._records, [], dict[str, Item]()
-        for item in records.items:
-            if message := records.failures.get((item.file, item.version)):
+        for item in self._videos.items:
+            version = _plain(item).version
+            if message := records.failures.get((item.file, version)):
                 logger.warning("Not searched: %s", message)
                 errors.append(InputError(message))
-            elif item.version not in records.segments:
+            elif version and records.segments.keys().isdisjoint([version, item.version]):
                 missing.setdefault(item.version, item)
 
         def commit_and_report(progress: Progress) -> None:
@@ -327,13 +347,14 @@ class _Writer:
             if isinstance(video, InputError):
                 errors.append(video)
                 if not is_passing(video):
-                    records.failures[item.file, item.version] = printable(str(video))
+                    records.failures[item.file, _plain(item).version] = printable(str(video))
             else:
                 keys, scale = _quantized(keys_of(video))
                 start, checksum = records.append(video.rows, keys), _checksum(video.rows, keys)
                 segment = Segment(start, len(keys), scale, video.extent, video.duration, checksum)
                 records.segments[item.version] = segment
             self._commit_if_due()
+        self._compact()
         return errors
 
     def _commit_if_due(self) -> None:

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -43,6 +43,7 @@ from whenwhat.search.ranking import (
 from whenwhat.search.speech import Said, Speech, Video
 from whenwhat_core.backbones.families import has_image_tower
 from whenwhat_core.backbones.hub import FAST, fast
+from whenwhat_core.devices.compilation import on_cpu
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.cache import INDEXES, remove_if_unused
 from whenwhat_core.io.files import digest
@@ -51,6 +52,8 @@ from whenwhat_core.io.paths import as_path, real, same_file
 logger = logging.getLogger(__name__)
 
 SUBTITLE_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# New videos get a quick first pass if they last so many seconds, which is about a minute's wait.
+LARGE_SECONDS, LARGE_SECONDS_ON_CPU = 7200, 600
 # A moment that a copy of a video repeats competes for a place with this share of its score.
 _COPY_WEIGHT = 0.5
 # English words that a match between a sentence and a frame cannot honour.
@@ -71,6 +74,7 @@ class Result(NamedTuple):
     subtitle: str = ""  # what the subtitles say there, if it was they that matched
     peak: float = 0.0  # the time of its best frame
     labelled: bool = False  # whether it is one of the user's labels
+    rough: bool = False  # whether it comes from the quick first pass, so that its edges may be off
 
     @property
     def strength(self) -> str:
@@ -165,12 +169,21 @@ class Library:
     def _index_name(self, model: str) -> str:
         return digest([os.fsencode(str(real(path))) for path in self._paths], model)
 
-    def update(self, progress: Report | None = None, *, thorough: bool = True) -> list[InputError]:
+    def update(
+        self,
+        progress: Report | None = None,
+        *,
+        thorough: bool = True,
+        quick: bool | Literal["if large"] = False,
+    ) -> list[InputError]:
         """Follows the files that were added, changed, moved or deleted.
 
         Returns the errors of those that cannot be read, which are logged too. `progress` is called
         in place of drawing a bar, and may raise to stop. Without `thorough`, it neither waits for
         another process that is indexing the folder, nor retries files whose content has failed.
+
+        Much new video first gets a quick pass, which can be searched while the full one goes on.
+        `quick` makes that pass alone: always, or "if large" for as much video as gets it anyway.
         """
         collection = open_collection(
             self._paths,
@@ -182,7 +195,12 @@ class Library:
         if self._speech:
             self._speech.remember()
         with progress_bar(progress) as report:
-            errors = self._pictures.update(collection, report, thorough)
+            large = LARGE_SECONDS_ON_CPU if on_cpu() else LARGE_SECONDS
+            done = self._pictures.ranker().snapshot.done
+            if rough := collection.rough(done, 0 if quick is True else large):
+                errors = self._pictures.update(rough, report, thorough)
+            if not (rough and quick):
+                errors = self._pictures.update(collection, report, thorough)
             if errors and not self.videos:
                 raise errors[0]
             if self._speech and (listing := collection.listing):
@@ -207,6 +225,12 @@ class Library:
     def videos(self) -> Mapping[str, Video]:
         """Those that have been indexed so far, by name."""
         return self._videos_of(self._pictures.ranker().snapshot)
+
+    @property
+    def rough_videos(self) -> set[str]:
+        """The names of those that have had only the quick pass."""
+        snapshot = self._pictures.ranker().snapshot
+        return {item.name for item in snapshot.items if item.version in snapshot.rough}
 
     def _list(self, snapshot: Snapshot) -> dict[str, Video]:
         return {
@@ -245,7 +269,8 @@ class Library:
         if not path.is_file():
             raise InputError(f"{path} is not a file.")
         for number, video in enumerate(self._videos_of(snapshot).values()):
-            if video.path.name == path.name and same_file(path, video.path):
+            is_whole = snapshot.items[number].version not in snapshot.rough
+            if is_whole and video.path.name == path.name and same_file(path, video.path):
                 rows = snapshot.video(number)
                 time = checked_time(path, seconds, video.duration)
                 row = rows.rows[min(int(time / rows.extent * len(rows.rows)), len(rows.rows) - 1)]
@@ -306,7 +331,8 @@ class Library:
         for text, query, said in zip(texts, queries, speech, strict=True):
             found = _labelled(text, labels, indexed, chosen)
             for hit in ranker.search(Request(query, like, limits, exhaustive), names):
-                found.append(Result(hit.video, chosen[hit.video].path, *hit[1:4], peak=hit.peak))
+                path, rough = chosen[hit.video].path, hit.version in ranker.snapshot.rough
+                found.append(Result(hit.video, path, *hit[1:4], peak=hit.peak, rough=rough))
             found += [Result(each.video, chosen[each.video].path, *each[1:]) for each in said]
             results.append(_best(found, contents, top))
         return results

@@ -308,15 +308,15 @@ def test_a_video_replaced_by_a_broken_one_loses_its_features(tmp_path):
 def test_a_copied_folder_and_an_interrupted_run_resume(tmp_path, decoded, monkeypatch):
     videos = video(tmp_path / "videos/a.avi", 10).parent
     video(videos / "b.avi", 20)
-    write = extraction._write
+    save = extraction._Rows.save
 
-    def interrupted(pieces, path, bar):
+    def interrupted(rows, **options):
         if (tmp_path / "first/a.npy").exists():
             raise KeyboardInterrupt
-        return write(pieces, path, bar)
+        return save(rows, **options)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(extraction, "_write", interrupted)
+        patch.setattr(extraction._Rows, "save", interrupted)
         extract_to_folder(find_videos(videos), DEMO, tmp_path / "first")
     shutil.copytree(tmp_path / "first", tmp_path / "out", copy_function=shutil.copyfile)
     shutil.rmtree(tmp_path / "cache")

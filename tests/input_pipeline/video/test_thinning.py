@@ -15,10 +15,10 @@ from tests.support.tiny_backbones import write_backbone
 FPS, SECONDS = 24, 9
 
 
-def write_counter(path, codec, options, times=None):
+def write_counter(path, codec, options, times=None, fps=FPS):
     """Each frame's brightness is its number."""
     with av.open(str(path), "w") as container:
-        stream = container.add_stream(codec, FPS, options=options, width=64, height=48)
+        stream = container.add_stream(codec, fps, options=options, width=64, height=48)
         stream.codec_context.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         for number in range(FPS * SECONDS) if times is None else times:
             frame = av.VideoFrame.from_ndarray(np.full((48, 64, 3), number + 20, np.uint8))
@@ -59,6 +59,33 @@ def test_a_rough_frame_is_near_its_row_and_few_are_decoded(
     lag = np.arange(SECONDS) + 0.5 - rough_times(path)
     assert lag.min() > -0.15 and lag.max() < 1.15
     assert len(decoded) <= most_decoded * FPS * SECONDS and not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options", "times", "most_decoded"),
+    [
+        ("phone.mp4", *x264("keyint=1:bframes=0"), [0, 8, 16, 24, 32, 40, 48], 7),
+        ("film.mp4", *x264("keyint=10:min-keyint=10"), [0, 10, 20, 30, 40], 5),
+        ("open.mkv", *x264("keyint=6:min-keyint=6:open-gop=1"), [0, 12, 18, 24, 36, 42, 48], 7),
+        (
+            "old.avi",
+            "mpeg4",
+            {"qmax": "2", "g": "5", "sc_threshold": "99999999"},
+            [0, 10, 20, 25, 35, 40],
+            6,
+        ),
+        ("screen.mp4", *x264("keyint=999:bframes=0"), [0, 8, 16, 24, 32, 40, 48], 50),
+    ],
+)
+def test_a_quick_pass_takes_a_keyframe_in_eight_seconds_and_has_every_row(
+    tmp_path, monkeypatch, name, codec, options, times, most_decoded
+):
+    path = write_counter(tmp_path / name, codec, options, range(50), fps=1)
+    decoded, time_of = [], decoding._time_of
+    monkeypatch.setattr(decoding, "_time_of", lambda *a: decoded.append(1) or time_of(*a))
+    shown = [p.mean() - 20 for (p,) in frames_of_rows(path, 1.0, [0.5], rough=8, quick=True)]
+    np.testing.assert_allclose(shown, np.repeat(times, np.diff([*times, 50])), atol=2.5)
+    assert len(decoded) <= most_decoded
 
 
 def test_a_frame_that_stays_for_long_is_not_left_out(tmp_path):

@@ -41,7 +41,7 @@ def test_the_index_follows_the_folder_and_outlasts_the_cache(videos, models, cli
     (videos / "broken.mp4").write_bytes(b"no video")
     (videos / "recipe.json").write_text('{"soup": 1}')
     assert paths() == {"a.mp4", "c.mp4"} and "broken.mp4" in cli.err
-    assert decoded == ["a.mp4", "b.mp4", "a.mp4", "broken.mp4"]
+    assert sorted(decoded) == ["a.mp4", "a.mp4", "b.mp4", "broken.mp4"]
     assert "1 files are not in the index" in cli("index", videos, run, fails=True)
 
     for name in ("a.mp4", "broken.mp4"):

@@ -48,13 +48,14 @@ function item(listed) {
   return node;
 }
 
-export function showIndex({ indexing, progress, videos, indexed, seconds, problems, problemCount }) {
+export function showIndex({ indexing, progress, videos, indexed, rough, seconds, problems, problemCount }) {
   byId("progress").hidden = !progress;
   if (progress) {
-    const { done_seconds: done, total_seconds: total, seconds_left: left } = progress;
+    const { done_seconds: done, total_seconds: total, seconds_left: left, is_quick: isQuick } = progress;
     byId("progress").value = done / Math.max(total, 1);
     const rest = left === null ? "" : `, about ${roughly(left)} left`;
-    say("index-state", `Indexing: ${roughly(done)} of ${roughly(total)} of video${rest}. You can search already.`);
+    const still = rough && !isQuick ? ` Results in ${plural(rough, "video")} are still rough.` : "";
+    say("index-state", `${isQuick ? "First pass" : "Indexing"}: ${roughly(done)} of ${roughly(total)} of video${rest}. You can search already.${still}`);
   } else if (indexing && indexed + problemCount < videos) {
     say("index-state", `Reading ${plural(videos - indexed, "new video")}…`);
   } else {

@@ -54,7 +54,7 @@ async function poll() {
   const isBack = last !== null && (connection.wasLost || differs("session"));
   if (isBack) await recover();
   const haveFilesChanged = isBack || differs("revision");
-  const hasIndexChanged = haveFilesChanged || differs("indexed", "seconds", "spoken");
+  const hasIndexChanged = haveFilesChanged || differs("indexed", "rough", "seconds", "spoken");
 
   library.showIndex(state);
   if (!last || hasIndexChanged) library.refresh();

@@ -10,6 +10,7 @@ import * as viewer from "./viewer.js";
 
 const PAGE = 12;
 const ONLY_WEAK = "Only weak matches. The videos may not have it; these moments are the nearest.";
+const ROUGH = "This video has had only the first pass, so the moment may be some seconds off.";
 
 const searches = new Newest("results-message");
 let count = PAGE;
@@ -83,7 +84,8 @@ function result(moment) {
     element("span", { className: "name", dir: "auto", title: moment.name }, moment.name),
     moment.subtitle && element("q", { className: "subtitle", dir: "auto" }, moment.subtitle),
   );
-  return element("li", {}, button, element("p", { className: "verdict" }, strengthOf(moment), query.moreLikeLink(moment)));
+  const rough = moment.rough && element("span", { className: "quiet", title: ROUGH }, "rough");
+  return element("li", {}, button, element("p", { className: "verdict" }, strengthOf(moment), rough, query.moreLikeLink(moment)));
 }
 
 // A search that is under way is waited for. While indexing goes on, the results on show are not
