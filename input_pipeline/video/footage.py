@@ -30,8 +30,13 @@ class Footage(NamedTuple):
         """The frames on show from `start` up to `end` seconds, where the file's first is 0."""
         if start >= self.end - ROUNDING:
             raise InputError(f"{self.path} ends at {self.end:.2f} s, before {start:.2f} s.")
-        first = max(math.floor((start - self.start + ROUNDING) * self.rate), 0)
-        stop = math.ceil((min(end, self.end) - self.start - ROUNDING) * self.rate)
+
+        def place(seconds: float) -> float:
+            # Rounded, because at 29.97 one second and ROUNDING fall exactly on a frame's edge.
+            return round((seconds - self.start) * self.rate, 6)
+
+        first = max(math.floor(place(start + ROUNDING)), 0)
+        stop = math.ceil(place(min(end, self.end) - ROUNDING))
         return range(first, max(stop, first + 1))
 
 

@@ -14,6 +14,8 @@ from whenwhat.search.library import Result
 from whenwhat.search.results import write_edit
 from whenwhat_core.errors import InputError
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:.*fcp_xml")
+
 FILM, NTSC = Fraction(24_000, 1001), Fraction(30_000, 1001)
 SENTENCE = "a <b> café & “more”"
 
