@@ -3,13 +3,15 @@
 import functools
 import logging
 import math
+import mimetypes
 import tempfile
 import urllib.parse
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Annotated, Any, NamedTuple
 
 import flask
+import msgspec
 import numpy as np
 from flask import Response, request
 from werkzeug.exceptions import Conflict, NotFound
@@ -26,7 +28,7 @@ from whenwhat.app.labels import Label, LabelSheet, RemovedRow
 from whenwhat.app.session import Session
 from whenwhat.app.warnings import collected_warnings
 from whenwhat.search.library import Result
-from whenwhat.search.results import clip_name
+from whenwhat.search.results import Cut, clip_name, edit_name, make_edit
 from whenwhat.timed_files import short_time
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import checked
@@ -61,12 +63,17 @@ def _video(argument: str = "video") -> _RequestedVideo:
 
     A request may state the file's version, so that the page never mixes up two files of one name.
     """
-    place, _, name = request.args[argument].partition("/")
+    version = request.args.get("version") if argument == "video" else None
+    return _listed_video(request.args[argument], version)
+
+
+def _listed_video(key: str, version: str | None) -> _RequestedVideo:
+    place, _, name = key.partition("/")
     folder = _session().folders.get(place)
     if folder is None or (file := folder.file(name)) is None:
         raise NotFound(f"The library has no video called {name}.")
     video = _RequestedVideo(place, folder, name, *file)
-    if argument == "video" and request.args.get("version", video.version) != video.version:
+    if version not in (None, video.version):
         raise Conflict(f"The file of {name} has changed.")
     return video
 
@@ -218,16 +225,43 @@ def thumbnail() -> Response:
     return Response(media.thumbnail(_video().path, _seconds("at")), mimetype="image/jpeg")
 
 
+def _download(name: str, write: Callable[[IO[bytes]], None]) -> Response:
+    content = tempfile.TemporaryFile()  # noqa: SIM115 (the response closes it)
+    write(content)
+    content.seek(0)
+    response = flask.send_file(content, mimetypes.guess_type(name)[0] or "application/octet-stream")
+    response.headers["X-File-Name"] = urllib.parse.quote(name)
+    return response
+
+
 @api.get("/clip")
 def clip() -> Response:
-    video, start = _video(), _seconds("start")
-    content = tempfile.TemporaryFile()  # noqa: SIM115 (the response closes it)
-    write_clip(video.path, start, _seconds("end"), content)
-    content.seek(0)
-    response = flask.send_file(content, "video/mp4")
-    file_name = clip_name(request.args.get("sentence", ""), video.name, start) + ".mp4"
-    response.headers["X-File-Name"] = urllib.parse.quote(file_name)
-    return response
+    video, start, end = _video(), _seconds("start"), _seconds("end")
+    name = clip_name(request.args.get("sentence", ""), video.name, start) + ".mp4"
+    return _download(name, functools.partial(write_clip, video.path, start, end))
+
+
+class _Moment(msgspec.Struct):
+    video: str
+    start: Annotated[float, msgspec.Meta(ge=0, le=VIDEO_SECONDS)]
+    end: Annotated[float, msgspec.Meta(gt=0, le=VIDEO_SECONDS)]
+    sentence: str
+    version: str | None = None
+
+
+@api.post("/edit")
+def edit() -> Response:
+    """The moments that the page shows, as a timeline or as one video."""
+    name, cuts = edit_name(request.args["title"], request.args["ending"]), []
+    for moment in checked(request.json, list[_Moment], "The moments"):
+        video = _listed_video(moment.video, moment.version)
+        if video.folder is _session().uploads and name.suffix != ".mp4":
+            raise InputError(
+                f"A timeline cannot point at {video.name}, since uploads are not kept. Put it in "
+                "the folder, or save one video."
+            )
+        cuts.append(Cut(video.path, moment.start, moment.end, moment.sentence))
+    return _download(str(name), functools.partial(make_edit, name, cuts))
 
 
 class _Search:

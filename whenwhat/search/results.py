@@ -115,6 +115,10 @@ def write_clips(
     return paths
 
 
+def edit_name(title: str, ending: str) -> Path:
+    return Path(f"{_name_part(title) or 'moments'}.{_name_part(ending)}")
+
+
 def is_edit(path: Path) -> bool:
     return path.suffix.lower() in EDITS
 

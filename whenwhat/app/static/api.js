@@ -20,9 +20,18 @@ export async function request(path, query, options = {}) {
 
 export const get = async (path, query, signal) => (await request(path, query, { signal })).json();
 
-export async function send(method, path, value, query = {}) {
-  const headers = { "Content-Type": "application/json" };
-  return (await request(path, query, { method, headers, body: JSON.stringify(value) })).json();
+export const asJson = (method, value) => ({ method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(value) });
+
+export const send = async (method, path, value, query = {}) => (await request(path, query, asJson(method, value))).json();
+
+// Hands the answer to the browser as a file to keep, and says under what name.
+export async function download(path, query, options) {
+  const response = await request(path, query, options);
+  const name = decodeURIComponent(response.headers.get("X-File-Name"));
+  const href = URL.createObjectURL(await response.blob());
+  element("a", { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  return `Saved as ${name}`;
 }
 
 // The requests of one part of the page. Only the newest is ever shown, in whatever order they end.

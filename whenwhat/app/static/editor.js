@@ -1,7 +1,7 @@
 // The chosen moment: adjusting its edges, saving it as a clip, and keeping it as a label.
 
-import { fileOf, request } from "./api.js";
-import { byId, element, inAddress, onSubmit, reveal, say } from "./dom.js";
+import { download, fileOf } from "./api.js";
+import { byId, inAddress, onSubmit, reveal, say } from "./dom.js";
 import * as labels from "./labels.js";
 import * as player from "./player.js";
 import { moreLike } from "./query.js";
@@ -117,12 +117,7 @@ async function saveClip() {
   cutting.add(key);
   say("editor-message", waiting);
   try {
-    const response = await request("clip", query);
-    const download = decodeURIComponent(response.headers.get("X-File-Name"));
-    const href = URL.createObjectURL(await response.blob());
-    element("a", { href, download }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
-    return `Saved as ${download}`;
+    return await download("clip", query);
   } finally {
     cutting.delete(key);
   }

@@ -2,6 +2,7 @@
 
 import { Newest, fileOf, send } from "./api.js";
 import { byId, element, link, reveal, say } from "./dom.js";
+import { saving } from "./edits.js";
 import { moreLikeLink } from "./query.js";
 import { span } from "./time.js";
 
@@ -9,6 +10,7 @@ const LISTED = 200;
 const DOUBLE_CLICK_MILLISECONDS = 500;
 
 const listing = new Newest("labels-message");
+const offerToSave = saving("save-labels", "Save labels");
 let open, onChange;
 let rows = null; // as the sheet last had them, in JSON
 let removals = []; // each with its label, its place in the list, and the row as the server gave it
@@ -72,6 +74,8 @@ function show({ labels }) {
   byId("labels").hidden &&= !labels.length;
   byId("label-count").textContent = labels.length > LISTED ? `the last ${LISTED} of ${labels.length}` : labels.length;
   byId("label-list").replaceChildren(...entries.slice(-LISTED - removals.length).reverse().map(item));
+  const moments = labels.filter((label) => label.video);
+  offerToSave({ title: "labels", moments, note: moments.length < labels.length && "Labels of videos that are not in the folder are left out." });
 }
 
 function item(label) {

@@ -2,6 +2,7 @@
 
 import { Newest } from "./api.js";
 import { byId, element, markCurrent, nameOf, onSubmit, say, strengthOf } from "./dom.js";
+import { saving } from "./edits.js";
 import * as query from "./query.js";
 import { card, thumbnail } from "./thumbnails.js";
 import { clock, span } from "./time.js";
@@ -13,6 +14,7 @@ const ONLY_WEAK = "Only weak matches. The videos may not have it; these moments 
 const ROUGH = "This video has had only the first pass, so the moment may be some seconds off.";
 
 const searches = new Newest("results-message");
+const offerToSave = saving("save-results", "Save results");
 let count = PAGE;
 let hasGuide = false;
 let isIndexing = false;
@@ -72,6 +74,8 @@ async function ask() {
 function show(moments) {
   byId("moments").replaceChildren(...moments.map(result));
   timeline.showResults(moments);
+  const kept = moments.filter(({ strength }) => strength !== "weak");
+  offerToSave({ title: query.current().sentence, moments: kept, note: kept.length < moments.length && "Weak moments are left out." });
 }
 
 function result(moment) {
