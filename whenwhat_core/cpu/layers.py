@@ -25,7 +25,8 @@ Original = Callable[..., Array]
 
 
 # XLA uses a CPU's bfloat16 instructions only for a product whose result is float32.
-_einsum = functools.partial(jnp.einsum, preferred_element_type=jnp.float32)
+# Asking for a higher precision changes no value here, but makes a single query's products slow.
+_einsum = functools.partial(jnp.einsum, preferred_element_type=jnp.float32, precision="default")
 _product = functools.partial(jnp.matmul, preferred_element_type=jnp.float32)
 # Up to this width, a narrowing layer's output is cheap to transpose.
 _NARROW = 256
