@@ -18,6 +18,7 @@ from benchmarks.timing import Row, fastest, timed
 from whenwhat.cli import tune_process
 from whenwhat_core.backbones.recognizer import Recognizer
 from whenwhat_core.backbones.whisper import FRAME, SAMPLE_RATE
+from whenwhat_core.backbones.whisper_decoding import Limits
 
 
 def measure(model: str, windows: int, tokens: int) -> Row:
@@ -27,12 +28,12 @@ def measure(model: str, windows: int, tokens: int) -> Row:
     # With no way to close its first segment, a window goes on until it reaches the limit.
     never = [special.end, *range(special.first_timestamp + 1, network.vocabulary_size)]
     recognizer.special = msgspec.structs.replace(special, suppressed=special.suppressed + never)
-    recognizer.max_tokens = special.prompt_length + tokens
+    recognizer.limits = Limits(special.prompt_length + tokens, least_speech=0)
     noise = np.random.default_rng(0).normal(0, 0.1, network.frames * FRAME).astype(np.float32)
 
     def run() -> None:
         for text in recognizer.decode([noise] * windows):
-            assert text and text.position + 1 == recognizer.max_tokens
+            assert text and text.position + 1 == recognizer.limits.tokens
 
     first, seconds = fastest(run, 1, warm=False), fastest(run, 2, warm=False)
     device, sound = jax.devices()[0].device_kind, windows * len(noise) / SAMPLE_RATE

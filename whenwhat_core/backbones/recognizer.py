@@ -16,7 +16,7 @@ from whenwhat_core.backbones.hub import fast
 from whenwhat_core.backbones.pretrained import TOKENIZER_FILE, PretrainedFiles, Tokenizer
 from whenwhat_core.backbones.weights import at_precision
 from whenwhat_core.backbones.whisper import FRAME, Cache, SpecialTokens
-from whenwhat_core.backbones.whisper_decoding import Text, blank_text, decode
+from whenwhat_core.backbones.whisper_decoding import Limits, Text, blank_text, decode, is_invented
 from whenwhat_core.devices.compilation import compiled, on_cpu
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.io.files import read_json
@@ -53,7 +53,7 @@ class Recognizer:
         self._files = files = PretrainedFiles(fast(name))
         self.model, self._weights = read_speech_model(files)
         self.special = read_json(files.path("generation_config.json"), SpecialTokens)
-        self.max_tokens = self.model.max_tokens
+        self.limits = Limits(self.model.max_tokens)
         self._begin = compiled(self._begin_window)
         self._decode = compiled(self._decode_batch, donate_argnums=(1, 2))
 
@@ -78,7 +78,7 @@ class Recognizer:
 
     def _decode_batch(self, params: Params, *state: Any) -> tuple[Text, Cache, Array]:
         step = functools.partial(self._network[0], params, method="step")
-        return decode(step, self.special, self.max_tokens, *state)
+        return decode(step, self.special, self.limits, *state)
 
     def _encoded(self, window: np.ndarray) -> _Batch:
         samples = np.pad(window, (0, self.model.frames * FRAME - len(window)))
@@ -142,8 +142,7 @@ class Recognizer:
         """What is said in a window."""
         special, count = self.special, int(text.position) + 1
         tokens = np.asarray(text.tokens[special.prompt_length : count])
-        confidence = np.mean(text.log_probabilities[special.prompt_length : count])
-        if text.no_speech > 0.6 and confidence < -1:
+        if is_invented(text, special):
             return []
         stamps = np.flatnonzero(tokens >= special.first_timestamp)
         times = [*(tokens[stamps] - special.first_timestamp), text.frames]

@@ -3,6 +3,7 @@
 The tokens of a window are its prompt, then segments of the form `time text... time`, then the end.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,8 +17,17 @@ from whenwhat_core.backbones.whisper import Cache, SpecialTokens
 # Greedy decoding can fall into a loop, so a run of this many tokens may come only so many times.
 _RUN, _MOST_REPEATS = 4, 4
 _LAST_FRAMES = 25  # no segment starts this close to the end of the sound
+_SURE, _LEAST_CONFIDENCE = 0.8, 0.37
+_LEAST_VARIETY = 0.6  # the share of pairs of tokens that are distinct
 
 Step = Callable[[Array, Array, Cache, Array], tuple[Array, Cache]]
+
+
+class Limits(NamedTuple):
+    """When a window is done, if it has not ended by itself."""
+
+    tokens: int
+    least_speech: float = 0.25  # below this, `is_invented` would refuse nearly any words
 
 
 class Text(NamedTuple):
@@ -27,7 +37,7 @@ class Text(NamedTuple):
     log_probabilities: Array  # [B, L], of those tokens
     position: Array  # [B], of the latest token
     frames: Array  # [B], of sound before the padding
-    no_speech: Array  # [B], the probability that nothing is said
+    speech: Array  # [B], the probability of speech, and in the language that was chosen
     done: Array  # [B]
 
 
@@ -69,7 +79,7 @@ def allowed_tokens(text: Text, special: SpecialTokens, size: int) -> Array:
     return allowed
 
 
-def _extended(text: Text, logits: Array, special: SpecialTokens, limit: int) -> Text:
+def _extended(text: Text, logits: Array, special: SpecialTokens, limits: Limits) -> Text:
     """One window's text with its next token."""
     zero, position = special.first_timestamp, text.position + 1
     total = jax.nn.logsumexp(logits)
@@ -77,21 +87,38 @@ def _extended(text: Text, logits: Array, special: SpecialTokens, limit: int) -> 
     # A time is spread over many tokens, so they compete together against the likeliest word.
     word, stamp = scores[:zero].argmax(), zero + scores[zero:].argmax()
     token = jnp.where(jax.nn.logsumexp(scores[zero:]) > scores[word], stamp, word)
+    no_speech = jnp.exp(logits[special.no_speech] - total)
+    speech = jnp.exp(logits[token] - total) if special.languages else 1 - no_speech
+    speech = jnp.where(position == 1, speech, text.speech)
     is_new = jnp.arange(len(text.tokens)) == position
     return Text(
         jnp.where(is_new, token, text.tokens),
         jnp.where(is_new, logits[token] - total, text.log_probabilities),
         position,
         text.frames,
-        jnp.where(position == 1, jnp.exp(logits[special.no_speech] - total), text.no_speech),
-        (token == special.end) | (position == limit - 1),
+        speech,
+        (token == special.end) | (position == limits.tokens - 1) | (speech < limits.least_speech),
     )
 
 
+def is_invented(text: Text, special: SpecialTokens) -> bool:
+    """Whether one window's words are the kind that Whisper makes up for music and noise.
+
+    It then doubts that there is speech, and is either unsure of its words or repeats itself.
+    """
+    decoded = slice(special.prompt_length, int(text.position) + 1)
+    words = [token for token in text.tokens[decoded].tolist() if token < special.end]
+    if not words or text.speech > _SURE:
+        return False
+    confidence = np.exp(np.mean(text.log_probabilities[decoded])) * np.sqrt(text.speech)
+    variety = len(set(itertools.pairwise(words))) / max(len(words) - 1, 1)
+    return bool(confidence < _LEAST_CONFIDENCE or (len(words) > 1 and variety < _LEAST_VARIETY))
+
+
 def decode(
-    step: Step, special: SpecialTokens, limit: int, text: Text, cache: Cache, clock: Array
+    step: Step, special: SpecialTokens, limits: Limits, text: Text, cache: Cache, clock: Array
 ) -> tuple[Text, Cache, Array]:
-    """Goes on until one more window is done, at the latest with `limit` tokens."""
+    """Goes on until one more window is done."""
 
     def advance(state: tuple[Text, Cache, Array]) -> tuple[Text, Cache, Array]:
         old, cache, clock = state
@@ -99,7 +126,7 @@ def decode(
         logits, cache = step(latest, old.position, cache, clock)
 
         def extend(one: Text, logits: Array) -> Text:
-            new = _extended(one, logits, special, limit)
+            new = _extended(one, logits, special, limits)
             return jax.tree.map(lambda a, b: jnp.where(one.done, a, b), one, new)
 
         return jax.vmap(extend)(old, logits), cache, clock + 1

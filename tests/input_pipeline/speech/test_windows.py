@@ -59,11 +59,11 @@ def test_sentences_get_the_times_of_their_sound():
 @pytest.mark.parametrize(
     ("before", "after", "whole"),
     [
-        (" We met at the old inter", " et at the old international fair.", " We met at the old international fair."),
+        (" We met at the inter", " et at the interview.", " We met at the interview."),
         ("我们在北京的大", "门在北京的大学见面。", "我们在北京的大学见面。"),
         (" Nothing is", " shared here.", " Nothing is shared here."),
     ],
-)  # fmt: skip
+)
 def test_a_word_across_the_edge_of_a_window_is_kept_once(before, after, whole):
     first, second = cut(babble(40, (0, 40)))
     assert first.is_cut and (first.span, second.span) == ((0, 30), (27, 40))

@@ -1,4 +1,4 @@
-"""`--speech` and `transcribe`, on generated videos. A stand-in for the network hears their beeps."""
+"""`--speech` and `transcribe`, on generated videos. A stand-in for the network hears any beep."""
 
 import json
 import shutil

@@ -1,6 +1,7 @@
 """Whisper's decoding, with a tiny generated model. tests/parity compares its numbers."""
 
 import jax
+import msgspec
 import numpy as np
 import pytest
 
@@ -19,9 +20,9 @@ SPECIAL = SpecialTokens(5, 4, 9, [3], {"<|en|>": 6}, {"transcribe": 7})
 PROMPT = [5, 6, 7]
 
 
-def text_of(tokens, frames=30, no_speech=0.0, log_probability=0.0):
+def text_of(tokens, frames=30, speech=1.0, log_probability=0.0):
     padded = np.array(tokens + [5] * (32 - len(tokens)))
-    return Text(padded, np.full(32, log_probability), len(tokens) - 1, frames, no_speech, False)
+    return Text(padded, np.full(32, log_probability), len(tokens) - 1, frames, speech, False)
 
 
 @pytest.mark.parametrize(
@@ -46,6 +47,10 @@ def test_the_tokens_that_may_follow(tokens, allowed):
 def test_windows_that_join_a_running_batch_decode_as_they_do_alone(tmp_path, monkeypatch):
     monkeypatch.setattr(recognizing, "_MOST_WINDOWS_ON_CPU", 4)
     recognizer = Recognizer(write_whisper(tmp_path, SIZE, deviation=0.7))
+    # Without the later timestamps, which would end each window at once.
+    late = range(recognizer.special.first_timestamp + 6, recognizer.model.vocabulary_size)
+    recognizer.special = msgspec.structs.replace(recognizer.special, suppressed=[*late])
+    recognizer.limits = recognizer.limits._replace(least_speech=0)
     rng = np.random.default_rng(0)
     windows = [rng.normal(0, 4.0**-n, (40 - 3 * n) * FRAME).astype("f") for n in range(11)]
     windows.insert(5, None)
@@ -66,8 +71,10 @@ def test_tokens_become_segments_unless_nothing_was_said(tmp_path, monkeypatch):
     monkeypatch.setattr(recognizing.Tokenizer, "decode", lambda _, ids: str(ids))
     tokens = [*PROMPT, 11, 0, 1, 13, 14, 2, 4]
     assert recognizer.segments(text_of(tokens)) == [(1, 3, "[0, 1]"), (4, 30, "[2]")]
-    assert recognizer.segments(text_of(tokens, no_speech=0.7, log_probability=-0.2))
-    assert not recognizer.segments(text_of(tokens, no_speech=0.7, log_probability=-1.5))
+    assert recognizer.segments(text_of(tokens, speech=0.5, log_probability=-0.2))
+    assert not recognizer.segments(text_of(tokens, speech=0.5, log_probability=-0.8))
+    assert recognizer.segments(text_of(tokens, speech=0.9, log_probability=-1.5))
+    assert not recognizer.segments(text_of([*PROMPT, 11, *[0, 1] * 4, 13], speech=0.7))
 
 
 def test_a_model_of_the_wrong_kind_is_refused(tmp_path):
