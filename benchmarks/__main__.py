@@ -27,6 +27,7 @@ ON_REQUEST = {
     "sentences": "library",
     "repeats": "library",
     "footage": "library",
+    "decoders": "library",
     "scale": "data",
     "accelerator": "accelerator",
     "compile": "compilation",

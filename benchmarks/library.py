@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import shutil
 import statistics
 import time
@@ -9,12 +10,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import av
+import jax
 import numpy as np
 
 import whenwhat
 from benchmarks.search import ABSENT
 from benchmarks.timing import Row, command, fastest, timed
 from input_pipeline.features.collection import DEFAULT_BACKBONE, Item, VideoRows
+from input_pipeline.features.extraction import FrameExtractor
 from input_pipeline.features.recipe import unit_rows
 from input_pipeline.video.clips import write_video
 from input_pipeline.video.decoding import frames_of_rows
@@ -129,3 +132,30 @@ def footage(folder: Path) -> Iterator[Row]:
         decoding = fastest(lambda: [*frames_of_rows(path, length, [0])], 1, warm=False)  # noqa: B023
         if name != "warm_up":
             yield timed(f"index_1080p_{name}", seconds, length, times_decoding=seconds / decoding)
+
+
+class _FreeNetwork(FrameExtractor):
+    def _start(self, rows: list[np.ndarray]) -> jax.Array | None:
+        return jax.device_put(np.zeros((1, len(rows), 1), np.float32))
+
+
+def decoders(folder: Path) -> Iterator[Row]:
+    """Rows a second with a network that costs nothing, on 1, 2, 4 and more cores. For Linux."""
+    extractor, cores = _FreeNetwork(DEFAULT_BACKBONE), sorted(os.sched_getaffinity(0))
+    write_footage(video := folder / "film.mp4", seconds := 10, 250, still=False)
+
+    def rate(count: int, at_once: int) -> float:
+        os.sched_setaffinity(0, cores[:count])  # which new threads inherit
+        extractor.decoders, videos = at_once, [video] * 2 * count
+        return seconds * len(videos) / fastest(lambda: [*extractor.pieces(videos, 1.0)], 2)
+
+    one_core = rate(1, 1)
+    for count in (2**power for power in range(1, len(cores).bit_length())):
+        together = rate(count, count)
+        yield {
+            "name": f"decode_on_{count}_cores",
+            "per_second": together,
+            "times_one_core": together / one_core,
+            "times_one_video_at_once": together / rate(count, 1),
+        }
+    os.sched_setaffinity(0, cores)

@@ -80,14 +80,11 @@ class Extractor(abc.ABC):
         """
 
 
-def decoding_threads() -> int:
-    """How many videos are decoded at once. A CPU needs most of its cores for the network."""
-    cores = usable_cores()
-    return min(max(cores // 4, 2) if on_cpu() else cores, cores, MOST_THREADS)
-
-
 class FrameExtractor(Extractor):
     def __init__(self, name: str) -> None:
+        # The videos that are decoded at once. A CPU needs most of its cores for the network.
+        cores = usable_cores()
+        self.decoders = min(max(cores // 4, 2) if on_cpu() else cores, cores, MOST_THREADS)
         self._replicas = Replicas(devices=jax.local_devices())
         self._backbone: Backbone
         params: Params
@@ -170,7 +167,7 @@ class FrameExtractor(Extractor):
     ) -> Generator[Piece]:
         jobs = [self._inputs(n, video, step, quick, known) for n, video in enumerate(videos)]
         latest: dict[int, np.ndarray | None] = {}
-        with contextlib.closing(in_parallel(jobs, decoding_threads())) as inputs:
+        with contextlib.closing(in_parallel(jobs, self.decoders)) as inputs:
             started = ((batch, self._start(rows)) for batch, rows in self._batches(inputs))
             for batch, result in prefetch(started):
                 features = itertools.chain(*(() if result is None else np.asarray(result)))

@@ -77,7 +77,7 @@ def in_parallel[T](jobs: Iterable[Iterable[T]], threads: int) -> Generator[T]:
     def start_more() -> None:
         free = min(threads - sum(not job.is_done for job in started), most_started - len(started))
         for _ in range(min(free, len(waiting))):
-            started.append(job := _Job())
+            started.append(job := _Job[T]())
             arguments = run, job, waiting.popleft()
             # A daemon, since a reader that is never closed must not keep the process alive.
             threading.Thread(
