@@ -15,10 +15,10 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from PIL import Image, ImageOps
 
-from input_pipeline.audit import warn_once
 from input_pipeline.video.containers import video_stream
 from input_pipeline.video.decoding import ROUNDING, Display, shown_frames
 from input_pipeline.video.footage import read_footage
+from input_pipeline.video.sound import Sound, filtered
 from input_pipeline.video.timeline import Excerpt
 from whenwhat_core.errors import InputError
 
@@ -34,10 +34,6 @@ _PREVIEW_SIDE = 480
 _FRAGMENTS = {"movflags": "delay_moov+default_base_moof+frag_keyframe"}
 _SAMPLE_RATE = 48_000
 _LAYOUTS = None, "mono", "stereo"  # by the number of channels
-# Sound whose timestamps are off by less than this many seconds is not cut or padded to fit them.
-_SOUND_TOLERANCE = 0.05
-# This many bad packets of sound in a row cost a warning. A few are normal just after a seek.
-_NOTICEABLE_ERRORS = 10
 
 
 class _Segment(NamedTuple):
@@ -152,7 +148,7 @@ def _segments(
             if until > max(start + ROUNDING, since):
                 if zero is None:
                     zero = since = since if start - since < slack else start
-                    sound = _Sound(excerpt, zero, layout) if layout else None
+                    sound = Sound(excerpt, zero, _SAMPLE_RATE, layout) if layout else None
                 is_last = until >= end - ROUNDING
                 until = until if until - end < slack else end
                 pixels = display.picture(frame, short_side)
@@ -187,79 +183,7 @@ def _deinterlaced(frames: Iterator[tuple[Any, float]]) -> Iterator[tuple[Any, fl
         times = deque[float]()  # the filter gives each frame only once it has seen the next
         for frame, until in itertools.chain(run, [(None, math.inf)]):
             times.append(until)
-            yield from ((whole, times.popleft()) for whole in _filter(graph, frame))
-
-
-class _Sound:
-    """An excerpt's sound from `start` on, as unbroken mono or stereo at 48 kHz.
-
-    FFmpeg's `aresample` filter keeps it in step with the picture: it drops samples and inserts
-    silence wherever their count disagrees with their timestamps.
-    """
-
-    def __init__(self, excerpt: Excerpt, start: float, layout: str) -> None:
-        self._excerpt, self._start, self.layout = excerpt, start, layout
-        self._queue = av.AudioFifo()
-        self._graph: Any = None
-        self._graph_input: tuple[str, str, int] | None = None
-        self._graph_start = start  # the time of the first sample that the graph gives
-        self._errors_in_a_row = 0
-
-    def until(self, end: float) -> Any:
-        """An AudioFrame with the samples since the last call, or None if there are none."""
-        for packet in self._excerpt.sound_before(end + 2 * _SOUND_TOLERANCE):
-            try:
-                for frame in packet.decode():
-                    self._resample(frame)
-                self._errors_in_a_row = 0
-            except av.FFmpegError:  # the packet becomes silence
-                self._errors_in_a_row += 1
-            if self._errors_in_a_row == _NOTICEABLE_ERRORS:
-                warn_once(f"{self._excerpt.path} has damaged sound, so its clips may be silent.")
-        count = round((end - self._start) * _SAMPLE_RATE) - self._queue.samples_read
-        if count > self._queue.samples:  # the sound has not begun, has paused or has ended
-            zeros = np.zeros((av.AudioLayout(self.layout).nb_channels, count - self._queue.samples))
-            silence = av.AudioFrame.from_ndarray(zeros.astype(np.float32), "fltp", self.layout)
-            self._enqueue(silence)
-            self._graph_input = None
-        return self._queue.read(count) if count > 0 else None
-
-    def _resample(self, frame: Any) -> None:
-        queued_until = self._start + self._queue.samples_written / _SAMPLE_RATE
-        form = frame.format.name, frame.layout.name, frame.sample_rate
-        if form != self._graph_input:  # a broadcast may switch between stereo and surround
-            self._graph, self._graph_input = self._new_graph(*form), form
-            self._graph_start = queued_until
-        if frame.pts is not None:
-            time = self._excerpt.sound_seconds(frame.pts)
-            if time + frame.samples / frame.sample_rate < queued_until - _SOUND_TOLERANCE:
-                return
-            frame.pts = round((time - self._graph_start) * frame.sample_rate)
-        for resampled in _filter(self._graph, frame):
-            self._enqueue(resampled)
-
-    def _new_graph(self, sample_format: str, layout: str, rate: int) -> Any:
-        graph = av.filter.Graph()
-        graph.link_nodes(
-            graph.add_abuffer(None, rate, sample_format, layout, time_base=Fraction(1, rate)),
-            graph.add("aresample", f"async=1:first_pts=0:min_hard_comp={_SOUND_TOLERANCE}"),
-            graph.add("aformat", f"f=fltp:r={_SAMPLE_RATE}:cl={self.layout}"),
-            graph.add("abuffersink"),
-        ).configure()
-        return graph
-
-    def _enqueue(self, frame: Any) -> None:
-        frame.sample_rate, frame.time_base = _SAMPLE_RATE, Fraction(1, _SAMPLE_RATE)
-        frame.pts = self._queue.samples_written
-        self._queue.write(frame)
-
-
-def _filter(graph: Any, frame: Any) -> Iterator[Any]:
-    """Gives a filter graph one frame, or None at the end, and yields the frames that are ready."""
-    graph.push(frame)
-    with contextlib.suppress(av.error.BlockingIOError, av.EOFError):
-        while True:
-            yield graph.pull()
+            yield from ((whole, times.popleft()) for whole in filtered(graph, frame))
 
 
 def _write(

@@ -34,10 +34,10 @@ class Sound:
     silence wherever their count disagrees with their timestamps.
     """
 
-    def __init__(self, excerpt: Excerpt, start: float, rate: int, *, mono: bool = False) -> None:
+    def __init__(self, excerpt: Excerpt, start: float, rate: int, layout: str) -> None:
         self._excerpt, self._start, self._rate = excerpt, start, rate
         self.has_decoded = False
-        self.layout = "mono" if mono or excerpt.sound.codec_context.channels == 1 else "stereo"
+        self.layout = layout
         self._queue = av.AudioFifo()
         self._graph: Any = None
         self._graph_input: tuple[str, str, int] | None = None
@@ -108,7 +108,7 @@ def mono_samples(path: Path, rate: int) -> Iterator[np.ndarray]:
         excerpt = Excerpt(path, stream, 0.0, with_sound=True)
         if excerpt.sound is None:
             raise NoSound(f"{path} has no sound.")
-        sound, pictures = Sound(excerpt, 0.0, rate, mono=True), excerpt.packets()
+        sound, pictures = Sound(excerpt, 0.0, rate, "mono"), excerpt.packets()
         shown = 0.0
         for end in itertools.count(_PIECE, _PIECE):
             check_seconds(end - _PIECE, path)
