@@ -71,13 +71,14 @@ def main() -> None:
     parser.add_argument("annotations", type=Path)
     parser.add_argument("--run")
     parser.add_argument("--short", action="store_true")
+    parser.add_argument("--quick", action="store_true", help="gives new videos only a first pass")
     parser.add_argument("--every", type=int, default=1, help="takes one sentence in so many")
     args = parser.parse_args()
     tune_process()
     sentences = read_sentences(args.annotations, [])
     durations = {each.video: each.duration for each in sentences if each.duration}
     library = whenwhat.Library(args.folder, args.run, durations=durations)
-    library.update()
+    library.update(quick=args.quick)
     lines = [["", "all", "held out"]]
     figures = [*_sentences(library, sentences[:: args.every])]
     figures += _short_queries(library) if args.short else ()
