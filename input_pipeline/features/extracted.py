@@ -58,7 +58,7 @@ class ExtractedSource(FeatureSource):
     def __init__(self, path: Path, videos: Mapping[str, Path], extraction: Extraction) -> None:
         """`videos` are the files under `path`, by name."""
         self._recipe = extraction = extraction.with_weights()
-        kind = digest(extraction.weights, extraction.step)
+        kind = digest(extraction.weights, extraction.step, *filter(None, [extraction.word_columns]))
         self._folder = EXTRACTED.folder / f"{CACHE_VERSION}-{kind}"
         self._contents = content_ids([*dict.fromkeys(videos.values())])
         self._lease = Lease(self._folder)

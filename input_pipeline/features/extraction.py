@@ -19,7 +19,8 @@ import numpy as np
 from input_pipeline.demo.backbone import DemoBackbone
 from input_pipeline.features.progress import Meter, Report
 from input_pipeline.features.recipe import Extraction
-from input_pipeline.text.subtitles import Cue, read_track, track_rows
+from input_pipeline.text.rows import track_rows, whole_sentences
+from input_pipeline.text.subtitles import Cue, read_track
 from input_pipeline.video.containers import video_stream
 from input_pipeline.video.decoding import frames_of_rows
 from input_pipeline.video.finding import SUBTITLE_SUFFIXES
@@ -185,8 +186,8 @@ def _digest(picture: np.ndarray) -> int:
 class TrackExtractor(Extractor):
     """Reads subtitle tracks in place of videos, for a backbone that encodes only text."""
 
-    def __init__(self, name: str) -> None:
-        self._encoder = text_encoder(name)
+    def __init__(self, name: str, word_columns: int) -> None:
+        self._encoder, self._word_columns = text_encoder(name), word_columns
 
     def _cues(self, track: Path) -> list[Cue]:
         if track.suffix.lower() not in SUBTITLE_SUFFIXES:
@@ -194,7 +195,7 @@ class TrackExtractor(Extractor):
                 f"{self._encoder.name} encodes only text, so it cannot read {track}. Give it a "
                 "subtitle track."
             )
-        return read_track(track)
+        return whole_sentences(read_track(track)) if self._word_columns else read_track(track)
 
     def pieces(
         self,
@@ -220,20 +221,21 @@ class TrackExtractor(Extractor):
                 try:
                     if isinstance(read, InputError):
                         raise read
-                    yield from (Piece(track, row) for row in track_rows(read, encoder, step))
+                    rows = track_rows(read, encoder, step, word_columns=self._word_columns)
+                    yield from (Piece(track, row) for row in rows)
                     yield Piece(track, None)
                 except InputError as error:
                     yield Piece(track, None, error)
 
 
-def extractor(name: str) -> Extractor:
+def extractor(name: str, word_columns: int = 0) -> Extractor:
     """Loaded once, and again if the backbone's weights have changed."""
-    return _extractor(name, weights_id(name))
+    return _extractor(name, weights_id(name), word_columns)
 
 
 @functools.lru_cache(maxsize=4)
-def _extractor(name: str, weights: str) -> Extractor:
-    return FrameExtractor(name) if has_image_tower(name) else TrackExtractor(name)
+def _extractor(name: str, weights: str, word_columns: int) -> Extractor:
+    return FrameExtractor(name) if has_image_tower(name) else TrackExtractor(name, word_columns)
 
 
 def stated_seconds(video: Path) -> float:
@@ -257,7 +259,7 @@ def extract_each(
     """
     seconds = {video: stated_seconds(video) for video in videos}
     meter, unfinished = Meter(seconds, extraction.step, report, quick), dict[Path, _Rows]()
-    pieces = extractor(extraction.backbone).pieces(
+    pieces = extractor(extraction.backbone, extraction.word_columns).pieces(
         videos, extraction.step, quick=quick, known=known
     )
     try:

@@ -61,6 +61,8 @@ def extract_to_folder(
     Of many hosts, all must call it, and the leader gets the errors of all.
     """
     extraction = extraction.with_weights()
+    if begun := _own_recipe(out):  # all of a folder's rows have one width
+        extraction = dataclasses.replace(extraction, word_columns=begun.word_columns)
     folders = sorted({out} | {(out / name).parent for name in videos})
     with _holding(out, folders, extraction) if hosts.is_leader() else contextlib.nullcontext():
         hosts.wait_for_all()

@@ -21,6 +21,8 @@ RECIPE_FILE = "recipe.json"
 ROW_SLACK, SHARE_SLACK = 3, 0.02
 # A step is refused when rows x step misses a duration by more than this share and `ROW_SLACK`.
 DURATION_SLACK = 0.2
+# A sentence encoder's rows end in so many columns for the words that are said.
+WORD_COLUMNS = 400
 
 
 def same_backbone(first: "Extraction | Stream", second: "Extraction | Stream") -> bool:
@@ -37,6 +39,8 @@ class Extraction:
     backbone: str
     step: float
     weights: str = ""  # the backbone's `weights_id`, if known
+    # A track's rows end in this many columns of words. With none, its cues were not joined either.
+    word_columns: int = 0
 
     @staticmethod
     def beside(folder: Path) -> "Extraction | None":
@@ -44,13 +48,17 @@ class Extraction:
         return read_json(path, Extraction) if path.exists() else None
 
     def with_weights(self) -> "Extraction":
-        """With the id of the weights that the backbone has now, unless it has an id already."""
-        from whenwhat_core.backbones.families import weights_id  # which imports JAX
+        """As the backbone extracts now, unless it has the id of its weights already."""
+        from whenwhat_core.backbones.families import has_image_tower, weights_id  # imports JAX
 
-        return dataclasses.replace(self, weights=self.weights or weights_id(self.backbone))
+        if self.weights:
+            return self
+        columns = 0 if has_image_tower(self.backbone) else WORD_COLUMNS
+        return dataclasses.replace(self, weights=weights_id(self.backbone), word_columns=columns)
 
     def matches(self, other: "Extraction") -> bool:
-        return same_backbone(self, other) and math.isclose(self.step, other.step)
+        same_rows = math.isclose(self.step, other.step) and self.word_columns == other.word_columns
+        return same_backbone(self, other) and same_rows
 
     def __str__(self) -> str:
         weights = (
@@ -67,6 +75,7 @@ class Stream:
     width: int
     backbone: str = ""  # what computed it, if the folder's recipe file says
     weights: str = ""  # that backbone's `weights_id`, if known
+    word_columns: int = 0  # those of `width` that hold words, as in `Extraction`
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -85,7 +94,16 @@ class Stream:
                 f"The weights of {backbone} are not those that the run was trained with. Put "
                 "those back, or train again in another --workdir."
             )
-        return extraction
+        columns = self.word_columns if self.weights else extraction.word_columns
+        return dataclasses.replace(extraction, word_columns=columns)
+
+    def with_own_columns(self, rows: np.ndarray) -> np.ndarray:
+        """Gives rows that have no words empty columns for them, or drops unwanted words."""
+        extra = rows.shape[-1] - self.width
+        if self.word_columns and extra == -self.word_columns:
+            return np.pad(rows, [(0, 0), (0, -extra)])
+        is_unwanted = self.backbone and not self.word_columns and extra == WORD_COLUMNS
+        return rows[:, : self.width] if is_unwanted else rows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -158,7 +176,7 @@ class Recipe:
             raise InputError(f"Streams are joined row by row and need the same step: {found}.")
         prepared = []
         for array, place, stream in zip(arrays, places, self.streams, strict=True):
-            if array.shape[-1] != stream.width:
+            if (array := stream.with_own_columns(array)).shape[-1] != stream.width:
                 raise InputError(
                     f"{place} is {array.shape[-1]} wide, but the run's {stream.name} features are "
                     f"{stream.width} wide. Give time-by-width features from one backbone."

@@ -146,7 +146,9 @@ def fit_recipe(name: str, data: DataConfig, videos: Sequence[str]) -> Recipe:
         # The commonest of three widths, so that an error names the odd file even if it is first.
         widths = Counter(itertools.islice(_widths(source, videos, kind.regions > 0), 3))
         width = widths.most_common(1)[0][0]
-        streams.append(Stream(source.path.name, width, made.backbone, made.weights))
+        streams.append(
+            Stream(source.path.name, width, made.backbone, made.weights, made.word_columns)
+        )
     if backbone:
         if streams[1:] or not _is_of(backbone, streams[0]):
             raise InputError(f"data.{name} is not one stream of features from {backbone}.")

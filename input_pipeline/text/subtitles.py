@@ -1,29 +1,23 @@
-"""Reading a subtitle track as what was said, and turning that into rows of features."""
+"""Reading a subtitle track as what was said, and writing one."""
 
 import contextlib
 import html
 import io
 import itertools
-import math
 import statistics
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import chardet
-import numpy as np
 import regex
 
 from input_pipeline.audit import warn_once
-from input_pipeline.features.recipe import unit_rows
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import read_bytes
-from whenwhat_core.io.limits import check_features, check_seconds
+from whenwhat_core.io.limits import check_seconds
 from whenwhat_core.io.printable import printable
-
-if TYPE_CHECKING:
-    from whenwhat_core.backbones.text_encoder import TextEncoder
 
 # A track that holds results or captions of ours says so in its title. It is not speech.
 NOT_SPEECH = "Written by whenwhat. This is not what is said."
@@ -43,8 +37,6 @@ _SENTENCE_END = regex.compile(r"(?<!\b(Mr|Mrs|Ms|Dr|St))[\p{Sentence_Terminal}â€
 # A cue is a fragment of a sentence if it has fewer terms than this, and lasts fewer seconds.
 _FRAGMENT_TERMS, _FRAGMENT_SECONDS = 4, 2.0
 _LONGEST_PAUSE, _LONGEST_JOINED = 0.7, 8.0  # seconds between joined cues, and of all of them
-# A cue that overlaps a row by less than this many seconds does so only by rounding.
-_ROUNDING = 1e-6
 
 
 class Cue(NamedTuple):
@@ -189,6 +181,10 @@ def _lines_once(cues: Sequence[Cue]) -> Iterator[Cue]:
     yield from [pending] if pending else []
 
 
+def ends_sentence(text: str) -> bool:
+    return bool(_SENTENCE_END.search(text[-12:]))
+
+
 def _is_fragment(cue: Cue) -> bool:
     return cue.end - cue.start < _FRAGMENT_SECONDS and len(terms(cue.text)) < _FRAGMENT_TERMS
 
@@ -203,7 +199,7 @@ def utterances(cues: Sequence[Cue]) -> list[Cue]:
             last
             and after_fragment
             and _is_fragment(cue)
-            and not _SENTENCE_END.search(last.text[-12:])
+            and not ends_sentence(last.text)
             and cue.start - last.end <= _LONGEST_PAUSE
             and cue.end - last.start <= _LONGEST_JOINED
         ):
@@ -232,25 +228,3 @@ def webvtt(cues: Iterable[Cue], title: str = "") -> Iterator[str]:
         # A blank line would end the cue, and an angle bracket start a tag or another cue.
         lines = [printable(line) for line in text.splitlines() if line.strip()]
         yield "\n{} --> {}\n{}\n".format(*times, html.escape("\n".join(lines), quote=False))
-
-
-def track_rows(
-    cues: Sequence[Cue], encoder: "TextEncoder", step: float, duration: float | None = None
-) -> np.ndarray:
-    """float32 [T, F]: row i is the embedding of what is shown during [i x step, (i + 1) x step).
-
-    Cues are weighted by their overlap with the row. A row has unit length, or is zero where there
-    is no cue. The rows cover `duration`, or else end with the last cue.
-    """
-    texts, width = list(dict.fromkeys(cue.text for cue in cues)), encoder.embedding_width
-    embeddings = dict(zip(texts, unit_rows(encoder.embed(texts)), strict=True))
-    end = max((cue.end for cue in cues), default=0.0) if duration is None else duration
-    count = max(math.ceil((end - _ROUNDING) / step), 1)
-    check_features(count, 4 * count * width, f"A track of {end:g} s at a step of {step:g} s")
-    rows = np.zeros((count, width), np.float32)
-    for cue in cues:
-        first = max(math.floor((cue.start + _ROUNDING) / step), 0)
-        stop = min(math.ceil((cue.end - _ROUNDING) / step), count)
-        overlaps = np.diff((np.arange(first, stop + 1) * step).clip(cue.start, cue.end))
-        rows[first:stop] += overlaps[:, None] * embeddings[cue.text]
-    return unit_rows(rows)

@@ -14,7 +14,8 @@ from PIL import Image
 import whenwhat
 from hlgt_jax.serving.events import FAIR
 from input_pipeline.features.recipe import unit_rows
-from input_pipeline.text.subtitles import Cue, read_track, track_rows, webvtt
+from input_pipeline.text.rows import track_rows
+from input_pipeline.text.subtitles import Cue, read_track, webvtt
 from input_pipeline.video.clips import write_video
 from tests.support.fake_hub import serving
 from tests.support.small_runs import command

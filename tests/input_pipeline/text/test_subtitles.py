@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from input_pipeline.text.rows import track_rows
 from input_pipeline.text.subtitles import (
     Cue,
     is_speech,
     read_track,
     terms,
-    track_rows,
     utterances,
 )
 from tests.support.tiny_backbones import write_backbone

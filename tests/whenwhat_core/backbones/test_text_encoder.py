@@ -5,7 +5,8 @@ import pytest
 import safetensors.numpy
 
 from input_pipeline.features.extraction import extractor
-from input_pipeline.text.subtitles import Cue, read_track, track_rows, webvtt
+from input_pipeline.text.rows import track_rows
+from input_pipeline.text.subtitles import Cue, read_track, webvtt
 from tests.support.tiny_backbones import MAX_TOKENS, WIDTH, write_backbone, write_settings
 from whenwhat_core.backbones.text_encoder import TextEncoder, padded_length, text_encoder
 from whenwhat_core.errors import InputError
