@@ -55,7 +55,10 @@ class _BlankFeatures(GroundingExperiment):
     def _token_features(self, sentences: list[Sentence]) -> TokenFeatures:
         lengths = [len(s.text.split()) + 3 for s in sentences]  # two marks, and the embedding
         store = _blank(lengths, lengths, CLIP_WIDTH)
-        return TokenFeatures(store, self.recipes[TEXT], self.recipes["features"], self.config)
+        texts = [sentence.text for sentence in sentences]
+        return TokenFeatures(
+            texts, store, self.recipes[TEXT], self.recipes["features"], self.config
+        )
 
 
 def _grounding(name: str, folder: Path) -> tuple[Experiment, dict[str, Dataset]]:

@@ -36,6 +36,7 @@ class Sentences(NamedTuple):
     lengths: Array  # [S] words that are not padding
     video: Array  # [S] which of the V videos it is about
     embeddings: Array | None = None  # [S, F] in the space of the rows, for the matching head
+    hashed_words: Array | None = None  # [S, F] likewise, where the rows hold a track's words
 
 
 class Pack(NamedTuple):

@@ -91,7 +91,7 @@ class HLGT(nn.Module):
         everything = join_chapters(videos.chapters)
         context = Context(
             words,
-            sentences.embeddings,
+            sentences,
             sentence,
             video,
             everything,

@@ -47,8 +47,9 @@ class ModelConfig:
     # The head, which makes the segment queries and reads spans from them (Table VII).
     # "dense": a query for each row, scaled by the sentence. "anchored": learned queries that each
     # own a span of the video. "learned": `slots` free learned queries. "none": the video's clips.
-    # "matching": a correction to the untrained formula, for sentences and features that share a
-    # pretrained space. None in a config chooses "matching" where they do, and otherwise "dense".
+    # For sentences and features that share a pretrained space, "formula" only refits a few weights,
+    # and "matching" also adapts the match and trains a correction. None in a config chooses between
+    # those by the number of sentences, or else "dense".
     queries: str = "dense"
     slots: Size = 10
     # With anchored queries: the shortest anchor as a share of the video, and how many lengths

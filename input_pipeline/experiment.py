@@ -20,7 +20,7 @@ from input_pipeline.text.vocabulary import Vocabulary
 from whenwhat_core.config import as_plain_values, freeze
 from whenwhat_core.errors import InputError
 from whenwhat_core.runs.folder import FORMAT, Manifest, RunFolder
-from whenwhat_core.training.scores import ItemScores
+from whenwhat_core.training.scores import ItemScores, Scores
 from whenwhat_core.training.task import Examples, Params, Task
 
 Arrays = dict[str, chex.Array]
@@ -112,9 +112,24 @@ class Experiment[C: ExperimentConfig, D: Dataset](abc.ABC):
         """Whether the first weights are good enough to compete with the checkpoints."""
         return False
 
-    def variants(self, weights: Params, training: D, val: D) -> list[Params]:
-        """The forms of an epoch's weights that are scored on val, where the best one counts."""
-        return [weights]
+    @classmethod
+    def without_epochs(
+        cls, config: C, data: DataConfig, splits: Mapping[str, Sequence[Any]]
+    ) -> Self | None:
+        """In place of `fit`, where there is so little data that a model is fitted at once."""
+        return None
+
+    @property
+    def has_epochs(self) -> bool:
+        return True
+
+    def fit_at_once(self, training: D) -> tuple[Params, dict[str, Scores]]:
+        """For a model that has no epochs: its weights, and its scores by cross-validation."""
+        raise NotImplementedError
+
+    def variants(self, training: D, val: D) -> list[Params]:
+        """Each epoch's weights are scored on val with each of these added. The best one counts."""
+        return [{}]
 
     def finish(
         self, weights: Params, training: D, val: D, predict: Callable[[Params, D], list[Any]]

@@ -12,7 +12,13 @@ from ml_collections import ConfigDict
 from gebc_jax.training.experiment import CaptioningExperiment
 from hlgt_jax.training.experiment import GroundingExperiment
 from input_pipeline import audit
-from input_pipeline.annotations.splits import describe, note_shared_videos, require_files, videos_of
+from input_pipeline.annotations.splits import (
+    describe,
+    note_shared_videos,
+    read_splits,
+    require_files,
+    videos_of,
+)
 from input_pipeline.batching.loader import Loader
 from input_pipeline.config import ExperimentConfig
 from input_pipeline.experiment import Dataset, Experiment, locate_data
@@ -27,8 +33,9 @@ from whenwhat_core.training.optimizer import build_optimizer, learning_rate_sche
 
 logger = logging.getLogger(__name__)
 
-# An automatic number of epochs aims at this many steps, within these bounds.
-AIMED_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 200, 12, 40
+# An automatic number of epochs aims at so many steps, but is at least so many epochs. A model that
+# only corrects a pretrained match stops improving sooner.
+FROM_SCRATCH, CORRECTION, MOST_EPOCHS = (200, 12), (400, 3), 40
 # A larger batch must leave a run this many steps: about those that the defaults were tuned with.
 FEWEST_STEPS = 800
 
@@ -58,6 +65,13 @@ def resolve(settings: ConfigDict) -> tuple[type[Experiment], ExperimentConfig]:
     return kind, dataclasses.replace(config, data=config.data.absolute(), train=train)
 
 
+def earlier_run(kind: type[Experiment], config: ExperimentConfig) -> RunFolder | None:
+    """The run of `train.init_from`. One with no epochs holds only what is fitted anew anyway."""
+    if config.train.init_from and kind.load(run := RunFolder(config.train.init_from)).has_epochs:
+        return run
+    return None
+
+
 def check_data(
     kind: type[Experiment],
     config: ExperimentConfig,
@@ -72,13 +86,17 @@ def check_data(
     """
     data = locate_data(config.data, run)
     require_files(data, data.required)
-    earlier = RunFolder(config.train.init_from) if config.train.init_from else None
+    earlier, at_once = earlier_run(kind, config), None
     if begun:
         records = run_data.own_splits(kind.read, run, data)
         run_data.require_unchanged(records, run)
         record = run_data.data_record(kind.read, run, data)
     else:
-        records, record = run_data.new_splits(kind, data, earlier)
+        records = read_splits(data, lambda path: kind.read(path, data))
+        if not earlier and (at_once := kind.without_epochs(config, data, records)):
+            record = run_data.record_of(records, data, DataRecord())
+        else:
+            records, record = run_data.with_val(kind, records, data, earlier)
     note_shared_videos({name: videos_of(split) for name, split in records.items()}, data)
     if counts is None:
         logger.info("\n".join(describe(records, data)))
@@ -88,7 +106,7 @@ def check_data(
         experiment = dataclasses.replace(kind.load(run), config=config)
     else:
         start = kind.load(earlier) if earlier else None
-        experiment = kind.fit(config, data, records, start)
+        experiment = at_once or kind.fit(config, data, records, start)
         if start:
             experiment = experiment.after(start)
 
@@ -101,11 +119,14 @@ def check_data(
             errors.append(f"{name}: {error}")
     if errors:
         raise InputError("\n".join(errors))
-    if not splits["val"].labelled:
-        raise InputError(f"{data.val or data.train} has no labels to choose a checkpoint by.")
-    experiment = with_schedule(experiment, splits["train"])
+    if experiment.has_epochs:
+        if not splits["val"].labelled:
+            raise InputError(f"{data.val or data.train} has no labels to choose a checkpoint by.")
+        experiment = with_schedule(experiment, splits["train"])
     values = flatten(experiment.config.values())
-    if chosen := [f"{name}={values[name]}" for name in config.unresolved]:
+    if chosen := [
+        f"{name}={values[name]}" for name in config.unresolved if values[name] is not None
+    ]:
         logger.info("Chosen automatically: %s.", ", ".join(chosen))
     record = dataclasses.replace(record, test_digest=run_data.digest_of_test(records))
     return Checked(experiment, splits, run_data.digest_of_training(records), record)
@@ -117,8 +138,9 @@ def with_schedule(experiment: Experiment, training: Dataset) -> Experiment:
     replicas = Replicas.for_config(config.train)
 
     def with_epochs(config: ExperimentConfig) -> ExperimentConfig:
-        epochs = round(AIMED_STEPS / _loader(config.train, training, replicas).steps_per_epoch)
-        return config.resolved({"train.epochs": min(max(epochs, FEWEST_EPOCHS), MOST_EPOCHS)})
+        steps, fewest = CORRECTION if experiment.works_untrained else FROM_SCRATCH
+        epochs = round(steps / _loader(config.train, training, replicas).steps_per_epoch)
+        return config.resolved({"train.epochs": min(max(epochs, fewest), MOST_EPOCHS)})
 
     if "train.batch_scale" in config.unresolved and not on_cpu():
         scale = filling_scale(with_epochs(config).train, training, replicas)

@@ -36,23 +36,20 @@ def digest_of_test(splits: Splits) -> str:
     return digest(splits.get("test", []))
 
 
-def _record(splits: Splits, data: DataConfig, earlier: DataRecord) -> DataRecord:
+def record_of(splits: Splits, data: DataConfig, earlier: DataRecord) -> DataRecord:
     trained_on = sorted({*earlier.trained_on, *videos_of(splits["train"])})
-    return DataRecord(trained_on, [] if data.val else videos_of(splits["val"]))
+    return DataRecord(trained_on, [] if data.val else videos_of(splits.get("val", [])))
 
 
-def _drawn(
-    read: Reader, data: DataConfig, earlier: DataRecord, names: Sequence[str]
-) -> tuple[Splits, DataRecord]:
-    splits = read_splits(data, lambda path: read(path, data), names)
+def _drawn(splits: Splits, data: DataConfig, earlier: DataRecord) -> tuple[Splits, DataRecord]:
     if not data.val:
         chosen = choose_held_out(splits["train"], data, earlier.held_out, earlier.trained_on)
         splits = hold_out(splits, chosen, data)
-    return splits, _record(splits, data, earlier)
+    return splits, record_of(splits, data, earlier)
 
 
-def new_splits(
-    kind: "type[Experiment]", data: DataConfig, init_from: RunFolder | None
+def with_val(
+    kind: "type[Experiment]", splits: Splits, data: DataConfig, init_from: RunFolder | None
 ) -> tuple[Splits, DataRecord]:
     """For a run that begins. Its val has no video that the run `init_from` was trained on."""
     earlier = DataRecord()
@@ -62,7 +59,7 @@ def new_splits(
         except (AnnotationsChanged, OSError):
             unknown = [] if data.val else [init_from.folder]
             audit.note("runs with no record of their videos, which val may repeat", unknown)
-    return _drawn(kind.read, data, earlier, SPLITS)
+    return _drawn(splits, data, earlier)
 
 
 def data_record(read: Reader, run: RunFolder, data: DataConfig) -> DataRecord:
@@ -70,7 +67,9 @@ def data_record(read: Reader, run: RunFolder, data: DataConfig) -> DataRecord:
     if record := run.read_data_record():
         return record
     with audit.collect(quietly=True):
-        splits, record = _drawn(read, data.in_demo(run.demo_data), DataRecord(), ("train", "val"))
+        data = data.in_demo(run.demo_data)
+        splits: Splits = read_splits(data, lambda path: read(path, data), ("train", "val"))
+        splits, record = _drawn(splits, data, DataRecord())
     require_unchanged(splits, run)
     return record
 

@@ -14,7 +14,7 @@ from input_pipeline.batching.loader import Loader
 from input_pipeline.config import SPLITS, ExperimentConfig
 from input_pipeline.experiment import Dataset, Experiment
 from whenwhat import run_data
-from whenwhat.checking import check_data, resolve
+from whenwhat.checking import check_data, earlier_run, resolve
 from whenwhat.evaluation import Predictor
 from whenwhat.settings import HARMLESS, SCHEDULE
 from whenwhat_core.config import as_plain_values, flatten, with_settings
@@ -26,6 +26,7 @@ from whenwhat_core.io.files import read_json, replace_file, write_json, write_js
 from whenwhat_core.io.paths import local_or_gcs
 from whenwhat_core.runs.checkpoints import has_checkpoints
 from whenwhat_core.runs.folder import RunFolder
+from whenwhat_core.runs.history import History
 from whenwhat_core.runs.migrations import changed_defaults
 from whenwhat_core.runs.relocation import guess_former_folder, relocated
 from whenwhat_core.runs.weights import extend_vocabulary, load_best, load_weights, save_weights
@@ -63,7 +64,8 @@ def train(settings: ConfigDict, workdir: str | Path) -> dict[str, Scores]:
             logger.info("%s is already finished.", run.folder)
             return read_json(run.metrics_file, dict[str, Scores])
         with explaining_memory(checked.experiment.task.memory_settings):
-            return _train(checked.experiment, checked.splits, run)
+            work = _train if checked.experiment.has_epochs else _fit_at_once
+            return work(checked.experiment, checked.splits, run)
 
 
 def _settings(config: ExperimentConfig) -> dict[str, object]:
@@ -118,7 +120,7 @@ def is_finished(kind: type[Experiment], run: RunFolder, config: ExperimentConfig
     has_results = run.metrics_file.exists() and run.weights_file.exists()
     if has_results and not prolonged and _results_are_current(kind, run, config):
         return True
-    if run.weights_file.exists() and not has_checkpoints(run):
+    if run.weights_file.exists() and not has_checkpoints(run) and kind.load(run).has_epochs:
         raise InputError(
             f"{run.folder} has no checkpoints left to go on from. Start from its weights in "
             f"another --workdir, with --config.train.init_from={run.folder}."
@@ -149,47 +151,67 @@ def _train(experiment: Experiment, splits: dict[str, Dataset], run: RunFolder) -
     loader.report_waste()
     predictor = Predictor([experiment])
 
+    val, variants = splits["val"], experiment.variants(training, splits["val"])
+
     def validate(weights: Params) -> tuple[Params, Scores]:
-        val = splits["val"]
-        scored = [
-            (each, predictor.validate([predictor.place(each)], val))
-            for each in experiment.variants(weights, training, val)
-        ]
+        forms = (weights | variant for variant in variants)
+        scored = [(each, predictor.validate([predictor.place(each)], val)) for each in forms]
         return max(scored, key=lambda each: quality(each[1], experiment.task))
 
     params = first_params(experiment, training)
-    if config.init_from and not has_checkpoints(run):
-        earlier = RunFolder(config.init_from)
+    if not has_checkpoints(run) and (earlier := earlier_run(type(experiment), experiment.config)):
         known = len(type(experiment).load(earlier).vocabulary)
         trained = {n: w for n, w in load_weights(earlier).items() if n not in experiment.refitted}
         params = extend_vocabulary(params, trained, known, len(experiment.vocabulary) - known)
-    predictor.compile_ahead([params], splits["val"])
+    predictor.compile_ahead([params | variants[0]], val)
     trainer = Trainer(experiment.task, config, seed, loader.steps_per_epoch, params)
     fit(trainer, replicas, loader, validate, run, score_start=experiment.works_untrained)
     hosts.wait_for_all()  # for the leader's last checkpoint
-    return _finish(experiment, predictor, splits, run)
+    if hosts.is_leader():
+        _draw_curves(experiment, run)
+    return _finish(experiment, predictor, splits, run, load_best(run), {})
+
+
+def _draw_curves(experiment: Experiment, run: RunFolder) -> None:
+    from whenwhat.plots import learning_curves
+
+    picture = io.BytesIO()
+    curves = learning_curves({"": [run.history_file]}, experiment.task.headline)
+    curves.savefig(picture, format="png")
+    replace_file(run.curves_file, picture.getvalue())
+
+
+def _fit_at_once(
+    experiment: Experiment, splits: dict[str, Dataset], run: RunFolder
+) -> dict[str, Scores]:
+    weights, scores = experiment.fit_at_once(splits["train"])
+    with contextlib.closing(History(run, 0)) as history:
+        history.write(0, {})
+    return _finish(experiment, Predictor([experiment]), splits, run, weights, scores)
 
 
 def _finish(
-    experiment: Experiment, predictor: Predictor, splits: dict[str, Dataset], run: RunFolder
+    experiment: Experiment,
+    predictor: Predictor,
+    splits: dict[str, Dataset],
+    run: RunFolder,
+    weights: Params,
+    training_scores: dict[str, Scores],
 ) -> dict[str, Scores]:
-    from whenwhat.plots import learning_curves
-
     def predict(weights: Params, split: Dataset) -> list[object]:
         return predictor.predict([predictor.place(weights)], split)
 
-    weights = experiment.finish(load_best(run), splits.pop("train"), splits["val"], predict)
+    training = splits.pop("train")
+    if "val" in splits:
+        weights = experiment.finish(weights, training, splits["val"], predict)
     metrics: dict[str, Scores] = {}
     for name, split in splits.items():
         predictions, marks = predictor.evaluate([predictor.place(weights)], name, split)
         metrics |= {name: each.scores() for name, each in marks.items()}
         if hosts.is_leader():
             write_json_lines(run.predictions / f"{name}.jsonl", predictions)
+    metrics |= training_scores
     if hosts.is_leader():
-        picture = io.BytesIO()
-        curves = learning_curves({"": [run.history_file]}, experiment.task.headline)
-        curves.savefig(picture, format="png")
-        replace_file(run.curves_file, picture.getvalue())
         save_weights(run, weights)
         write_json(run.metrics_file, metrics)  # last, since it marks the run as finished
     hosts.wait_for_all()

@@ -12,6 +12,7 @@ from hlgt_jax.model_config import ModelConfig
 HEADS: dict[str, type[Head]] = {
     "dense": DenseHead,
     "matching": MatchHead,
+    "formula": MatchHead,  # whose ranking the formula alone shares
     "anchored": AnchoredHead,
     "learned": SlotHead,
     "none": ClipSlotHead,

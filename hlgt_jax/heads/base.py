@@ -11,7 +11,7 @@ from jax import Array
 from hlgt_jax.decoder import SegmentQueries
 from hlgt_jax.encoder import Encoding
 from hlgt_jax.heads.spans import generalized_iou
-from hlgt_jax.inputs import Pack
+from hlgt_jax.inputs import Pack, Sentences
 from hlgt_jax.model_config import LossConfig, ModelConfig
 from whenwhat_core.nn.layers import BlockConfig
 
@@ -22,7 +22,7 @@ class Context(NamedTuple):
     """What a head can read, besides the decoder's output."""
 
     words: Array  # [S, N, E] the sentences' word vectors
-    embeddings: Array | None  # [S, F] the sentences in the space of the rows
+    inputs: Sentences
     sentence: Encoding  # [S, ...]
     video: Encoding  # [S, P, ...] each sentence's own, by chapter
     videos: Encoding  # [V, ...] all of them, with their chapters end to end

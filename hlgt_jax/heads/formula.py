@@ -2,11 +2,11 @@
 
 The *match* is the cosine of a sentence and a row. The *novelty* at the edge between two rows is how
 much the video changes there. Both are standardised within the video, so they mean the same for any
-backbone. A span's logit is a weighted sum of the terms in `span_terms`.
+backbone. A span's logit is a weighted sum of the terms in `Proposer.terms`.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,21 +14,53 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
+from hlgt_jax.embeddings import STATISTICS
 from hlgt_jax.heads.dense import DenseProposals, ScoredSpans
 from hlgt_jax.heads.spans import SpanGrid
+from hlgt_jax.inputs import Sentences
 from whenwhat_core.nn.masking import MASKED, masked_average, masked_mean, masked_softmax
 from whenwhat_core.windows import smooth, sums_beside_edges
 
-# The weight of each term in `span_terms`, rounded from a fit on QVHighlights' captions.
-WEIGHTS = {
-    "match": 0.8,
-    "inner_novelty": -0.2,
-    "end_novelty_2": 0.1,
-    "end_novelty_4": 0.25,
-    "video_ends": 1.4,
-    "log_stride": 0.5,
+# Each term's untrained weight, and what a span with a high value has. Runs keep their weights in
+# this order.
+_TERMS = {
+    "match": (0.27, "match all through"),
+    "inner_novelty": (-0.47, "change inside"),
+    "end_novelty_2": (0.12, "quick change at their ends"),
+    "end_novelty_4": (0.37, "lasting change at their ends"),
+    "video_ends": (1.5, "of the video's start or end"),
+    "log_stride": (0.0, "length"),
+    "mean_match": (0.37, "match for their length"),
+    "outside_match": (0.0, "match just outside"),
+    "shared_words": (0.12, "of the sentence's words"),
+    "mean_shared_words": (-0.1, "of the sentence's words for their length"),
+    "share_of_match": (0.32, "of the video's best matches"),
+    "end_novelty_1": (-0.1, "sudden change at their ends"),
+    "ends_within_cue": (-0.32, "ends in the middle of a cue"),
+    "log_cues": (-0.47, "cues"),
+    "log_seconds": (0.1, "length"),
+    "log_seconds_squared": (0.0, "very short or very long lengths"),
 }
+WEIGHTS = {name: weight for name, (weight, _) in _TERMS.items()}
+MEANINGS = {name: meaning for name, (_, meaning) in _TERMS.items()}
+ADAPTER = "adapter"  # the collection of variables that holds a run's adapter
+USUAL_SECONDS = 15.0  # A span's length is measured against this.
+SAME_ROW = 0.9995  # Neighbouring rows with a higher cosine are of one cue, or one slide.
 NOVELTY_ROWS = (1, 2, 4)  # Novelty is measured over this many rows on each side of an edge.
+
+
+class FormulaWeights(NamedTuple):
+    """All that the formula takes from a backbone or from labels."""
+
+    # A row shows the sentence with the logit scale x (cosine - threshold).
+    detection: Any = (15.0, 0.35)
+    terms: Any = np.array([*WEIGHTS.values()], np.float32)  # [K]
+    adapter: Any = None  # [F, F], which multiplies a sentence's embedding
+
+    @classmethod
+    def of(cls, variables: Mapping[str, Any]) -> Self:
+        """From a head's variables, by collection. What they lack is untrained."""
+        return cls(**variables.get(STATISTICS, {}), **variables.get(ADAPTER, {}))
 
 
 class VideoStructure(NamedTuple):
@@ -38,6 +70,7 @@ class VideoStructure(NamedTuple):
     norms: Array  # [V, T]
     directions: Array  # [V, T, F]
     novelty: Array  # [V, T + 1, 3] at each edge; 0 at the video's ends
+    within_cue: Array  # [V, T + 1] whether the rows on both sides of an edge are the same
     mask: Array  # [V, T]
 
 
@@ -46,6 +79,7 @@ class Match(NamedTuple):
 
     cosines: Array  # [S, T] with the rows of the sentence's own video
     standardized: Array  # [S, T] the same, standardised within that video
+    shared_words: Array  # [S, T] standardised too; 0 where the rows hold no words
     logits: Array  # [S, V, T] that a row of any of the videos shows the sentence
 
 
@@ -75,7 +109,10 @@ def video_structure(features: Array, mask: Array, dtype: DTypeLike) -> VideoStru
     norms = _norm(centred).clip(1e-3)
     directions = centred / norms
     novelty = jnp.stack([_novelty(directions, mask, each) for each in NOVELTY_ROWS], -1)
-    return VideoStructure(mean, norms[..., 0], directions.astype(dtype), novelty, mask)
+    same = jnp.pad(
+        ((rows[:, 1:] * rows[:, :-1]).sum(-1) > SAME_ROW) & mask[:, 1:], [(0, 0), (1, 1)]
+    )
+    return VideoStructure(mean, norms[..., 0], directions.astype(dtype), novelty, same, mask)
 
 
 def _similarities(videos: VideoStructure, vectors: Array) -> Array:
@@ -84,19 +121,25 @@ def _similarities(videos: VideoStructure, vectors: Array) -> Array:
     return jnp.einsum("sf,vtf->svt", vectors, videos.directions).astype(jnp.float32)
 
 
-def match_rows(
-    videos: VideoStructure, embeddings: Array, own: Array, detection: Array | tuple[float, float]
-) -> Match:
-    """Matches sentences' embeddings [S, F], each of which is about its `own` video [S].
-
-    `detection` is the scale and the threshold in a row's logit, scale x (cosine - threshold).
-    """
-    embeddings = embeddings.astype(jnp.float32)
+def match_rows(videos: VideoStructure, sentences: Sentences, weights: FormulaWeights) -> Match:
+    if sentences.embeddings is None:
+        raise ValueError("The formula needs `Sentences.embeddings`.")
+    own = jnp.arange(len(sentences.video)), sentences.video
+    embeddings, mask = sentences.embeddings.astype(jnp.float32), videos.mask[sentences.video]
     embeddings /= _norm(embeddings)
+    if weights.adapter is not None:
+        embeddings @= weights.adapter
     with_mean = (embeddings[:, None] * videos.mean).sum(-1, keepdims=True)
     cosines = with_mean + videos.norms * _similarities(videos, embeddings)
-    in_own, (scale, threshold) = cosines[jnp.arange(len(own)), own], detection
-    return Match(in_own, standardize(in_own, videos.mask[own]), scale * (cosines - threshold))
+    words = jnp.zeros(mask.shape)
+    if sentences.hashed_words is not None:
+        words = standardize(
+            (videos.norms * _similarities(videos, sentences.hashed_words))[own], mask
+        )
+    scale, threshold = weights.detection
+    return Match(
+        cosines[own], standardize(cosines[own], mask), words, scale * (cosines - threshold)
+    )
 
 
 def similarity_to_best(videos: VideoStructure, match: Match, own: Array, sharpness: float) -> Array:
@@ -107,40 +150,61 @@ def similarity_to_best(videos: VideoStructure, match: Match, own: Array, sharpne
     return standardize(_similarities(videos, best)[jnp.arange(len(own)), own], mask)
 
 
-def span_terms(grid: SpanGrid, match: Array, novelty: Array) -> dict[str, ArrayLike]:
-    """Each term [S, C], from the standardised match [S, T] and the novelty [S, T + 1, 3]."""
-    _, novelty_2, novelty_4 = jnp.unstack(novelty, axis=-1)
-    # The change at each row's start. That at a span's first row is not inside the span.
-    changes = novelty_2[:, :-1].clip(0)
-    edge, root = jnp.arange(novelty.shape[1]), jnp.sqrt(grid.rows)
-    is_video_end = (edge == 0) | (edge == grid.lengths)
-    return {
-        "match": grid.sum_inside(match) / root,
-        "inner_novelty": (grid.sum_inside(changes) - changes[:, grid.first]) / root,
-        "end_novelty_2": grid.at_ends(novelty_2),
-        "end_novelty_4": grid.at_ends(novelty_4),
-        "video_ends": grid.at_ends(is_video_end.astype(jnp.float32)),
-        # A span on a coarser grid stands for more of the possible spans.
-        "log_stride": np.log(grid.strides),
-    }
+class Proposer(NamedTuple):
+    """The formula, for sentences in their own videos."""
 
+    videos: VideoStructure
+    seconds: Array  # [V]
+    match: Match
+    own: Array  # [S]
 
-def propose(
-    videos: VideoStructure, match: Match, own: Array, weights: Mapping[str, ArrayLike] = WEIGHTS
-) -> DenseProposals:
-    """The formula's distribution over spans, as the prior of a dense head that has no evidence."""
-    mask = videos.mask[own]
-    grid = SpanGrid(mask)
-    terms = span_terms(grid, match.standardized, videos.novelty[own])
-    logits = sum(jnp.multiply(weights[name], term) for name, term in terms.items())
-    scored = ScoredSpans(
-        grid=grid.spans(),
-        spans=grid.spans(),
-        mask=grid.mask,
-        prior=jax.nn.log_softmax(jnp.where(grid.mask, logits, MASKED)),
-        evidence=jnp.zeros(grid.mask.shape),
-        relevance=match.logits[jnp.arange(len(own)), own],
-        row_mask=mask,
-    )
-    presence = jnp.where(videos.mask, smooth(match.logits, videos.mask), MASKED).max(-1)
-    return DenseProposals(scored, presence, own)
+    def terms(self) -> tuple[SpanGrid, Array]:
+        """The candidate spans, and their terms [S, C, K]."""
+        mask, match, words = self.videos.mask[self.own], *self.match[1:3]
+        grid, novelty = SpanGrid(mask), jnp.unstack(self.videos.novelty[self.own], axis=-1)
+        edge, root = jnp.arange(mask.shape[1] + 1), jnp.sqrt(grid.rows)
+
+        def over_inner_edges(values: Array) -> Array:
+            return grid.sum_inside(values[:, :-1]) - values[:, grid.first]
+
+        within_cue = self.videos.within_cue[self.own].astype(jnp.float32)
+        cue_ends = jnp.pad(within_cue[:, :-1], [(0, 0), (1, 0)]) * (1 - within_cue)
+        best_rows = masked_softmax(2 * standardize(match + words / 2, mask), mask)
+        before, after = (x[..., 0] for x in sums_beside_edges(match[..., None], 2))
+        seconds = grid.rows / grid.lengths * self.seconds[self.own, None].clip(1e-3)
+        terms: dict[str, ArrayLike] = {
+            "match": grid.sum_inside(match) / root,
+            "mean_match": grid.sum_inside(match) / grid.rows,
+            "outside_match": (before[:, grid.first] + jnp.take_along_axis(after, grid.stop, 1)) / 4,
+            "shared_words": grid.sum_inside(words) / root,
+            "mean_shared_words": grid.sum_inside(words) / grid.rows,
+            "share_of_match": jnp.log(grid.sum_inside(best_rows).clip(0) + 0.01),
+            "inner_novelty": over_inner_edges(novelty[1].clip(0)) / root,
+            "end_novelty_1": grid.at_ends(novelty[0]),
+            "end_novelty_2": grid.at_ends(novelty[1]),
+            "end_novelty_4": grid.at_ends(novelty[2]),
+            "ends_within_cue": grid.at_ends(within_cue),
+            "log_cues": jnp.log1p(over_inner_edges(cue_ends).clip(0)),
+            "video_ends": grid.at_ends(((edge == 0) | (edge == grid.lengths)).astype(jnp.float32)),
+            # A span on a coarser grid stands for more of the possible spans.
+            "log_stride": np.log(grid.strides),
+            "log_seconds": jnp.log(seconds / USUAL_SECONDS),
+            "log_seconds_squared": jnp.log(seconds / USUAL_SECONDS) ** 2,
+        }
+        return grid, jnp.stack(jnp.broadcast_arrays(*(terms[name] for name in WEIGHTS)), -1)
+
+    def propose(self, weights: FormulaWeights) -> DenseProposals:
+        """The distribution over spans, as the prior of a dense head that has no evidence."""
+        (grid, terms), logits, mask = self.terms(), self.match.logits, self.videos.mask
+        prior = jnp.where(grid.mask, (terms * weights.terms).sum(-1), MASKED)
+        scored = ScoredSpans(
+            grid=grid.spans(),
+            spans=grid.spans(),
+            mask=grid.mask,
+            prior=jax.nn.log_softmax(prior),
+            evidence=jnp.zeros(grid.mask.shape),
+            relevance=logits[jnp.arange(len(self.own)), self.own],
+            row_mask=mask[self.own],
+        )
+        presence = jnp.where(mask, smooth(logits, mask), MASKED).max(-1)
+        return DenseProposals(scored, presence, self.own)

@@ -1,31 +1,34 @@
 """The default head where sentences and rows share a pretrained space.
 
-HLGT learns a correction to the untrained formula, and the correction starts at zero. The spans,
+HLGT learns a correction to the formula, and the correction starts at zero. The spans,
 the losses and the ranking are the dense head's.
 """
 
-from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from hlgt_jax.decoder import SegmentQueries
 from hlgt_jax.embeddings import STATISTICS
 from hlgt_jax.heads.base import Context, Head, LossTerm, Ranking, SpanDistribution
 from hlgt_jax.heads.dense import DenseHead, DenseProposals
 from hlgt_jax.heads.formula import (
-    Match,
+    ADAPTER,
+    FormulaWeights,
+    Proposer,
     VideoStructure,
     match_rows,
-    propose,
     similarity_to_best,
     video_structure,
 )
 from hlgt_jax.heads.spans import SpanGrid, gaussian_basis
-from hlgt_jax.inputs import Pack
+from hlgt_jax.inputs import Pack, Sentences, Videos
 from hlgt_jax.model_config import LossConfig
 from whenwhat_core.nn.layers import Dropout, gelu
 from whenwhat_core.nn.masking import MASKED
@@ -55,9 +58,8 @@ class MatchHead(Head[MatchProposals]):
 
     def setup(self) -> None:
         block, zeros = self.block, nn.initializers.zeros
-        # A row shows the sentence with the logit scale x (cosine - threshold).
-        self.detection = self.variable(STATISTICS, "detection", jnp.array, [15.0, 0.35])
         self.embed_cues = block.dense()
+        self.embed_shared_words = block.dense(bias=False)
         self.convolutions = [block.convolution(1, 1, dilation=each) for each in DILATIONS]
         self.gate = nn.Dense(block.width, dtype=block.dtype, kernel_init=zeros)
         self.dropout = Dropout(self.config.dropout)
@@ -68,16 +70,15 @@ class MatchHead(Head[MatchProposals]):
     def summarize(self, features: Array, mask: Array) -> VideoStructure:
         return video_structure(features, mask, self.block.dtype)
 
-    def _match(self, context: Context) -> Match:
-        if context.embeddings is None:
-            raise ValueError("The matching head needs `Sentences.embeddings`.")
-        detection = jax.lax.stop_gradient(self.detection.value)
-        return match_rows(context.summaries, context.embeddings, context.own, detection)
+    def _proposer(self, context: Context) -> Proposer:
+        match = match_rows(context.summaries, context.inputs, FormulaWeights.of(self.variables))
+        return Proposer(context.summaries, context.seconds, match, context.own)
 
     def queries(self, context: Context) -> SegmentQueries:
         """A query for each row, from its match, the novelty at its edges, and its encoding."""
         video, structure, own = context.video, context.summaries, context.own
-        match, mask, novelty = self._match(context), structure.mask[own], structure.novelty[own]
+        match, mask = self._proposer(context).match, structure.mask[own]
+        novelty = structure.novelty[own]
         row = jnp.arange(mask.shape[1])
         best = jnp.where(mask, match.standardized, MASKED).max(-1, keepdims=True)
         cues = [
@@ -91,6 +92,10 @@ class MatchHead(Head[MatchProposals]):
         ]
         inputs = [jnp.stack(cues, -1), novelty[:, :-1], novelty[:, 1:]]
         x = self.embed_cues(jnp.concatenate(inputs, -1))
+        if context.inputs.hashed_words is not None:
+            words, in_cue = match.shared_words, structure.within_cue[own]
+            cues = [words, jnp.tanh(words / 2), in_cue[:, :-1], in_cue[:, 1:]]
+            x += self.embed_shared_words(jnp.stack(cues, -1))
         for convolution in self.convolutions:
             x += self.dropout(gelu(convolution(jnp.where(mask[..., None], x, 0)))) / 2
         gate = self.gate(context.sentence_vector)[:, None, None]
@@ -113,8 +118,8 @@ class MatchHead(Head[MatchProposals]):
         )
         correction = start + end + mean / grid.rows + total / jnp.sqrt(grid.rows) + by_length
 
-        match = self._match(context)
-        untrained = propose(context.summaries, match, context.own)
+        proposer = self._proposer(context)
+        match, untrained = proposer.match, proposer.propose(FormulaWeights.of(self.variables))
         corrected = untrained.candidates._replace(
             spans=grid.spans(start_shift, end_shift),
             evidence=jnp.where(grid.mask, correction, 0),
@@ -139,6 +144,42 @@ class MatchHead(Head[MatchProposals]):
         cls, ensemble: Sequence[MatchProposals], evidence_weights: Sequence[Array | float]
     ) -> SpanDistribution:
         return DenseHead.distribution(*_as_dense(ensemble, evidence_weights))
+
+
+class FormulaOutput(NamedTuple):
+    proposals: MatchProposals
+
+
+class Formula(nn.Module):
+    """The formula with no correction. It takes HLGT's place, with the same three methods."""
+
+    dtype: DTypeLike = jnp.float32
+
+    def encode(self, videos: Videos) -> tuple[VideoStructure, Array]:
+        mask = jnp.arange(videos.features.shape[1]) < videos.lengths[:, None]
+        structure = video_structure(jnp.asarray(videos.features), mask, self.dtype)
+        return structure, jnp.asarray(videos.seconds)
+
+    def ground(self, videos: tuple[VideoStructure, Array], sentences: Sentences) -> FormulaOutput:
+        weights = formula_weights(self.variables)
+        match = match_rows(videos[0], sentences, weights)
+        proposals = Proposer(*videos, match, jnp.asarray(sentences.video)).propose(weights)
+        return FormulaOutput(MatchProposals(proposals, proposals, match.cosines))
+
+    def __call__(self, videos: Videos, sentences: Sentences) -> FormulaOutput:
+        return self.ground(self.encode(videos), sentences)
+
+
+def formula_weights(variables: Mapping[str, Any]) -> FormulaWeights:
+    """From all of a model's variables."""
+    return FormulaWeights.of({name: each.get("head", {}) for name, each in variables.items()})
+
+
+def formula_variables(weights: FormulaWeights) -> dict[str, Any]:
+    """The inverse of `formula_weights`."""
+    statistics = {"detection": np.asarray(weights.detection, np.float32), "terms": weights.terms}
+    adapter = {} if weights.adapter is None else {ADAPTER: {"head": {"adapter": weights.adapter}}}
+    return {STATISTICS: {"head": statistics}} | adapter
 
 
 def _as_dense(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self, overload
 import jax
 import numpy as np
 
+from hlgt_jax.heads.matching import formula_weights
 from hlgt_jax.inputs import Sentences, Videos
 from hlgt_jax.serving.events import Event, Grounding, Limits, find_events, in_seconds, strength
 from hlgt_jax.serving.untrained import names_backbone, untrained
@@ -102,6 +103,7 @@ class Grounder:
         self.scales: MatchScales | None = None
         if experiment.works_untrained:
             self.scales = match_scales(experiment.recipes[TEXT])
+        self._adapter = formula_weights(params).adapter if self.scales else None
         self.has_row_vectors = bool(self.scales) or task.has_presence_vectors
 
         def ground(params: Params, videos: Any, sentences: Sentences) -> tuple[Any, ...]:
@@ -219,6 +221,8 @@ class Grounder:
             if self.has_row_vectors and not self.scales:
                 vectors = self._sentence_vectors(self.params, sentence)
             vector, unknown = np.asarray(vectors, np.float32)[0], words.unknown[index]
+            if self._adapter is not None:
+                vector = vector @ self._adapter
             queries.append(Query(sentences[index], jax.device_put(sentence), vector, unknown))
         return queries
 

@@ -14,6 +14,7 @@ from hlgt_jax.inputs import Pack, Videos
 from hlgt_jax.training.calibration import support
 from hlgt_jax.training.metrics import clip_scores, mark, row_ratings, stack
 from hlgt_jax.training.predictions import Prediction
+from hlgt_jax.training.refitting import Label
 from hlgt_jax.training.words import Words
 from input_pipeline import audit
 from input_pipeline.annotations.sentences import Sentence, with_durations
@@ -184,6 +185,18 @@ class GroundingDataset:
                 packs = packs[np.argsort(-self._longest(packs), kind="stable")]
             groups += [packs[chosen] for chosen in each.slots.groups(_videos_in(packs)).values()]
         return groups
+
+    def labels(self, most: int) -> list[Label]:
+        """At most so many of the labelled sentences, evenly spaced, for the formula."""
+        labels = []
+        for index in np.unique(np.linspace(0, len(self.sentences) - 1, most).round().astype(int)):
+            sentence, video = self.sentences[index], self._video[index]
+            seconds = float(self._set.extents[video])
+            spans = np.reshape(sentence.spans, (-1, 2)).clip(0, seconds)
+            if np.diff(spans).any():
+                rows, words = self._set.take(video), self._words.for_formula(index)
+                labels.append(Label(sentence.video, rows, seconds, spans, words))
+        return labels
 
     def mean_row(self) -> np.ndarray:
         """Over a few hundred of the videos, each counting alike."""

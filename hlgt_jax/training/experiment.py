@@ -13,17 +13,23 @@ import numpy as np
 
 from hlgt_jax.config import Config
 from hlgt_jax.embeddings import STATISTICS
+from hlgt_jax.heads.formula import ADAPTER, FormulaWeights
+from hlgt_jax.heads.matching import formula_variables
 from hlgt_jax.inputs import Sentences, Videos
 from hlgt_jax.training import calibration
+from hlgt_jax.training.adapter import fit_adapter
 from hlgt_jax.training.dataset import GroundingDataset
 from hlgt_jax.training.pairing import match_scales, matches_its_spans, own_text_tower
 from hlgt_jax.training.predictions import Prediction
+from hlgt_jax.training.refitting import Candidates, Label, candidates_of, cross_validate, refit
 from hlgt_jax.training.task import GroundingTask
 from hlgt_jax.training.words import TokenFeatures, VocabularyWords, Words
 from input_pipeline import audit
 from input_pipeline.annotations.sentences import Sentence, read_sentences
+from input_pipeline.batching.padding import ladder
 from input_pipeline.config import DataConfig
 from input_pipeline.experiment import Arrays, Experiment
+from input_pipeline.features.recipe import Recipe
 from input_pipeline.features.store import ArrayStore
 from input_pipeline.text.encoders import (
     encode_texts,
@@ -36,13 +42,18 @@ from input_pipeline.text.vocabulary import RESERVED, Vocabulary, split_words
 from whenwhat_core.backbones.text_encoder import TextEncoder
 from whenwhat_core.errors import InputError, first_few
 from whenwhat_core.io.limits import check_sentence
-from whenwhat_core.training.scores import FEWEST_VIDEOS
+from whenwhat_core.training.scores import FEWEST_VIDEOS, Scores
 from whenwhat_core.training.task import Params
 
 logger = logging.getLogger(__name__)
 
 TEXT = "text_features"  # the name of their recipe, in a run that has them
-HALF_CORRECTION_AT = 300  # With this many training examples, half of the correction is used.
+_ON_MATCH = ("formula", "matching")  # the values of `model.queries` that need a pretrained match
+# With fewer training sentences than this, only the formula's weights are fitted.
+FEWEST_FOR_CORRECTION = 300
+# The formula and the adapter are fitted to at most so many sentences, and the former to so many
+# rows around each.
+FORMULA_SENTENCES, ADAPTER_SENTENCES, FORMULA_ROWS = 400, 10_000, 1024
 EXPORTED_ROWS = 512  # room for a video in an exported model, unless the user says
 
 
@@ -62,16 +73,47 @@ class GroundingExperiment(Experiment[Config, GroundingDataset]):
         earlier: Self | None = None,
     ) -> Self:
         experiment = cls._with_text(config, data, splits, earlier)
-        may_match = "model.queries" in config.unresolved or config.model.queries == "matching"
+        may_match = "model.queries" in config.unresolved or config.model.queries in _ON_MATCH
         if may_match and (not earlier or earlier.works_untrained):
             experiment = experiment._paired(list(splits["train"]), data)
         if may_match and experiment._is_paired:
             config = config.resolved({"model.queries": "matching", "model.evidence_weight": 1.0})
-        elif config.model.queries == "matching":
-            raise InputError("The matching head needs sentences and features that share a space.")
+        elif config.model.queries in _ON_MATCH:
+            raise InputError(
+                f"model.queries={config.model.queries} needs sentences and features that share a "
+                "space."
+            )
         else:
             config = config.resolved({"model.queries": "dense", "model.evidence_weight": 0.5})
         return cls(config, experiment.recipes, experiment.vocabulary)
+
+    @classmethod
+    def without_epochs(
+        cls, config: Config, data: DataConfig, splits: Mapping[str, Sequence[Sentence]]
+    ) -> Self | None:
+        if config.model.queries == "formula":
+            return cls.fit(config, data, splits)
+        is_few = len(splits["train"]) < FEWEST_FOR_CORRECTION
+        if not (
+            is_few
+            and "model.queries" in config.unresolved
+            and cls._text_setting(config, cls.fit_recipes(data, splits))
+        ):
+            return None
+        experiment = cls._with_text(config, data, splits, None)._paired(list(splits["train"]), data)
+        chosen = config.resolved({"model.queries": "formula", "model.evidence_weight": 1.0})
+        return (
+            cls(chosen, experiment.recipes, experiment.vocabulary)
+            if experiment._is_paired
+            else None
+        )
+
+    @staticmethod
+    def _text_setting(config: Config, recipes: Mapping[str, Recipe]) -> str:
+        """What a new run's sentences are encoded by, or "" if it has a vocabulary."""
+        if config.data.text_features or config.data.word_vectors:
+            return config.data.text_features
+        return own_text_tower(recipes["features"])
 
     @classmethod
     def _with_text(
@@ -87,8 +129,8 @@ class GroundingExperiment(Experiment[Config, GroundingDataset]):
             text = earlier.recipes.get(TEXT)
             if text and text.streams[0].backbone and setting in ("", text.streams[0].backbone):
                 return cls(config, recipes | {TEXT: text}, Vocabulary(RESERVED))
-        elif not (setting or config.data.word_vectors):
-            setting = own_text_tower(recipes["features"])
+        else:
+            setting = cls._text_setting(config, recipes)
         if not setting:
             words = {
                 name: {word for sentence in split for word in split_words(sentence.text)}
@@ -124,7 +166,11 @@ class GroundingExperiment(Experiment[Config, GroundingDataset]):
     @property
     def works_untrained(self) -> bool:
         """Whether the run scores by the pretrained match of sentences and rows."""
-        return self.config.model.queries == "matching"
+        return self.config.model.queries in _ON_MATCH
+
+    @property
+    def has_epochs(self) -> bool:
+        return self.config.model.queries != "formula"
 
     @property
     def task(self) -> GroundingTask:
@@ -138,26 +184,41 @@ class GroundingExperiment(Experiment[Config, GroundingDataset]):
             list(records), videos, self._annotated_words, self.config, training=training
         )
 
+    def formula(self, **fitted: np.ndarray) -> Params:
+        """The formula's variables for this backbone, with any `FormulaWeights` that were fitted."""
+        return formula_variables(
+            FormulaWeights(match_scales(self.recipes[TEXT]).detection, **fitted)
+        )
+
+    def _candidates(self, training: GroundingDataset) -> tuple[list[Label], list[Candidates]]:
+        labels = [each.cropped(FORMULA_ROWS) for each in training.labels(FORMULA_SENTENCES)]
+        rows = ladder(max(len(label.rows) for label in labels), self.config.model.chapter)
+        return labels, [candidates_of(label, rows) for label in labels]
+
+    def fit_at_once(self, training: GroundingDataset) -> tuple[Params, dict[str, Scores]]:
+        labels, candidates = self._candidates(training)
+        terms = refit(candidates)
+        scores, learned = cross_validate(candidates, [label.video for label in labels], terms)
+        logger.info("%s", learned)
+        return self.formula(terms=terms) | calibration.uncalibrated(), scores
+
     def pretrained(self, training: GroundingDataset) -> Params:
         if self.works_untrained:
-            detection = np.array(match_scales(self.recipes[TEXT]).detection, np.float32)
-            return {STATISTICS: {"head": {"detection": detection}}}
+            return self.formula(terms=refit(self._candidates(training)[1]))
         if self.config.model.queries != "dense":
             return {}
         return {STATISTICS: {"head": {"embed_scene": {"mean": training.mean_row()}}}}
 
-    def variants(
-        self, weights: Params, training: GroundingDataset, val: GroundingDataset
-    ) -> list[Params]:
-        factors: Sequence[float] = [1.0]
+    def variants(self, training: GroundingDataset, val: GroundingDataset) -> list[Params]:
         if self.works_untrained:
-            # A correction that was learned from few examples is mostly noise. A video's sentences
-            # are not independent, so the count lies between that of sentences and that of videos.
-            count = (len(training.sentences) * len(training.videos)) ** 0.5
-            factors = [1.0 if self.config.train.init_from else count / (count + HALF_CORRECTION_AT)]
-        elif self.config.model.queries == "dense" and calibration.can_fit(val.sentences):
-            factors = calibration.EVIDENCE_FACTORS
-        return [weights | calibration.uncalibrated(factor) for factor in factors]
+            # The correction is trained without the adapter. That matches the training sentences far
+            # better than any others, so the correction would learn to trust it too much.
+            labels, held_out = (split.labels(ADAPTER_SENTENCES) for split in (training, val))
+            adapter = fit_adapter(labels, held_out, match_scales(self.recipes[TEXT]).detection[0])
+            return [{ADAPTER: self.formula(adapter=adapter)[ADAPTER]} | calibration.uncalibrated()]
+        can_choose = self.config.model.queries == "dense" and calibration.can_fit(val.sentences)
+        factors = calibration.EVIDENCE_FACTORS if can_choose else [1.0]
+        return [calibration.uncalibrated(factor) for factor in factors]
 
     def finish(
         self,
@@ -181,7 +242,10 @@ class GroundingExperiment(Experiment[Config, GroundingDataset]):
 
     def _token_features(self, sentences: list[Sentence]) -> TokenFeatures:
         store = open_text_store(sentences, self.config.data.text_features, self.recipes[TEXT])
-        return TokenFeatures(store, self.recipes[TEXT], self.recipes["features"], self.config)
+        texts = [sentence.text for sentence in sentences]
+        return TokenFeatures(
+            texts, store, self.recipes[TEXT], self.recipes["features"], self.config
+        )
 
     def _annotated_words(self, sentences: list[Sentence]) -> Words:
         if TEXT in self.recipes:
@@ -207,7 +271,7 @@ class GroundingExperiment(Experiment[Config, GroundingDataset]):
         if recipe := self.recipes.get(TEXT):
             rows, lengths = zip(*encode_texts(texts, recipe, self._text_encoder), strict=True)
             store = ArrayStore(np.concatenate(rows), lengths, lengths)
-            result = TokenFeatures(store, recipe, self.recipes["features"], self.config)
+            result = TokenFeatures(texts, store, recipe, self.recipes["features"], self.config)
             encoder = self._text_encoder
             result.cut |= result.lengths >= encoder.max_tokens
             result.unknown = np.array([not encoder.can_read(text) for text in texts])
@@ -230,9 +294,8 @@ class GroundingExperiment(Experiment[Config, GroundingDataset]):
             videos = Videos(
                 recipe.prepare_joined(inputs["features"]), inputs["rows"], inputs["seconds"]
             )
-            sentences = Sentences(
-                words, inputs["word_count"], jnp.zeros((), jnp.int32), inputs.get("embedding")
-            )
+            in_rows_space = inputs.get("embedding"), inputs.get("hashed_words")
+            sentences = Sentences(words, inputs["word_count"], jnp.int32(0), *in_rows_space)
             output = task.model.apply(params, *jax.tree.map(lambda x: x[None], (videos, sentences)))
             ranking = task.rank([task], [params], [output])
             ranking = ranking._replace(spans=ranking.spans * inputs["seconds"])
@@ -241,8 +304,10 @@ class GroundingExperiment(Experiment[Config, GroundingDataset]):
         words: Any = np.zeros(self.config.data.max_words, np.int32)
         if text := self.recipes.get(TEXT):
             words = np.zeros((len(words), text.row_size), np.float32)
-        embedding = {"embedding": np.zeros(recipe.row_size, np.float32)}
-        return ground, (embedding if self.works_untrained else {}) | {
+        names = ["embedding"] if self.works_untrained else []
+        if text and names and recipe.streams[text.paired_stream or 0].word_columns:
+            names.append("hashed_words")
+        return ground, dict.fromkeys(names, np.zeros(recipe.row_size, np.float32)) | {
             "features": np.zeros(
                 (rows or self.config.model.max_rows or EXPORTED_ROWS, recipe.row_size), np.float32
             ),

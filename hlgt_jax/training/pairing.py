@@ -39,7 +39,8 @@ def matches_its_spans(
     numbers, gains = {video: number for number, video in enumerate(videos.ids)}, []
     for index in range(0, len(sentences), len(sentences) // SAMPLED_SENTENCES + 1):
         video, spans = numbers[sentences[index].video], np.reshape(sentences[index].spans, (-1, 2))
-        match = videos.take(video).astype(np.float32) @ words.embedding(index)
+        embedding = np.asarray(words.for_formula(index).embeddings)[0]
+        match = videos.take(video).astype(np.float32) @ embedding
         times = (np.arange(len(match))[:, None] + 0.5) * videos.extents[video] / len(match)
         if (inside := ((spans[:, 0] <= times) & (times <= spans[:, 1])).any(1)).any():
             gains.append((match[inside].mean() - match.mean()) / (match.std() + 1e-9))

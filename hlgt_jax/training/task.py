@@ -12,6 +12,7 @@ from hlgt_jax.config import Config
 from hlgt_jax.heads import head_for
 from hlgt_jax.heads.base import Ranking, SpanDistribution, ensemble_mean
 from hlgt_jax.heads.dense import DenseHead
+from hlgt_jax.heads.matching import Formula
 from hlgt_jax.inputs import Pack, Sentences
 from hlgt_jax.losses import loss
 from hlgt_jax.model import HLGT, EncodedVideos, Output, join_chapters
@@ -32,6 +33,8 @@ class GroundingTask:
     @property
     def model(self) -> nn.Module:
         dtype = compute_dtype(self.config.train.precision)
+        if self.config.model.queries == "formula":
+            return Formula(dtype)
         return HLGT(self.config.model, self.vocabulary_size, dtype)
 
     def init(self, key: Array, example: Pack, pretrained: Params) -> Params:

@@ -8,6 +8,7 @@ from hlgt_jax.config import Config
 from hlgt_jax.inputs import Sentences
 from input_pipeline.features.recipe import Recipe
 from input_pipeline.features.store import Store
+from input_pipeline.text.rows import sentence_words
 from input_pipeline.text.vocabulary import Vocabulary, split_words
 from whenwhat_core.nn.masking import PADDING
 
@@ -24,11 +25,16 @@ class Words:
     def take(self, sentences: np.ndarray, length: int, videos: np.ndarray) -> Sentences:
         """Those sentences [...], which are about `videos` [...]. A -1 is padding."""
         lengths = self.lengths[sentences] * (sentences >= 0)
-        words, embeddings = self._words(sentences, lengths, length), self._embeddings(sentences)
-        return Sentences(words, lengths, videos.astype(np.int32), embeddings)
+        words = self._words(sentences, lengths, length)
+        return Sentences(words, lengths, videos.astype(np.int32), *self._in_rows_space(sentences))
 
-    def _embeddings(self, sentences: np.ndarray) -> np.ndarray | None:
-        return None
+    def for_formula(self, sentence: int) -> Sentences:
+        """A batch of one, with only what the formula reads."""
+        nothing = np.zeros(1, np.int32)
+        return Sentences(nothing, nothing, nothing, *self._in_rows_space(np.array([sentence])))
+
+    def _in_rows_space(self, sentences: np.ndarray) -> tuple[np.ndarray, ...]:
+        return ()
 
     def _words(self, sentences: np.ndarray, lengths: np.ndarray, length: int) -> np.ndarray:
         raise NotImplementedError
@@ -48,22 +54,27 @@ class VocabularyWords(Words):
 
 
 class TokenFeatures(Words):
-    def __init__(self, store: Store, text: Recipe, features: Recipe, config: Config) -> None:
-        self._store, self._paired = store, text.paired_stream
-        self._widths = [stream.width for stream in features.streams]
+    def __init__(
+        self, texts: Sequence[str], store: Store, text: Recipe, features: Recipe, config: Config
+    ) -> None:
+        self._texts, self._store, self._paired = texts, store, text.paired_stream
+        self._streams = features.streams
         super().__init__(store.lengths - (self._paired is not None), config)
 
-    def embedding(self, sentence: int) -> np.ndarray:
-        """As wide as a row of features, and zero outside the stream that shares its space."""
-        parts = [np.zeros(width, np.float16) for width in self._widths]
-        if self._paired is not None and sentence >= 0:
-            parts[self._paired] = self._store[sentence][-1, : self._widths[self._paired]]
-        return np.concatenate(parts)
-
-    def _embeddings(self, sentences: np.ndarray) -> np.ndarray | None:
+    def _in_rows_space(self, sentences: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The embeddings and any hashed words, each as wide as a row and 0 in other columns."""
         if self._paired is None:
-            return None
-        return np.reshape([*map(self.embedding, sentences.flat)], (*sentences.shape, -1))
+            return ()
+        edges = np.cumsum([0, *(stream.width for stream in self._streams)])
+        (first, last), columns = edges[self._paired :][:2], self._streams[self._paired].word_columns
+        embeddings, words = np.zeros((2, *sentences.shape, edges[-1]), np.float16)
+        for place in zip(*np.nonzero(sentences >= 0), strict=True):
+            embedding = self._store[sentences[place]][-1, : last - columns - first]
+            embeddings[place][first : last - columns] = embedding
+            if columns:
+                text = self._texts[sentences[place]]
+                words[place][last - columns : last] = sentence_words(text, columns)
+        return (embeddings, words) if columns else (embeddings,)
 
     def _words(self, sentences: np.ndarray, lengths: np.ndarray, length: int) -> np.ndarray:
         words = np.zeros((*sentences.shape, length, self._store[0].shape[1]), np.float16)

@@ -98,7 +98,7 @@ def choose_held_out(
 
 
 def hold_out[R: Record](
-    splits: Mapping[str, list[R]], videos: Collection[str], data: DataConfig
+    splits: Mapping[str, Sequence[R]], videos: Collection[str], data: DataConfig
 ) -> dict[str, list[R]]:
     """Moves those videos' records from train to val. A split that is left empty is dropped."""
     same = _identities(data, videos_of(splits["train"]), videos)
@@ -106,7 +106,7 @@ def hold_out[R: Record](
     divided: dict[str, list[R]] = {"train": [], "val": []}
     for record in splits["train"]:
         divided["val" if same[record.video] in chosen else "train"].append(record)
-    divided |= {name: records for name, records in splits.items() if name != "train"}
+    divided |= {name: [*records] for name, records in splits.items() if name != "train"}
     return {name: records for name, records in divided.items() if records}
 
 

@@ -33,7 +33,7 @@ def encoder_recipe(encoder: TextEncoder, paired_stream: int | None = None) -> Re
 
 def pairings(setting: str, text: Recipe, features: Recipe, first: Sentence) -> list[Recipe]:
     """The text recipe paired with each stream of features that is as wide as the embeddings."""
-    widths = [stream.width for stream in features.streams]
+    widths = [stream.width - stream.word_columns for stream in features.streams]
     if text.streams[0].backbone:
         encoder = encoder_of(text)
         return [

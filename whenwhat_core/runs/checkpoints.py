@@ -23,7 +23,7 @@ from whenwhat_core.devices import hosts
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.paths import in_bucket, real
 from whenwhat_core.runs.folder import FORMAT, RunFolder
-from whenwhat_core.runs.migrations import upgrade_state
+from whenwhat_core.runs.migrations import in_format_2, upgrade_state, with_formula_terms
 from whenwhat_core.training.task import Params, State
 
 logger = logging.getLogger(__name__)
@@ -68,7 +68,8 @@ def _newest_whole(folder: Path, like: State | None = None) -> Saved | None:
         try:
             with _alone():
                 notes = {"format": 1} | ocp.metadata(path).custom_metadata
-                tree = ocp.load(path, None if notes["format"] == 1 else like)
+                forms = {1: None, 2: like and in_format_2(like)}
+                tree = ocp.load(path, forms.get(notes["format"], like))
             if notes["checksum"] == _checksum(tree):
                 return Saved(step, tree, notes)
             cause = "its checksum differs"
@@ -154,9 +155,13 @@ class Checkpoints:
             blank = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), like)
             latest, best = _newest_whole(run.latest, blank), _newest_whole(run.best)
             self._latest, self._best = _Series(run.latest, latest), _Series(run.best, best)
-        self.restored: State | None = latest.tree if latest else None
+        self.restored: State | None = None
         if latest and latest.notes["format"] == 1:
             self.restored = upgrade_state(latest.tree, like)
+        elif latest:
+            self.restored = latest.tree._replace(
+                constants=with_formula_terms(latest.tree.constants)
+            )
         # After a crash the best may be ahead of the latest. Training repeats exactly, so it holds.
         self.best_step = best.step if best else -1
         self.best_quality = best.notes["quality"] if best else -math.inf

@@ -9,7 +9,8 @@ From format 2 to 3:
 - a run records its versions and its folder. `relocation` guesses the folder of an earlier one;
 - None, and not 0, means "automatic" or "no limit";
 - `model.queries` and `model.evidence_weight` say what trained, and `model.match` is gone;
-- `train.fused_attention` is gone.
+- `train.fused_attention` is gone;
+- a matching head holds the weights of its formula's terms, which were fixed.
 
 Commands that use no model read run.json through this module, so it imports JAX only when needed.
 """
@@ -61,6 +62,8 @@ _RENAMED = {
 _KERNEL_SIZES = {"unigram": 1, "bigram": 2, "trigram": 3, "neighbours": 3}
 # In a training state, weights with fewer numbers than this were joined.
 _JOINED_BELOW = 2**16
+# In format 2 the formula had only its first six terms.
+_FORMULA_TERMS = np.array([0.8, -0.2, 0.1, 0.25, 1.4, 0.5, *[0] * 10], np.float32)
 
 Name = tuple[str, ...]  # a collection, modules and a weight
 
@@ -100,12 +103,28 @@ def _renamed(name: Name, table: Mapping[str, str]) -> Name:
     return name
 
 
+def with_formula_terms(variables: "Params") -> "Params":
+    head = variables.get("statistics", {}).get("head", {})
+    if "detection" not in head:
+        return variables
+    return variables | {"statistics": {"head": {"terms": _FORMULA_TERMS} | head}}
+
+
+def in_format_2(like: "State") -> "State":
+    """The shape of a state as format 2 saved it."""
+    head = like.constants.get("statistics", {}).get("head", {})
+    if "terms" not in head:
+        return like
+    statistics = {"head": {"detection": head["detection"]}}
+    return like._replace(constants=like.constants | {"statistics": statistics})
+
+
 def upgrade_weights(weights: "Params", began_in_format: int) -> "Params":
     """A run that began in format 1 may have saved newer weights since. Those stay as they are."""
     from flax import traverse_util
 
     if began_in_format > 1:
-        return weights
+        return with_formula_terms(weights)
     upgraded = {}
     for old, array in traverse_util.flatten_dict(weights).items():
         name = _renamed(old, _RENAMED)
