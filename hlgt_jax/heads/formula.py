@@ -24,21 +24,21 @@ from whenwhat_core.windows import smooth, sums_beside_edges
 # Each term's untrained weight, and what a span with a high value has. Runs keep their weights in
 # this order.
 _TERMS = {
-    "match": (0.27, "match all through"),
-    "inner_novelty": (-0.47, "change inside"),
-    "end_novelty_2": (0.12, "quick change at their ends"),
+    "match": (0.24, "match all through"),
+    "inner_novelty": (-0.25, "change inside"),
+    "end_novelty_2": (0.1, "quick change at their ends"),
     "end_novelty_4": (0.37, "lasting change at their ends"),
-    "video_ends": (1.5, "of the video's start or end"),
+    "video_ends": (1.6, "of the video's start or end"),
     "log_stride": (0.0, "length"),
-    "mean_match": (0.37, "match for their length"),
+    "mean_match": (0.55, "match for their length"),
     "outside_match": (0.0, "match just outside"),
-    "shared_words": (0.12, "of the sentence's words"),
-    "mean_shared_words": (-0.1, "of the sentence's words for their length"),
-    "share_of_match": (0.32, "of the video's best matches"),
+    "shared_words": (0.1, "of the sentence's words"),
+    "mean_shared_words": (-0.05, "of the sentence's words for their length"),
+    "share_of_match": (0.33, "of the video's best matches"),
     "end_novelty_1": (-0.1, "sudden change at their ends"),
-    "ends_within_cue": (-0.32, "ends in the middle of a cue"),
-    "log_cues": (-0.47, "cues"),
-    "log_seconds": (0.1, "length"),
+    "ends_within_cue": (-0.15, "ends in the middle of a cue"),
+    "log_cues": (-0.5, "cues"),
+    "log_seconds": (0.12, "length"),
     "log_seconds_squared": (0.0, "very short or very long lengths"),
 }
 WEIGHTS = {name: weight for name, (weight, _) in _TERMS.items()}

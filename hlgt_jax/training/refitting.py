@@ -24,7 +24,7 @@ from whenwhat_core.nn.masking import masked_softmax
 from whenwhat_core.training.scores import Scores
 
 FEWEST_LABELS = 5
-PRIOR_PRECISION = 10.0  # of each weight, around its untrained value
+PRIOR_PRECISIONS = (3.0, 10.0, 30.0, 100.0)  # of each weight, around its untrained value
 FOLDS = 5
 _TRUE_SPANS = 8  # of a label, at most
 
@@ -88,18 +88,27 @@ def candidates_of(label: Label, padded_rows: int) -> Candidates:
 
 
 def refit(labels: Sequence[Candidates]) -> np.ndarray:
-    """The likeliest weights [K]. With too few labels, they are the untrained ones."""
-    prior = FormulaWeights().terms.astype(np.float64)
+    """The likeliest weights [K], under the prior that makes the labels likeliest (empirical Bayes).
+
+    So the weights move far only if the labels agree that the untrained ones are wrong.
+    """
     if len(labels) < FEWEST_LABELS:
         return FormulaWeights().terms
+    fits = [_fit(labels, precision) for precision in PRIOR_PRECISIONS]
+    return max(fits, key=lambda fit: fit[1])[0]
+
+
+def _fit(labels: Sequence[Candidates], precision: float) -> tuple[np.ndarray, float]:
+    """The weights, and the log of the labels' marginal likelihood by Laplace's approximation."""
+    prior = FormulaWeights().terms.astype(np.float64)
 
     @functools.lru_cache(1)
     def objective(key: bytes) -> tuple[float, np.ndarray, np.ndarray]:
         """The negative log posterior, with its gradient and its Hessian."""
         weights = np.frombuffer(key)
-        loss = PRIOR_PRECISION / 2 * np.square(weights - prior).sum()
-        gradient = PRIOR_PRECISION * (weights - prior)
-        hessian = PRIOR_PRECISION * np.eye(len(prior))
+        loss = precision / 2 * np.square(weights - prior).sum()
+        gradient = precision * (weights - prior)
+        hessian = precision * np.eye(len(prior))
         for terms, _, _, target in labels:
             logits = terms @ weights.astype(np.float32)
             shares = np.exp(logits - logits.max())
@@ -118,7 +127,8 @@ def refit(labels: Sequence[Candidates]) -> np.ndarray:
         hess=lambda weights: objective(weights.tobytes())[2],
         options={"gtol": 1e-3 * len(labels)},
     )
-    return found.x.astype(np.float32)
+    loss, _, hessian = objective(found.x.tobytes())
+    return found.x.astype(np.float32), -loss - np.linalg.slogdet(hessian / precision)[1] / 2
 
 
 _choose = jax.jit(choose, static_argnums=2)
