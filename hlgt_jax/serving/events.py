@@ -42,6 +42,7 @@ class Grounding(NamedTuple):
     # [T], where sentences and rows share a space: each row's own match, as the logit of a score.
     # The relevance is that score, or in pictures that of the mean of neighbouring rows.
     row_logits: np.ndarray | None = None
+    has_learned: bool = False  # whether labels have shown that model how long a moment should be
 
 
 class Event(NamedTuple):
@@ -172,6 +173,7 @@ def events_at_peaks(
 
     It has the rows around the peak whose own logits [T] are not far below the peak's. If a model's
     `grounding` is given, it has only those of them in the model's best span around the peak.
+    A model that has learned from labels places the edges by itself.
     """
     rows, level = len(scores), logit(scores.astype(np.float64).clip(1e-30, 1 - 1e-9))
     padded = np.pad(level, 1, constant_values=-np.inf)
@@ -195,8 +197,9 @@ def events_at_peaks(
         top = _run_around(level > level[peak] - 1e-6, peak)  # a cue or a slide has equal rows
         middle = (np.clip((top.start + top.stop - 1) / 2, shown[0], shown[-1]) + 0.5) / rows
         if grounding and (best := _best_span_at(grounding, middle, seconds)) is not None:
-            best = best.clip(*span)
-            span = span if np.ptp(best) >= NEARLY_ALL * np.ptp(span) else best
+            inside = best.clip(*span)
+            is_nearly_all = np.ptp(inside) >= NEARLY_ALL * np.ptp(span)
+            span = best if grounding.has_learned else span if is_nearly_all else inside
         event = _event(span, row_logits, scores[peak], limits.longest / seconds)
         taken[round(span[0] * rows) : round(span[1] * rows)] = True
         if not any(same_occurrence(np.array([event[:2]]), np.array(e[:2])) for e in events):
@@ -210,4 +213,5 @@ def _best_span_at(grounding: Grounding, time: float, seconds: float) -> np.ndarr
     if not len(spans := grounding.spans[around]):
         return None
     excess = np.log(((spans[:, 1] - spans[:, 0]) * seconds / USUAL_SECONDS).clip(1))
-    return _best_around(*_likely(spans, grounding.logits[around] - LENGTH_WEIGHT * excess**2))
+    penalty = 0 if grounding.has_learned else LENGTH_WEIGHT * excess**2
+    return _best_around(*_likely(spans, grounding.logits[around] - penalty))

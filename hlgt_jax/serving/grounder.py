@@ -1,5 +1,6 @@
 """Asking a run when a sentence happens in one video."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,7 +10,8 @@ from typing import Any, NamedTuple, Self, overload
 import jax
 import numpy as np
 
-from hlgt_jax.heads.matching import formula_weights
+from hlgt_jax.heads.formula import FormulaWeights
+from hlgt_jax.heads.matching import formula_variables, formula_weights
 from hlgt_jax.inputs import Sentences, Videos
 from hlgt_jax.serving.events import Event, Grounding, Limits, find_events, in_seconds, strength
 from hlgt_jax.serving.untrained import names_backbone, untrained
@@ -103,7 +105,7 @@ class Grounder:
         self.scales: MatchScales | None = None
         if experiment.works_untrained:
             self.scales = match_scales(experiment.recipes[TEXT])
-        self._adapter = formula_weights(params).adapter if self.scales else None
+        self._formula = formula_weights(params) if self.scales else FormulaWeights()
         self.has_row_vectors = bool(self.scales) or task.has_presence_vectors
 
         def ground(params: Params, videos: Any, sentences: Sentences) -> tuple[Any, ...]:
@@ -125,6 +127,16 @@ class Grounder:
             return cls(*untrained(run))
         folder = RunFolder(run)
         return cls(GroundingExperiment.load(folder), load_weights(folder), absolute(folder.folder))
+
+    def with_terms(self, terms: np.ndarray) -> Self:
+        """A copy whose formula has those weights. It shares the compiled programs."""
+        other = copy.copy(self)
+        other._formula = self._formula._replace(terms=terms)
+        other.params = self.params | jax.device_put(formula_variables(other._formula))
+        return other
+
+    def formula_inputs(self, sentences: Sequence[str]) -> list[Sentences]:
+        return [*map(self._words(sentences).for_formula, range(len(sentences)))]
 
     def encode(
         self, features: Features, *, duration: float | None = None, video_id: str | None = None
@@ -211,6 +223,8 @@ class Grounder:
         return groundings
 
     def events(self, video: EncodedVideo, grounding: Grounding, limits: Limits) -> list[Event]:
+        has_learned = not np.array_equal(self._formula.terms, FormulaWeights().terms)
+        grounding = grounding._replace(has_learned=has_learned)
         return find_events(grounding, video.features.extent, limits, self._event_coefficients)
 
     def queries(self, sentences: Sequence[str]) -> list[Query]:
@@ -221,8 +235,8 @@ class Grounder:
             if self.has_row_vectors and not self.scales:
                 vectors = self._sentence_vectors(self.params, sentence)
             vector, unknown = np.asarray(vectors, np.float32)[0], words.unknown[index]
-            if self._adapter is not None:
-                vector = vector @ self._adapter
+            if self._formula.adapter is not None:
+                vector = vector @ self._formula.adapter
             queries.append(Query(sentences[index], jax.device_put(sentence), vector, unknown))
         return queries
 

@@ -3,6 +3,7 @@
 A passage is a whole video or, where the model allows it, a part of a long one.
 """
 
+import copy
 import functools
 import math
 import zlib
@@ -26,6 +27,8 @@ from input_pipeline.features.collection import DEFAULT_STEP, Collection, Item, V
 from input_pipeline.features.progress import Report
 from input_pipeline.features.recipe import unit_rows
 from whenwhat.search.index import Index, Snapshot
+from whenwhat.search.teaching import Teacher
+from input_pipeline.annotations.sentences import Sentence
 from whenwhat_core.calibration import logit, sigmoid
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import digest
@@ -259,7 +262,7 @@ def _step(grounder: Grounder) -> float:
 
 def model_name(grounder: Grounder) -> str:
     """A backbone and the runs that start from it have the same keys, and so share an index."""
-    backbones = [stream.backbone for stream in grounder.recipe.streams]
+    backbones = [stream.backbone + "+words" * bool(stream.word_columns) for stream in grounder.recipe.streams]
     return digest((backbones, _step(grounder)) if grounder.scales else grounder.run)
 
 
@@ -299,10 +302,13 @@ class Searcher:
     def __init__(self, grounder: Grounder, index_name: str) -> None:
         self.grounder, self._index = grounder, Index(index_name, _model_digest(grounder))
         self._ranker = functools.lru_cache(1)(functools.partial(Ranker, grounder))
+        self._teacher = Teacher(grounder, PASSAGE + 2 * MARGIN)
 
-    def ranker(self) -> Ranker:
-        """For the index as it stands."""
-        return self._ranker(self._index.snapshot())
+    def ranker(self, labels: Sequence[Sentence] = ()) -> Ranker:
+        """For the index as it stands, with what it can learn from the labels."""
+        ranker = copy.copy(self._ranker(self._index.snapshot()))
+        ranker.grounder = self._teacher.taught(ranker.snapshot, labels)
+        return ranker
 
     def update(
         self,
