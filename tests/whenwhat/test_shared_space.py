@@ -1,6 +1,8 @@
 """Grounding with no training, and training that starts there, on tiny generated backbones."""
 
+import dataclasses
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ from flax.traverse_util import flatten_dict
 
 import whenwhat
 from hlgt_jax.training.calibration import uncalibrated
+from input_pipeline.annotations.sentences import read_sentences
+from input_pipeline.features.recipe import WORD_COLUMNS
 from input_pipeline.video.clips import write_video
 from tests.support.small_runs import lines, weights
 from tests.support.tiny_backbones import write_backbone
@@ -80,16 +84,59 @@ def config_for(folder, **data):
 
 def test_training_starts_from_the_match_and_keeps_it_if_it_only_gets_worse(folder, tmp_path, cli):
     config = config_for(folder, val=str(folder / "sheet.csv"))
+    config.model.queries = "matching"
     config.train.update(epochs=2, learning_rate=30.0)
     scores = whenwhat.train(config, tmp_path / "run")["val"]
-    data = ["--annotations", folder / "sheet.csv", "--features", folder / "features"]
-    assert saved_steps(RunFolder(tmp_path / "run").best) == [0]
-    assert scores == pytest.approx(
-        json.loads(cli("evaluate", folder / "bert", *data, "--json"))["test"]
-    )
+    assert saved_steps(RunFolder(tmp_path / "run").best) == [0] and scores["R1@0.5"] > 90
 
-    cli("export", tmp_path / "run", tmp_path / "model")
-    assert "embedding" in json.loads((tmp_path / "model.json").read_text())["inputs"]
+
+def late_halves(folder, write, copies=1):
+    """Labels that leave out the first half of what is said, which no untrained model can know."""
+    rows = [line.split(",") for line in (folder / "sheet.csv").read_text().splitlines()[1:]]
+    late = "".join(f"{video},{int(end) - 2},{end},{text}\n" for video, _, end, text in rows)
+    return str(write("late.csv", "video,start,end,sentence\n" + late * copies))
+
+
+def test_a_few_labels_are_fitted_at_once_with_none_held_out(folder, tmp_path, write, cli):
+    sheet, run = late_halves(folder, write), tmp_path / "run"
+    data = f"--config.data.train={sheet}", f"--config.data.features={folder}/features"
+    train = "train", "--config=custom", f"--workdir={run}", *data
+    cli(*train)
+    assert "model.queries=formula" in cli.err and "held out" not in cli.err
+    assert "Learned from 32 labels" in cli.err and "now lasts 2 s, against 4 s" in cli.err
+    scores = json.loads((run / "metrics.json").read_text())
+    assert scores["train_cross_validated"]["R1@0.7"] > 70 > 10 > scores["train_untrained"]["R1@0.7"]
+    assert not saved_steps(RunFolder(run).latest)
+    assert json.loads(cli("evaluate", run, "--split=train", "--json"))["train"]["R1@0.7"] > 70
+    cli(*train)
+    assert "already finished" in cli.err
+    cli(*train, f"--workdir={run}-2", f"--config.train.init_from={run}")
+    assert "Learned from 32 labels" in cli.err
+
+    cli("export", run, tmp_path / "model")
+    inputs = json.loads((tmp_path / "model.json").read_text())["inputs"]
+    assert {"embedding", "hashed_words"} <= {*inputs}
+
+
+def test_labels_teach_a_search_where_to_cut_for_other_sentences(folder, write):
+    library = whenwhat.Library(folder / "features", folder / "bert")
+    library.update()
+    labels = [x for x in read_sentences(Path(late_halves(folder, write))) if x.text != SAID[1]]
+
+    def lengths(labels):
+        return {r.end - r.start for r in library.search([SAID[1]], 5, labels=labels)[0]}
+
+    assert (lengths([]), lengths(labels[:4]), lengths(labels)) == ({4}, {4}, {2})
+
+
+def test_rows_with_words_and_rows_without_serve_either_model(folder, tmp_path):
+    grounder, rows = whenwhat.Grounder.load(folder / "bert"), np.load(folder / "features/0.npy")
+    assert rows.shape == (8, 8 + WORD_COLUMNS)
+    with_words, without = (grounder.encode(x, duration=16) for x in (rows, rows[:, :8]))
+    assert grounder.ground(with_words, SAID[1])[0][:2] == grounder.ground(without, SAID[1])[0][:2]
+    earlier = dataclasses.replace(grounder.recipe.streams[0], width=8, word_columns=0)
+    assert earlier.with_own_columns(rows).shape == (8, 8)
+    assert earlier.extraction(2.0).word_columns == 0
 
 
 def test_the_head_is_chosen_printed_and_obeyed(folder, tmp_path, caplog):
@@ -99,24 +146,15 @@ def test_the_head_is_chosen_printed_and_obeyed(folder, tmp_path, caplog):
         return check_data(*resolve(config), RunFolder(tmp_path), begun=False).experiment
 
     caplog.set_level("INFO")
-    assert checked().task.config.model.queries == "matching"
-    assert "model.queries=matching, model.evidence_weight=1.0" in caplog.text
+    assert checked().task.config.model.queries == "formula"
+    assert "Chosen automatically: model.queries=formula, model.evidence_weight=1.0." in caplog.text
     dense = checked(queries="dense")
     assert (dense.task.config.model.queries, dense.works_untrained) == ("dense", False)
     assert checked(evidence_weight=0.25).task.evidence_weight(uncalibrated()) == 0.25
 
 
-def test_training_learns_a_correction_through_the_encoders_and_the_decoder(
-    folder, tmp_path, write, monkeypatch
-):
-    """The labels leave out the first half of what is said, which the formula cannot know."""
-    monkeypatch.setattr(
-        "hlgt_jax.training.experiment.HALF_CORRECTION_AT", 30
-    )  # there are only seven videos
-    rows = [line.split(",") for line in (folder / "sheet.csv").read_text().splitlines()[1:]]
-    late = "".join(f"{video},{int(end) - 2},{end},{text}\n" for video, _, end, text in rows * 20)
-    sheet = str(write("late.csv", f"video,start,end,sentence\n{late}"))
-    config = config_for(folder, train=sheet)
+def test_training_learns_a_correction_through_the_encoders_and_the_decoder(folder, tmp_path, write):
+    config = config_for(folder, train=late_halves(folder, write, copies=20))
     config.train.update(epochs=3, learning_rate=0.03, weight_decay=0)
     config.model.update(dropout=0.0, local_level=True, global_level=True, decoder_layers=1)
     config.loss.cycle = "none"  # Only the head's losses can then move the encoders.
@@ -151,10 +189,11 @@ def test_files_of_text_features_are_paired_if_they_match_their_spans(tmp_path, w
         text_features=str(tmp_path / "text"),
         step=1,
     )
+    config.data.val = config.data.train
     checked = check_data(*resolve(config), RunFolder(tmp_path / "run"), begun=False)
     assert checked.experiment.recipes["text_features"].paired_stream == (1 if is_shared else None)
     val = checked.splits["val"]
     sentences = val.load(val.arrange(None)[0], slice(1)).sentences
-    assert len(val.videos) == 5 and sentences.lengths.max() == 3
+    assert sentences.lengths.max() == 3
     if is_shared:
         assert not sentences.embeddings[..., :8].any() and sentences.embeddings[0, 0, 8:].all()

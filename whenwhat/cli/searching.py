@@ -29,7 +29,12 @@ def register(command: NewCommand) -> None:
     _add_library(add)
     add("sentences", type=text, nargs="*", metavar="SENTENCE", help="or just a word")
     add("--like", metavar="PICTURE_OR_VIDEO[@SECONDS]", help="moments that look like this")
-    add("--labels", type=Path, metavar="SHEET", help="moments to give first for their sentences")
+    add(
+        "--labels",
+        type=Path,
+        metavar="SHEET",
+        help="moments to give first, and to learn edges from",
+    )
     add("--min-score", type=_score, metavar="X", help="from 0 to 1; fair is 0.3, and strong 0.6")
     add("--max-length", type=_seconds, metavar="SECONDS", help="of a moment")
     add("--top", type=positive, default=10, metavar="N", help="moments a sentence (default: 10)")

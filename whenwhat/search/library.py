@@ -10,6 +10,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import msgspec
 import numpy as np
 
 from hlgt_jax.serving import grounder as one_video
@@ -313,10 +314,15 @@ class Library:
 
         The sentences may be given as `grounder.queries` returns them. `videos` limits the search to
         those names. With an `example` as `like`, the moments also look like that, and a sentence
-        may be empty. A moment among the `labels` comes first for its own sentence. No other is
-        longer than `max_length` seconds. `exhaustive` grounds every passage.
+        may be empty. A moment among the `labels` comes first for its own sentence, and the labels
+        teach an untrained model where to cut. No other moment is longer than `max_length` seconds.
+        `exhaustive` grounds every passage.
         """
-        ranker, limits = self._pictures.ranker(), Limits(min_score, top, max_length or math.inf)
+        named = _with_names(labels, self.videos)
+        ranker, limits = (
+            self._pictures.ranker(named),
+            Limits(min_score, top, max_length or math.inf),
+        )
         indexed = self._videos_of(ranker.snapshot)
         chosen = (
             indexed if videos is None else {n: indexed[n] for n in self._named(indexed, videos)}
@@ -327,9 +333,9 @@ class Library:
         texts, results = [query.text if query else "" for query in queries], []
         speech: list[list[Said]] = [[] for _ in texts]
         if self._speech and like is None:
-            speech = self._speech.search(texts, limits, indexed, chosen)
+            speech = self._speech.search(texts, limits, indexed, chosen, named)
         for text, query, said in zip(texts, queries, speech, strict=True):
-            found = _labelled(text, labels, indexed, chosen)
+            found = _labelled(text, named, indexed, chosen)
             for hit in ranker.search(Request(query, like, limits, exhaustive), names):
                 path, rough = chosen[hit.video].path, hit.version in ranker.snapshot.rough
                 found.append(Result(hit.video, path, *hit[1:4], peak=hit.peak, rough=rough))
@@ -357,16 +363,21 @@ class Library:
         return notes
 
 
+def _with_names(labels: Sequence[Sentence], videos: Mapping[str, Video]) -> list[Sentence]:
+    """With each video called as the library calls it, if it has that video."""
+    if not labels:
+        return []
+    ids = VideoIds.of_files({name: video.path for name, video in videos.items()})
+    return [msgspec.structs.replace(x, video=ids.find(x.video) or x.video) for x in labels]
+
+
 def _labelled(
     text: str, labels: Sequence[Sentence], videos: Mapping[str, Video], chosen: Container[str]
 ) -> list[Result]:
     """The labels whose sentence has the same words, whatever their case and punctuation."""
-    words = terms(text)
-    if not (own := [label for label in labels if words and terms(label.text) == words]):
-        return []
-    ids, results = VideoIds.of_files({name: video.path for name, video in videos.items()}), []
-    for label in own:
-        if (name := ids.find(label.video)) is None:
+    words, results = terms(text), []
+    for label in (label for label in labels if words and terms(label.text) == words):
+        if (name := label.video) not in videos:
             logger.warning("A label is of %s, which the library does not have.", label.video)
         elif name in chosen:
             for start, end in label.spans:

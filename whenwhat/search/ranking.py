@@ -23,12 +23,12 @@ from hlgt_jax.serving.events import (
     strength,
 )
 from hlgt_jax.serving.grounder import Grounder, Query
+from input_pipeline.annotations.sentences import Sentence
 from input_pipeline.features.collection import DEFAULT_STEP, Collection, Item, VideoRows
 from input_pipeline.features.progress import Report
 from input_pipeline.features.recipe import unit_rows
 from whenwhat.search.index import Index, Snapshot
 from whenwhat.search.teaching import Teacher
-from input_pipeline.annotations.sentences import Sentence
 from whenwhat_core.calibration import logit, sigmoid
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import digest
@@ -262,7 +262,9 @@ def _step(grounder: Grounder) -> float:
 
 def model_name(grounder: Grounder) -> str:
     """A backbone and the runs that start from it have the same keys, and so share an index."""
-    backbones = [stream.backbone + "+words" * bool(stream.word_columns) for stream in grounder.recipe.streams]
+    backbones = [
+        stream.backbone + "+words" * bool(stream.word_columns) for stream in grounder.recipe.streams
+    ]
     return digest((backbones, _step(grounder)) if grounder.scales else grounder.run)
 
 

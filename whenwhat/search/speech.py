@@ -23,6 +23,7 @@ import regex
 
 from hlgt_jax.serving.events import FAIR, Event, Limits
 from hlgt_jax.serving.grounder import Grounder
+from input_pipeline.annotations.sentences import Sentence
 from input_pipeline.features.collection import DEFAULT_STEP, Collection
 from input_pipeline.features.extracted import ExtractedSource, content_ids
 from input_pipeline.features.progress import Report
@@ -251,6 +252,7 @@ class Speech:
         limits: Limits,
         videos: Mapping[str, Video],
         chosen: Container[str],
+        labels: Sequence[Sentence],
     ) -> list[list[Said]]:
         """For each sentence, moments in the `chosen` of all `videos`. Some may repeat others."""
         if not self._file.exists():
@@ -259,7 +261,7 @@ class Speech:
             tracks = _Tracks(database, videos, chosen, limits.longest)
             found = [[*tracks.exact_matches(sentence, limits.most)] for sentence in sentences]
         if tracks.owners and self._has_encoder:
-            ranker = self._meaning.ranker()
+            ranker = self._meaning.ranker(labels)
             # Videos that have the same track are grounded as one.
             names = {min(owners) for owners in tracks.owners.values()}
             wider = limits._replace(most=2 * limits.most)  # moments may merge when they become cues

@@ -8,6 +8,7 @@ import numpy as np
 from hlgt_jax.serving.grounder import Grounder
 from hlgt_jax.training.refitting import FEWEST_LABELS, Candidates, Label, candidates_of, refit
 from input_pipeline.annotations.sentences import Sentence
+from input_pipeline.text.vocabulary import split_words
 from whenwhat.search.index import Snapshot
 
 MOST_LABELS = 100  # Only the last ones count. For more, there is `train`.
@@ -29,7 +30,8 @@ class Teacher:
         if self._grounder.run or len(labels) < FEWEST_LABELS:
             return self._grounder
         numbers = {item.name: n for n, item in enumerate(snapshot.items)}
-        own = [label for label in labels if label.spans and label.video in numbers][-MOST_LABELS:]
+        usable = (x for x in labels if x.spans and x.video in numbers and split_words(x.text))
+        own = [*usable][-MOST_LABELS:]
         keys = [(snapshot.items[numbers[label.video]].version, label) for label in own]
         known = {key: self._known[key] for key in keys if key in self._known}
         if new := [key for key in keys if key not in known]:
@@ -37,7 +39,9 @@ class Teacher:
             for (version, label), sentence in zip(new, sentences, strict=True):
                 video = snapshot.video(numbers[label.video])
                 spans = np.clip(label.spans, 0, video.extent)
-                part = Label(label.video, video.rows, video.extent, spans, sentence).cropped(self._rows)
+                part = Label(label.video, video.rows, video.extent, spans, sentence).cropped(
+                    self._rows
+                )
                 is_usable = np.diff(part.spans).any() and part.rows.any()
                 known[version, label] = candidates_of(part, self._rows) if is_usable else None
         self._known = known

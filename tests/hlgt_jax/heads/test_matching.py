@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from hlgt_jax import HLGT, ModelConfig, Sentences, Videos, rank
+from hlgt_jax.heads.formula import WEIGHTS, FormulaWeights
+from hlgt_jax.heads.matching import Formula, formula_variables
 from hlgt_jax.heads.spans import candidates
-from hlgt_jax.serving.untrained import Formula
 from tests.support.reference_layers import softmax
 
 CONFIG = ModelConfig(
@@ -17,13 +18,17 @@ CONFIG = ModelConfig(
 )
 RNG = np.random.default_rng(0)
 ROWS, EMBEDDING = RNG.normal(size=(13, 6)).astype(np.float16), RNG.normal(size=6).astype(np.float16)
+ROWS[3:6], ROWS[8:10] = ROWS[3], ROWS[8]  # two cues
+WORDS = RNG.normal(size=6).astype(np.float16)
 
 
 @functools.cache
 def model(length):
     @jax.jit
     def run(videos, embeddings):
-        sentences = Sentences(np.ones((1, 2, 3)), np.array([2]), np.zeros(1, int), embeddings)
+        sentences = Sentences(
+            np.ones((1, 2, 3)), np.array([2]), np.zeros(1, int), embeddings, WORDS[None]
+        )
         output, _ = HLGT(CONFIG).init_with_output(jax.random.key(0), videos, sentences)
         return output.proposals, rank(output, CONFIG)
 
@@ -38,7 +43,7 @@ def standard(x):
     return (x - x.mean()) / x.std()
 
 
-def formula(rows, embedding):
+def formula(rows, embedding, weights=WEIGHTS):
     """Each span's probability, by its first row and its end."""
     rows, count = unit(rows.astype(float)), len(rows)
     match, directions = standard(rows @ embedding.astype(float)), unit(rows - rows.mean(0))
@@ -48,14 +53,29 @@ def formula(rows, embedding):
         changes = [1 - unit(before.sum(0)) @ unit(after.sum(0)) for before, after in sides]
         return np.pad(standard(np.array(changes)), 1)
 
-    ends = 0.1 * novelty(2) + 0.25 * novelty(4) + 1.4 * np.isin(range(count + 1), [0, count])
+    words, in_cue, cue_ends = standard(rows @ WORDS.astype(float)), {4, 5, 9}, {6, 10}
+    best = softmax(2 * standard(match + words / 2))
+
+    def terms(a, b):
+        return {
+            "match": match[a:b].sum() / (b - a) ** 0.5,
+            "mean_match": match[a:b].mean(),
+            "outside_match": (match[max(a - 2, 0) : a].sum() + match[b : b + 2].sum()) / 4,
+            "shared_words": words[a:b].sum() / (b - a) ** 0.5,
+            "mean_shared_words": words[a:b].mean(),
+            "share_of_match": np.log(best[a:b].sum() + 0.01),
+            "inner_novelty": novelty(2)[a + 1 : b].clip(0).sum() / (b - a) ** 0.5,
+            **{f"end_novelty_{k}": novelty(k)[[a, b]].sum() for k in (1, 2, 4)},
+            "ends_within_cue": len(in_cue & {a, b}),
+            "log_cues": np.log(1 + sum(a < end < b for end in cue_ends)),
+            "video_ends": (a == 0) + (b == count),
+            "log_stride": 0,
+            "log_seconds": np.log((b - a) * 10 / count / 15),
+            "log_seconds_squared": np.log((b - a) * 10 / count / 15) ** 2,
+        }
+
     spans = [(a, b) for a in range(count) for b in range(a + 1, count + 1)]
-    logits = [
-        (0.8 * match[a:b].sum() - 0.2 * novelty(2)[a + 1 : b].clip(0).sum()) / (b - a) ** 0.5
-        + ends[a]
-        + ends[b]
-        for a, b in spans
-    ]
+    logits = [sum(weights[name] * x for name, x in terms(*span).items()) for span in spans]
     return dict(zip(spans, softmax(np.array(logits)), strict=True))
 
 
@@ -74,11 +94,19 @@ def test_the_first_weights_give_the_formula_whatever_the_padding():
     np.testing.assert_array_equal(scored.spans, scored.grid)
 
 
-def test_the_formula_alone_equals_the_head_before_training():
-    sentences = Sentences(None, None, np.zeros(1, int), EMBEDDING[None])
-    untrained = jax.jit(Formula((15.0, 0.35), np.float32).apply)
-    output = untrained({}, Videos.pad([ROWS], [10.0], 24), sentences)
-    chex.assert_trees_all_close(output.proposals, model(20)(ROWS, EMBEDDING)[0], atol=1e-5)
+def test_the_formula_alone_equals_the_head_before_training_and_takes_other_weights():
+    sentences = Sentences(None, None, np.zeros(1, int), EMBEDDING[None], WORDS[None])
+    run = functools.partial(jax.jit(Formula().apply), videos=Videos.pad([ROWS], [10.0], 24))
+    terms, adapter = RNG.normal(size=len(WEIGHTS)) / 3, RNG.normal(size=(6, 6))
+
+    untrained = formula_variables(FormulaWeights(adapter=np.eye(6)))
+    found = run(untrained, sentences=sentences).proposals
+    chex.assert_trees_all_close(found, model(20)(ROWS, EMBEDDING)[0], atol=1e-5)
+    fitted = formula_variables(FormulaWeights(terms=terms, adapter=adapter))
+    scored = run(fitted, sentences=sentences).proposals.formula.candidates
+    expected = formula(ROWS, EMBEDDING @ adapter, dict(zip(WEIGHTS, terms, strict=True)))
+    found = np.exp(scored.prior[scored.mask])
+    assert sorted(found) == pytest.approx(sorted(expected.values()), rel=1e-3)
 
 
 def test_it_finds_the_rows_that_match_and_tells_when_none_do():
