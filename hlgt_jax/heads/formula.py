@@ -40,11 +40,12 @@ _TERMS = {
     "log_cues": (-0.5, "cues"),
     "log_seconds": (0.12, "length"),
     "log_seconds_squared": (0.0, "very short or very long lengths"),
+    "short_video_ends": (-0.9, "of a short video's start or end"),
 }
 WEIGHTS = {name: weight for name, (weight, _) in _TERMS.items()}
 MEANINGS = {name: meaning for name, (_, meaning) in _TERMS.items()}
 ADAPTER = "adapter"  # the collection of variables that holds a run's adapter
-USUAL_SECONDS = 15.0  # A span's length is measured against this.
+USUAL_SECONDS, USUAL_ROWS = 15.0, 75  # The lengths of a span and a video are set against these.
 SAME_ROW = 0.9995  # Neighbouring rows with a higher cosine are of one cue, or one slide.
 NOVELTY_ROWS = (1, 2, 4)  # Novelty is measured over this many rows on each side of an edge.
 
@@ -172,6 +173,7 @@ class Proposer(NamedTuple):
         best_rows = masked_softmax(2 * standardize(match + words / 2, mask), mask)
         before, after = (x[..., 0] for x in sums_beside_edges(match[..., None], 2))
         seconds = grid.rows / grid.lengths * self.seconds[self.own, None].clip(1e-3)
+        video_ends = grid.at_ends(((edge == 0) | (edge == grid.lengths)).astype(jnp.float32))
         terms: dict[str, ArrayLike] = {
             "match": grid.sum_inside(match) / root,
             "mean_match": grid.sum_inside(match) / grid.rows,
@@ -185,7 +187,9 @@ class Proposer(NamedTuple):
             "end_novelty_4": grid.at_ends(novelty[2]),
             "ends_within_cue": grid.at_ends(within_cue),
             "log_cues": jnp.log1p(over_inner_edges(cue_ends).clip(0)),
-            "video_ends": grid.at_ends(((edge == 0) | (edge == grid.lengths)).astype(jnp.float32)),
+            "video_ends": video_ends,
+            # Among few edges, the video's ends need no bonus to be chosen often.
+            "short_video_ends": video_ends * jnp.log(USUAL_ROWS / grid.lengths).clip(0, 2),
             # A span on a coarser grid stands for more of the possible spans.
             "log_stride": np.log(grid.strides),
             "log_seconds": jnp.log(seconds / USUAL_SECONDS),

@@ -195,8 +195,8 @@ def events_at_peaks(
         shown = run.start + np.flatnonzero(row_logits[run] > row_logits[run].max() - far_below)
         span = np.array([shown[0], shown[-1] + 1]) / rows
         top = _run_around(level > level[peak] - 1e-6, peak)  # a cue or a slide has equal rows
-        middle = (np.clip((top.start + top.stop - 1) / 2, shown[0], shown[-1]) + 0.5) / rows
-        if grounding and (best := _best_span_at(grounding, middle, seconds)) is not None:
+        times = (np.clip([top.start, top.stop - 1], shown[0], shown[-1]) + 0.5) / rows
+        if grounding and (best := _best_span_at(grounding, times, seconds)) is not None:
             inside = best.clip(*span)
             is_nearly_all = np.ptp(inside) >= NEARLY_ALL * np.ptp(span)
             span = best if grounding.has_learned else span if is_nearly_all else inside
@@ -207,9 +207,12 @@ def events_at_peaks(
     return events
 
 
-def _best_span_at(grounding: Grounding, time: float, seconds: float) -> np.ndarray | None:
-    """A ranked span hedges by being long, which pays in recall but is no use to cut with."""
-    around = (grounding.spans[:, 0] < time) & (time < grounding.spans[:, 1])
+def _best_span_at(grounding: Grounding, times: np.ndarray, seconds: float) -> np.ndarray | None:
+    """The best of the spans that reach between two times.
+
+    A ranked span hedges by being long, which pays in recall but is no use to cut with.
+    """
+    around = (grounding.spans[:, 0] < times[1]) & (times[0] < grounding.spans[:, 1])
     if not len(spans := grounding.spans[around]):
         return None
     excess = np.log(((spans[:, 1] - spans[:, 0]) * seconds / USUAL_SECONDS).clip(1))

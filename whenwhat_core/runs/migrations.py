@@ -63,7 +63,7 @@ _KERNEL_SIZES = {"unigram": 1, "bigram": 2, "trigram": 3, "neighbours": 3}
 # In a training state, weights with fewer numbers than this were joined.
 _JOINED_BELOW = 2**16
 # In format 2 the formula had only its first six terms.
-_FORMULA_TERMS = np.array([0.8, -0.2, 0.1, 0.25, 1.4, 0.5, *[0] * 10], np.float32)
+_FORMULA_TERMS = np.array([0.8, -0.2, 0.1, 0.25, 1.4, 0.5, *[0] * 11], np.float32)
 
 Name = tuple[str, ...]  # a collection, modules and a weight
 

@@ -25,14 +25,14 @@ WORDS = RNG.normal(size=6).astype(np.float16)
 @functools.cache
 def model(length):
     @jax.jit
-    def run(videos, embeddings):
-        sentences = Sentences(
-            np.ones((1, 2, 3)), np.array([2]), np.zeros(1, int), embeddings, WORDS[None]
-        )
+    def run(videos, *in_rows_space):
+        sentences = Sentences(np.ones((1, 2, 3)), np.array([2]), np.zeros(1, int), *in_rows_space)
         output, _ = HLGT(CONFIG).init_with_output(jax.random.key(0), videos, sentences)
         return output.proposals, rank(output, CONFIG)
 
-    return lambda rows, embedding: run(Videos.pad([rows], [10.0], length), embedding[None])
+    return lambda rows, embedding, words=0 * WORDS: run(
+        Videos.pad([rows], [10.0], length), embedding[None], words[None]
+    )
 
 
 def unit(x):
@@ -69,6 +69,7 @@ def formula(rows, embedding, weights=WEIGHTS):
             "ends_within_cue": len(in_cue & {a, b}),
             "log_cues": np.log(1 + sum(a < end < b for end in cue_ends)),
             "video_ends": (a == 0) + (b == count),
+            "short_video_ends": ((a == 0) + (b == count)) * np.log(75 / count),
             "log_stride": 0,
             "log_seconds": np.log((b - a) * 10 / count / 15),
             "log_seconds_squared": np.log((b - a) * 10 / count / 15) ** 2,
@@ -80,7 +81,7 @@ def formula(rows, embedding, weights=WEIGHTS):
 
 
 def test_the_first_weights_give_the_formula_whatever_the_padding():
-    proposals, _ = model(20)(ROWS, EMBEDDING)
+    proposals, _ = model(20)(ROWS, EMBEDDING, WORDS)
     scored, expected = proposals.corrected.candidates, formula(ROWS, EMBEDDING)
     first, end, _ = candidates(24)  # three chapters
     found = {
@@ -101,7 +102,7 @@ def test_the_formula_alone_equals_the_head_before_training_and_takes_other_weigh
 
     untrained = formula_variables(FormulaWeights(adapter=np.eye(6)))
     found = run(untrained, sentences=sentences).proposals
-    chex.assert_trees_all_close(found, model(20)(ROWS, EMBEDDING)[0], atol=1e-5)
+    chex.assert_trees_all_close(found, model(20)(ROWS, EMBEDDING, WORDS)[0], atol=1e-5)
     fitted = formula_variables(FormulaWeights(terms=terms, adapter=adapter))
     scored = run(fitted, sentences=sentences).proposals.formula.candidates
     expected = formula(ROWS, EMBEDDING @ adapter, dict(zip(WEIGHTS, terms, strict=True)))
