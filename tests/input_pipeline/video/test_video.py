@@ -21,7 +21,7 @@ def clip(path, milliseconds, rotation=0, pixel_shape=1, **container_options):
     """Frame n is shown from milliseconds[n], at brightness 20 n, with a white top left corner."""
     with av.open(str(path), "w", options=container_options) as container:
         stream = container.add_stream("libx264", 10, options={"qp": "0"})
-        stream.width, stream.height = 32, 16
+        stream.codec_context.width, stream.codec_context.height = 32, 16
         stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
         stream.codec_context.sample_aspect_ratio = Fraction(pixel_shape)
         if rotation:

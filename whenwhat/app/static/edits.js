@@ -4,8 +4,8 @@ import { asJson, download, fileOf } from "./api.js";
 import { byId, element, onSubmit, say } from "./dom.js";
 
 const FORMS = {
-  xml: "Timeline: Final Cut 7 XML",
   otio: "Timeline: OpenTimelineIO",
+  xml: "Timeline: Final Cut 7 XML",
   edl: "Timeline: EDL",
   mp4: "One video: MP4",
 };
