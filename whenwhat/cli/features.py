@@ -22,7 +22,7 @@ def register(command: NewCommand) -> None:
 
     add = command(cache, "Show what the cache holds, or clear it.")
     add("--clear", action="store_true", help="remove all that no running command is using")
-    add("--indexes", action="store_true", help="with --clear: remove the search indexes too")
+    add("--indexes", action="store_true", help="with --clear: the indexes and transcripts too")
 
     add = command(convert, "Turn a backbone's PyTorch weights into safetensors.")
     add("weights", metavar="WEIGHTS", help="a .pth or .bin file, a folder or a hub name")
@@ -52,7 +52,7 @@ def cache(args: Namespace) -> None:
     from humanize import naturalsize
 
     from whenwhat.cli.report import aligned
-    from whenwhat_core.io.cache import INDEXES, KINDS, remove_if_unused, size_of
+    from whenwhat_core.io.cache import INDEXES, KINDS, TRANSCRIPTS, remove_if_unused, size_of
     from whenwhat_core.io.catalogue import cache_folder
 
     def sizes() -> dict[str, int]:
@@ -60,7 +60,7 @@ def cache(args: Namespace) -> None:
 
     held = sizes()
     if args.clear:
-        kinds = [kind for kind in KINDS if args.indexes or kind != INDEXES]
+        kinds = [kind for kind in KINDS if args.indexes or kind not in (INDEXES, TRANSCRIPTS)]
         kept = [entry for kind in kinds for entry in kind.entries() if not remove_if_unused(entry)]
         before, held = sum(held.values()), sizes()
         logger.info("Removed %s.", naturalsize(max(before - sum(held.values()), 0)))

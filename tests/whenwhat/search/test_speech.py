@@ -56,6 +56,7 @@ def test_a_library_remembers_speech_and_transcribes_each_video_once(talks, model
     moment = said()["talk"]
     np.testing.assert_allclose([moment["start"], moment["end"]], [4, 4.6], atol=0.15)
 
+    cli("cache", "--clear")
     (talks / "talk.mp4").rename(talks / "renamed.mp4")
     write_clock(talks / "new.mp4", sound=(0, 100), beeps=[70])
     assert said().keys() == {"renamed", "new"} and len(heard) == 2
