@@ -127,11 +127,12 @@ class GroundingDataset:
         # A pack of videos that are too long for `pack.rows` counts as a whole batch.
         too_long = not training and 2 * videos.lengths.max() > config.pack.rows
         self.capacity = config.train.batch_size if too_long else config.pack.sentences
-        if training and config.model.queries == "matching":
+        is_correction = config.model.queries == "matching"
+        if training and is_correction:
             # A few long sentences would set the padding of all. Their match has every word.
             usual = np.percentile(self._words.lengths, 99, method="higher")
             self._words.lengths = self._words.lengths.clip(max=usual)
-        self._limits = ShapeLimits(config.model.width, config.train.most_shapes)
+        self._limits = ShapeLimits(config.model.width, config.train.most_shapes, is_correction)
         self._group_of, self._groups = self._by_length(config)
         self._word_shapes = self._by_words(config)
 

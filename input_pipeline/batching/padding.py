@@ -27,6 +27,7 @@ def ladder(size: int, unit: int) -> int:
 class ShapeLimits(NamedTuple):
     model_width: int  # padding costs more in a wider model
     most_shapes: int
+    is_brief: bool = False  # whether training takes only a few epochs, in which to save the time
     taken: int = 1  # the number of shapes that the batch's other axes already make
 
     def after(self, shapes: int) -> "ShapeLimits":
@@ -41,7 +42,7 @@ class ShapeLimits(NamedTuple):
 
     @property
     def least_saving(self) -> float:
-        tokens = WORTH_TOKENS * (1 if on_cpu() else ACCELERATOR_WORTH)
+        tokens = WORTH_TOKENS * (1 if on_cpu() else ACCELERATOR_WORTH) * (4 if self.is_brief else 1)
         return tokens * min(64 / self.model_width, 1) ** 1.5
 
 
