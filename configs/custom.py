@@ -1,4 +1,4 @@
-"""Your own data, from twenty sentences to a few thousand. The schedule and val suit the amount.
+"""Your own data, from five sentences to about ten thousand. What is trained suits the amount.
 
 python train.py --config=configs/custom.py --config.data.train=sentences.csv \\
     --config.data.features=videos
