@@ -30,20 +30,25 @@ ACTIVATIONS = {
 
 
 @jax.custom_jvp
+def _take(x: Array, index: Array) -> Array:
+    return x[index]
+
+
+@_take.defjvp
+def _take_jvp(inputs: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    x, index = inputs
+    chosen = jax.nn.one_hot(index, len(x), dtype=x.dtype)
+    return _take(x, index), jnp.tensordot(chosen, tangents[0], 1)
+
+
+@jax.jit  # without it, JAX 0.12 refuses a constant NumPy index under `vmap` within `jit`
 def take(x: Array, index: Array) -> Array:
     """`x[index]`, with a matrix product as its gradient.
 
     The usual gradient is a scatter. A GPU adds that up in any order or, when it is told to be
     deterministic, sorts all its numbers first.
     """
-    return jnp.asarray(x)[index]
-
-
-@take.defjvp
-def _take_jvp(inputs: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    x, index = inputs
-    chosen = jax.nn.one_hot(index, len(x), dtype=x.dtype)
-    return take(x, index), jnp.tensordot(chosen, tangents[0], 1)
+    return _take(x, index)
 
 
 def rms_normalize(x: Array) -> Array:
