@@ -113,7 +113,7 @@ class Transcriber:
             if window and text:
                 sentences.add(window, self._recognizer.segments(text))
             else:
-                yield video, errors.pop(video, None) or sentences.cues()
+                yield video, errors.pop(video) if video in errors else sentences.cues()
                 sentences = Sentences()
 
 

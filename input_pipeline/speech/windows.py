@@ -66,7 +66,7 @@ def _is_heard(frames: np.ndarray) -> np.ndarray:
 
 def _first_window(frames: np.ndarray, size: int, is_all: bool) -> tuple[Window | None, int]:
     """The window that the frames start with, if any, and the frame from which to go on."""
-    heard = np.flatnonzero(is_heard := _is_heard(frames))
+    heard = np.flatnonzero(is_heard := _is_heard(frames)).tolist()
     if not len(heard):
         return None, len(frames) - (0 if is_all else _MARGIN)
     if heard[0] > size // 4 and not is_all:  # too little may be left to fill a window

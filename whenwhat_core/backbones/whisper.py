@@ -138,8 +138,8 @@ class Whisper(nn.Module):
         x = (self.token_embedding(tokens) + self.position_embedding(positions))[:, None]
         ages = (clock - jnp.arange(self.max_tokens)) % self.max_tokens
         mask, text = ages <= positions[:, None, None], []
-        for layer, *memories in zip(self.layers, *cache, strict=True):
-            x, written = layer(x, *memories, clock % self.max_tokens, mask)
+        for layer, sound, earlier in zip(self.layers, *cache, strict=True):
+            x, written = layer(x, sound, earlier, clock % self.max_tokens, mask)
             text.append(written)
         table = self.token_embedding.embedding.astype(self.dtype)
         logits = jnp.matmul(table, self.layer_norm(x[:, 0]).T, preferred_element_type=jnp.float32)

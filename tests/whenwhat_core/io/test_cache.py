@@ -36,6 +36,7 @@ def test_the_command_shows_each_kind_with_its_size(cache, cli):
     assert sizes(cli("cache")) == {
         "extracted features": "3.0 MB",
         "videos' own subtitles": "0 Bytes",
+        "transcripts": "0 Bytes",
         "sentence embeddings": "0 Bytes",
         "prepared stores": "60.0 kB",
         "TFDS records": "4.0 kB",
