@@ -5,16 +5,18 @@ from playwright.sync_api import expect
 
 from input_pipeline.text.subtitles import Cue, webvtt
 from tests.support.clock_videos import write_clock
+from tests.support.tiny_backbones import write_colour_backbone
 
 
 @pytest.fixture(scope="module")
-def app(start_app, runs, tmp_path_factory):
+def app(start_app, tmp_path_factory):
     folder = tmp_path_factory.mktemp("transcript")
     write_clock(folder / "videos/a.mp4")
     write_clock(folder / "videos/b.mp4", first=100)
     cues = [Cue(1, 3, "Good morning."), Cue(6, 9, "Is 1 < 2 & <b?")]
     (folder / "videos/a.vtt").write_text("".join(webvtt(cues)))
-    with start_app(folder, runs[0], "--videos=videos") as app:
+    run = write_colour_backbone(folder / "clip", "clip")
+    with start_app(folder, run, "--videos=videos") as app:
         yield app
 
 
