@@ -4,7 +4,8 @@ python -m benchmarks.shared_space FOLDER FEATURES ANNOTATIONS [ANNOTATIONS ...]
 
 FEATURES is from `whenwhat extract`, with a backbone that has a text tower. The sentences are
 pooled and cut into folds by video. Each row is scored on every fold after training on others, so it
-is a mean over the same sentences as the untrained row. It goes on where it was stopped.
+is a mean over the same sentences as the untrained row. With `--test`, each fold is a draw from all
+sentences, and is scored on that file. It goes on where it was stopped.
 """
 
 import argparse
@@ -48,6 +49,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("features", type=Path)
     parser.add_argument("annotations", type=Path, nargs="+")
+    parser.add_argument("--test", type=Path, help="annotations to score on, in place of folds")
     parser.add_argument("--folds", type=int, default=4)
     parser.add_argument(
         "--source",
@@ -66,7 +68,7 @@ def main() -> None:
     folds = [zlib.crc32(s.video[: args.source].encode()) % args.folds for s in sentences]
     print(f"| training sentences | {' | '.join(SCORES)} | R1@0.5, wrong video |")
     print("|---|" + "---:|" * (len(SCORES) + 1))
-    everything = _write(args.folder / "all.jsonl", sentences)
+    everything = args.test or _write(args.folder / "all.jsonl", sentences)
     marks = Ensemble([made.backbone]).evaluate(None, everything, {"features": str(args.features)})
     print(_row("none", [{name: each.scores() for name, each in marks.items()}], [1]), flush=True)
 
@@ -75,6 +77,8 @@ def main() -> None:
         for fold in range(args.folds):
             train = [s for s, own in zip(sentences, folds, strict=True) if own != fold]
             test = [s for s, own in zip(sentences, folds, strict=True) if own == fold]
+            if args.test:
+                train, test = sentences, read_sentences(args.test)
             chosen = np.sort(np.random.default_rng(fold).permutation(len(train))[: count or None])
             folder, config = args.folder / f"{count}-{fold}", whenwhat.load_config("custom")
             config.data.train = str(_write(folder / "train.jsonl", [train[n] for n in chosen]))

@@ -60,8 +60,10 @@ class Meter:
     ) -> None:
         """`seconds` has the duration that each video's header states, or 0."""
         self._step, self._report, self._is_quick = step, report, is_quick
-        self._expected = {video: max(stated, step) for video, stated in seconds.items()}
+        self._expected = dict(seconds)
         self._total, self._done = sum(self._expected.values()), 0.0
+        self._unstated = {video for video, stated in seconds.items() if not stated}  # and not begun
+        self._count = len(seconds)
         self._start = 0.0  # the time of the first row, before which the backbone was loading
 
     def add_row(self, video: Path) -> None:
@@ -70,8 +72,12 @@ class Meter:
         self._expected[video] = max(self._expected[video] - self._step, 0)
         self._done += self._step
         spent = time.monotonic() - self._start
-        left = spent * (self._total / self._done - 1) if spent > 2 else None
-        self._report(Progress(self._done, self._total, left, video.name, self._is_quick))
+        self._unstated.discard(video)
+        # One that states no duration, as a track does not, is taken to be as long as the others.
+        total = self._total * self._count / (self._count - len(self._unstated))
+        left = spent * (total / self._done - 1) if spent > 2 else None
+        self._report(Progress(self._done, total, left, video.name, self._is_quick))
 
     def finish(self, video: Path) -> None:
         self._total -= self._expected.pop(video)
+        self._unstated.discard(video)

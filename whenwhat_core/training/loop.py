@@ -74,7 +74,7 @@ def fit(
             return step in (*FIRST_LOGS, last) or any(step % each == 0 for each in periods)
 
         if score_start and step == 0:
-            logger.info("untrained  val  %s", monitor.headline(score()))
+            logger.info("before the first step  val  %s", monitor.headline(score()))
         steps = range(step, step if finished() else last)
         stepper.compile(steps[:per_epoch])
         for results, count in stepper.run(steps, pause):
