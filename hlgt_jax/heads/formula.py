@@ -37,7 +37,7 @@ _TERMS = {
     "share_of_match": (0.33, "of the video's best matches"),
     "end_novelty_1": (-0.1, "sudden change at their ends"),
     "ends_within_cue": (-0.15, "ends in the middle of a cue"),
-    "log_cues": (-0.5, "cues"),
+    "log_cues": (-0.15, "cues"),
     "log_seconds": (0.12, "length"),
     "log_seconds_squared": (0.0, "very short or very long lengths"),
     "short_video_ends": (-0.9, "of a short video's start or end"),
