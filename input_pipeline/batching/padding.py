@@ -42,7 +42,7 @@ class ShapeLimits(NamedTuple):
 
     @property
     def least_saving(self) -> float:
-        tokens = WORTH_TOKENS * (1 if on_cpu() else ACCELERATOR_WORTH) * (4 if self.is_brief else 1)
+        tokens = WORTH_TOKENS * (1 if on_cpu() else ACCELERATOR_WORTH) * (2 if self.is_brief else 1)
         return tokens * min(64 / self.model_width, 1) ** 1.5
 
 

@@ -43,7 +43,7 @@ logger = logging.getLogger(__name__)
 
 # Exact words are at least fair. Said only once in the library they are strong, and each time that
 # they are said again takes from that. A name among other words stays fair.
-_QUOTED, _NAMED, _COUNTED = 0.9, 0.45, 50
+_QUOTED, _NEARLY_QUOTED, _NAMED, _COUNTED = 0.9, 0.7, 0.45, 50
 _HOUR = 3600
 
 
@@ -76,6 +76,13 @@ def _timecode_offset(cues: Sequence[Cue], duration: float) -> float:
 def _names_in(sentence: str) -> list[str]:
     """The words that are capitalised, but not for starting a sentence."""
     return regex.findall(r"(?<=[\p{L}\p{N},;]\s+|\b(?:Mr|Mrs|Ms|Dr)\.\s+)\p{Lu}\w{2,}", sentence)
+
+
+def _most_of(sentence: str) -> list[str]:
+    """Each run of two thirds of its words, and at least four, as one may be misheard."""
+    words = sentence.split()
+    size = max(-(-2 * len(words) // 3), 4)
+    return [" ".join(words[first : first + size]) for first in range(len(words) - size + 1)]
 
 
 class Speech:
@@ -321,11 +328,12 @@ class _Tracks:
         )
 
     def exact_matches(self, sentence: str, top: float) -> Iterator[Said]:
-        """Where its words are said in that order, and where the names in it are said.
+        """Where all or most of its words are said in that order, and where the names in it are said.
 
         They are counted in the whole library, so a score is the same whichever videos are chosen.
         """
-        phrases = dict.fromkeys(_names_in(sentence), _NAMED) | {sentence: _QUOTED}
+        phrases = dict.fromkeys(_names_in(sentence), _NAMED)
+        phrases |= dict.fromkeys(_most_of(sentence), _NEARLY_QUOTED) | {sentence: _QUOTED}
         for phrase, once in phrases.items():
             places = self._occurrences(phrase, self.owners, _COUNTED + int(top))
             count = min(len(places + self._occurrences(phrase, self._others, _COUNTED)), _COUNTED)

@@ -128,6 +128,13 @@ def test_exact_words_are_counted_in_the_whole_library_whichever_videos_are_searc
         assert scores == [pytest.approx(0.3 + 0.6 / 3)]
 
 
+def test_a_quotation_is_found_though_one_word_was_misheard(videos, models):
+    track(videos / "a.vtt", "три два один", "мы встретились у старой мельницы вчера")
+    library, _ = library_of(videos, models)
+    (results,) = library.search(["вы встретились у старой мельницы вчера"], 99)
+    assert [(r.start, r.score) for r in results if r.subtitle] == [(2, pytest.approx(0.7))]
+
+
 def test_more_tracks_and_copies_do_not_use_up_the_results(videos, models):
     for number in range(6):
         add_video(videos / f"m{number}.mp4", 10 + number)
