@@ -328,7 +328,7 @@ class _Tracks:
         )
 
     def exact_matches(self, sentence: str, top: float) -> Iterator[Said]:
-        """Where all or most of its words are said in that order, and where the names in it are said.
+        """Where all or most of its words are said in order, and where the names in it are said.
 
         They are counted in the whole library, so a score is the same whichever videos are chosen.
         """
