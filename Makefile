@@ -4,13 +4,17 @@ BIN := .venv/bin
 # on which everything else is tested.
 EXTRAS := .venv/extras
 
-.PHONY: demo test test-hosts test-hub test-buckets test-extras lint install
+.PHONY: demo test test-slow test-hosts test-hub test-buckets test-extras lint install
 
 demo: .venv/base
 	$(BIN)/python train.py --config=configs/demo.py
 
 test: .venv/dev
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m 'not slow'
+
+# These train whole runs, among them those of earlier formats, and kill some.
+test-slow: .venv/dev
+	$(BIN)/pytest -n 2 -m slow
 
 # These start JAX's coordination server on loopback, for two processes.
 test-hosts: .venv/dev

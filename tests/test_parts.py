@@ -7,6 +7,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 import hlgt_jax
 from hlgt_jax.training.metrics import iou
@@ -15,6 +16,7 @@ PAGE = Path(__file__).parents[1] / "docs/parts.md"
 LOOP, HEAD = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_pages_loop_learns_to_ground():
     exec(LOOP, names := {})
     best, truth = np.asarray(names["ranking"].spans[:, 0]), names["test"].truth[:, 0]

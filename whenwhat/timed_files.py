@@ -16,6 +16,20 @@ from whenwhat_core.io.printable import printable
 Cell = str | float | None
 
 
+class Cut(NamedTuple):
+    """A moment in an edit or a clip."""
+
+    path: Path
+    start: float  # seconds
+    end: float
+    sentence: str
+    handles: float = 0.0  # seconds more on both sides, as far as the video has them
+
+    @property
+    def with_handles(self) -> tuple[float, float]:
+        return max(self.start - self.handles, 0.0), self.end + self.handles
+
+
 class TimedRecord(NamedTuple):
     """A sheet and JSON Lines get the cells. A subtitle track shows the text from start to end."""
 

@@ -195,9 +195,9 @@ def events_at_peaks(
         shown = run.start + np.flatnonzero(row_logits[run] > row_logits[run].max() - far_below)
         span = np.array([shown[0], shown[-1] + 1]) / rows
         top = _run_around(level > level[peak] - 1e-6, peak)  # a cue or a slide has equal rows
-        times = (np.clip([top.start, top.stop - 1], shown[0], shown[-1]) + 0.5) / rows
-        if grounding and (best := _best_span_at(grounding, times, seconds)) is not None:
-            inside = best.clip(*span)
+        core = (np.clip([top.start, top.stop - 1], shown[0], shown[-1]) + np.arange(2)) / rows
+        if grounding and (best := _best_span_at(grounding, core, seconds)) is not None:
+            inside = best.clip([span[0], core[1]], [core[0], span[1]])
             is_nearly_all = np.ptp(inside) >= NEARLY_ALL * np.ptp(span)
             span = best if grounding.has_learned else span if is_nearly_all else inside
         event = _event(span, row_logits, scores[peak], limits.longest / seconds)
@@ -207,12 +207,12 @@ def events_at_peaks(
     return events
 
 
-def _best_span_at(grounding: Grounding, times: np.ndarray, seconds: float) -> np.ndarray | None:
-    """The best of the spans that reach between two times.
+def _best_span_at(grounding: Grounding, core: np.ndarray, seconds: float) -> np.ndarray | None:
+    """The best of the spans that overlap the `core` [2].
 
     A ranked span hedges by being long, which pays in recall but is no use to cut with.
     """
-    around = (grounding.spans[:, 0] < times[1]) & (times[0] < grounding.spans[:, 1])
+    around = iou(grounding.spans, core) > 1e-4
     if not len(spans := grounding.spans[around]):
         return None
     excess = np.log(((spans[:, 1] - spans[:, 0]) * seconds / USUAL_SECONDS).clip(1))

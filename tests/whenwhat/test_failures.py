@@ -33,6 +33,7 @@ def undisturbed(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_kills_and_a_signal_leave_no_trace_in_the_result(undisturbed, tmp_path):
     rng, cache, run = random.Random(0), tmp_path / "cache", tmp_path / "run"
     moments = [

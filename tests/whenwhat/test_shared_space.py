@@ -50,7 +50,8 @@ def folder(tmp_path_factory):
 def test_a_backbones_name_serves_as_a_run(folder, tmp_path, cli):
     data = ["--annotations", folder / "sheet.csv", "--features", folder / "features"]
     scores = json.loads(cli("evaluate", folder / "bert", *data, "--json"))
-    assert scores["test"]["R1@0.5"] > 70 and scores["test_wrong_video"]["R1@0.5"] < 45
+    # An answer of two cues, of the video's four, is a hit by chance half of the time.
+    assert scores["test"]["R1@0.5"] > 95 and scores["test_wrong_video"]["R1@0.5"] < 60
     cli("predict", folder / "bert", *data, "--out", tmp_path / "out.jsonl")
     scored = json.loads(cli("score", folder / "sheet.csv", tmp_path / "out.jsonl", "--json"))
     assert scored == scores["test"]
@@ -105,9 +106,10 @@ def test_a_few_labels_are_fitted_at_once_with_none_held_out(folder, tmp_path, wr
     assert "model.queries=formula" in cli.err and "held out" not in cli.err
     assert "Learned from 32 labels" in cli.err and "now lasts 2 s" in cli.err
     scores = json.loads((run / "metrics.json").read_text())
-    assert scores["train_cross_validated"]["R1@0.7"] > 70 > 10 > scores["train_untrained"]["R1@0.7"]
+    # The formula treats both ends alike, so it learns the length but not which half is meant.
+    assert scores["train_cross_validated"]["R1@0.7"] > 40 > 10 > scores["train_untrained"]["R1@0.7"]
     assert not saved_steps(RunFolder(run).latest)
-    assert json.loads(cli("evaluate", run, "--split=train", "--json"))["train"]["R1@0.7"] > 70
+    assert json.loads(cli("evaluate", run, "--split=train", "--json"))["train"]["R1@0.7"] > 40
     cli(*train)
     assert "already finished" in cli.err
     cli(*train, f"--workdir={run}-2", f"--config.train.init_from={run}")
@@ -133,7 +135,8 @@ def test_rows_with_words_and_rows_without_serve_either_model(folder, tmp_path):
     grounder, rows = whenwhat.Grounder.load(folder / "bert"), np.load(folder / "features/0.npy")
     assert rows.shape == (8, 8 + WORD_COLUMNS)
     with_words, without = (grounder.encode(x, duration=16) for x in (rows, rows[:, :8]))
-    assert grounder.ground(with_words, SAID[1])[0][:2] == grounder.ground(without, SAID[1])[0][:2]
+    found, vaguer = (grounder.ground(x, SAID[1])[0] for x in (with_words, without))
+    assert vaguer.start <= found.start < found.start + 4 == found.end <= vaguer.end
     earlier = dataclasses.replace(grounder.recipe.streams[0], width=8, word_columns=0)
     assert earlier.with_own_columns(rows).shape == (8, 8)
     assert earlier.extraction(2.0).word_columns == 0
@@ -153,6 +156,7 @@ def test_the_head_is_chosen_printed_and_obeyed(folder, tmp_path, caplog):
     assert checked(evidence_weight=0.25).task.evidence_weight(uncalibrated()) == 0.25
 
 
+@pytest.mark.slow
 def test_training_learns_a_correction_through_the_encoders_and_the_decoder(folder, tmp_path, write):
     config = config_for(folder, train=late_halves(folder, write, copies=20))
     config.train.update(epochs=3, learning_rate=0.03, weight_decay=0)

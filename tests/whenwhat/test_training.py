@@ -288,7 +288,7 @@ def test_without_data_a_config_says_what_it_needs(name, tmp_path, cli, monkeypat
         ("--config.model.width=None", "config.model.width"),
         ("--config.model.queries=matching", "features that share a space"),
         ("--config.loss.cycle=l3", "config.loss.cycle"),
-        ("--config.model.queries=sparse", "must be one of dense, matching, anchored"),
+        ("--config.model.queries=sparse", "must be one of dense, matching, formula"),
         ("--config.train.optimizer=adamz", "Optax has no optimiser 'adamz'"),
         ("--config.model.heads=7", "multiple of `heads`"),
         ("--config=demo:papre", "no variant `:papre`"),
@@ -376,6 +376,7 @@ def test_presence_tells_the_right_video_from_others_and_search_finds_it(run, tmp
     assert "test-0" in cli("ground", run, run / "data/videos", sentences[0])
 
 
+@pytest.mark.slow
 def test_videos_of_very_different_lengths_keep_their_rows_and_give_highlights(
     tmp_path, cli, monkeypatch
 ):

@@ -28,8 +28,8 @@ from whenwhat.app.labels import Label, LabelSheet, RemovedRow
 from whenwhat.app.session import Session
 from whenwhat.app.warnings import collected_warnings
 from whenwhat.search.library import Result
-from whenwhat.search.results import Cut, clip_name, edit_name, make_edit
-from whenwhat.timed_files import short_time
+from whenwhat.search.results import clip_name, edit_name, make_edit
+from whenwhat.timed_files import Cut, short_time
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import checked
 from whenwhat_core.io.limits import VIDEO_SECONDS

@@ -226,7 +226,7 @@ class Ranker:
         """For each passage, a number that grows with how well its best row matches."""
 
         def best(values: np.ndarray) -> np.ndarray:
-            return np.maximum.reduceat(np.append(values, 0), self._edges)[::2]
+            return np.maximum.reduceat(np.pad(values, (0, 1)), self._edges)[::2]
 
         query, scales = request.query, self.grounder.scales
         if request.example is None:

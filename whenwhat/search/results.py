@@ -5,14 +5,14 @@ import itertools
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, NamedTuple
+from typing import IO, TYPE_CHECKING
 
 import regex
 from tqdm import tqdm
 
 from input_pipeline.video.ids import with_ending
 from whenwhat.outputs import check_output, write_result
-from whenwhat.timed_files import TimedRecord, clock_time, is_track, write_timed
+from whenwhat.timed_files import Cut, TimedRecord, clock_time, is_track, write_timed
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.files import replace_file
 from whenwhat_core.io.paths import absolute
@@ -27,20 +27,6 @@ _NAME_BYTES = 80  # for a sentence, and for a video's name, in a clip's
 EDITS = ".otio", ".edl", ".xml", ".mp4"
 
 Results = Sequence[Sequence["Result"]]
-
-
-class Cut(NamedTuple):
-    """A moment in an edit or a clip."""
-
-    path: Path
-    start: float  # seconds
-    end: float
-    sentence: str
-    handles: float = 0.0  # seconds more on both sides, as far as the video has them
-
-    @property
-    def with_handles(self) -> tuple[float, float]:
-        return max(self.start - self.handles, 0.0), self.end + self.handles
 
 
 def write_results(

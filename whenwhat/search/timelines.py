@@ -5,18 +5,16 @@ import re
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import opentimelineio as otio
 from opentimelineio.opentime import RationalTime, TimeRange
 
 from input_pipeline.video.footage import Footage, read_footage
+from whenwhat.timed_files import Cut
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.paths import absolute
 from whenwhat_core.io.printable import printable
-
-if TYPE_CHECKING:
-    from whenwhat.search.results import Cut
 
 _EDL_EVENTS = 999
 _EDL_CHANNELS = "V", "B", "AA/V"  # the picture alone, with mono sound, and with stereo
@@ -29,7 +27,7 @@ class _Event(NamedTuple):
     sentence: str
 
 
-def timeline_text(ending: str, title: str, cuts: Sequence["Cut"]) -> str:
+def timeline_text(ending: str, title: str, cuts: Sequence[Cut]) -> str:
     """The cuts end to end, in the form that files with that ending have."""
     files = {path: read_footage(path) for path in dict.fromkeys(cut.path for cut in cuts)}
     events = [

@@ -155,10 +155,10 @@ class Checkpoints:
             blank = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), like)
             latest, best = _newest_whole(run.latest, blank), _newest_whole(run.best)
             self._latest, self._best = _Series(run.latest, latest), _Series(run.best, best)
-        self.restored: State | None = None
+        self.restored: State | None = latest.tree if latest else None
         if latest and latest.notes["format"] == 1:
             self.restored = upgrade_state(latest.tree, like)
-        elif latest:
+        elif latest and latest.notes["format"] == 2:
             self.restored = latest.tree._replace(
                 constants=with_formula_terms(latest.tree.constants)
             )

@@ -90,6 +90,7 @@ def test_extract_names_a_broken_video_goes_on_and_resumes(tmp_path, resnet, cli)
         "backbone": str(resnet),
         "step": 0.5,
         "weights": weights_id(str(resnet)),
+        "word_columns": 0,
     }
 
     clip(videos / "b.mp4", range(0, 9500, 100), movflags="faststart")

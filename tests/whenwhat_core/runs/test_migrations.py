@@ -3,7 +3,8 @@
 format_1.tar.xz holds runs that version 0.1.0 (commit f0f683d) made, and format_2.tar.xz runs that
 commit f08283c made, with the settings below and `--config.train.max_steps=2`. The demo world is
 left out. Each run also has `continued.jsonl`, the history that the same code wrote when it went on
-to the end. The matching run has its generated data and backbone, and FOLDER stands for its path.
+to the end; rounding makes that depend a little on the release of JAX.
+The matching run has its generated data and backbone, and FOLDER stands for its path.
 """
 
 import json
@@ -61,6 +62,7 @@ def assert_same_predictions(found, expected):
         assert new == old
 
 
+@pytest.mark.slow
 def test_a_run_predicts_as_it_did_and_trains_on_as_it_would_have(old, tmp_path, cli):
     folder, train = old
     cli(*train, "--config.train.max_steps=2")

@@ -40,6 +40,7 @@ def trained(devices, parallelism="shard_map", accumulation=1):
     return jax.device_get((state, loss))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spread", [(4,), (4, "pmap"), (2, "shard_map", 2)], ids=str)
 def test_devices_pmap_and_accumulation_change_nothing_and_compile_once(spread):
     chex.assert_trees_all_close(trained(*spread), trained(1), rtol=1e-4, atol=1e-5)
