@@ -155,7 +155,10 @@ class _Network(nn.Module):
                 x = layer(block, spec.window, index % 2 == 1, name=f"features.{2 * stage}.{index}")(
                     x
                 )
-        return block.norm("norm")(x).max((2, 3)).mean(1, dtype=jnp.float32)
+        x = block.norm("norm")(x).reshape(*x.shape[:2], -1, x.shape[-1])
+        # The gradient of `max` is NaN if the compiler computes x again with other rounding.
+        largest = jax.nn.one_hot(x.argmax(2), x.shape[2], axis=2, dtype=x.dtype)
+        return (x * largest).sum(2).mean(1, dtype=jnp.float32)
 
 
 FAMILY = Family(

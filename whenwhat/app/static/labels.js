@@ -86,8 +86,9 @@ function item(label) {
     element(label.removed ? "del" : "span", { dir: "auto" }, label.sentence),
     element("span", { className: "quiet" }, `${span(label)} · ${label.row[0]}${note}`),
   );
+  // On a busy machine, the second click of a double click may arrive late.
   const action = label.removed
-    ? link("Undo", () => undo(label), `Undo: keep the label “${label.sentence}”`)
+    ? link("Undo", (click) => click.detail > 1 || undo(label), `Undo: keep the label “${label.sentence}”`)
     : link("Remove", () => remove(label), `Remove the label “${label.sentence}”`);
   return element("li", {}, play, !play.disabled && moreLikeLink(label), action);
 }
