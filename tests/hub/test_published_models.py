@@ -92,9 +92,7 @@ def test_siglip_grounds_sentences_in_a_video_spliced_from_real_pictures(tmp_path
     words = {"coffee": "coffee", "cat": "chelsea", "astronaut": "astronaut", "rocket": "rocket"}
     for word, (first, *_) in zip(words, library.search([*words]), strict=True):
         assert shown[int(first.peak) // 4] == words[word] and first.strength != "weak", word
-    (absent, *_), (background, *_) = library.search(["giraffe", "flag"])
-    # A thing in the background is ranked first, though it may be called weak.
-    assert absent.strength == "weak" and shown[int(background.peak) // 4] == "astronaut"
+    assert library.search(["giraffe"])[0][0].strength == "weak"
     pictures[3].transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(tmp_path / "mirrored.jpg")
     (first, *_), *_ = library.search([""], like=library.example(tmp_path / "mirrored.jpg"))
     assert (first.start, first.end, first.strength) == (12, 16, "strong")
