@@ -23,7 +23,7 @@ from whenwhat_core.devices import hosts
 from whenwhat_core.errors import InputError
 from whenwhat_core.io.paths import in_bucket, real
 from whenwhat_core.runs.folder import FORMAT, RunFolder
-from whenwhat_core.runs.migrations import in_format_2, upgrade_state, with_formula_terms
+from whenwhat_core.runs.migrations import saved_form, upgrade_state, with_formula_terms
 from whenwhat_core.training.task import Params, State
 
 logger = logging.getLogger(__name__)
@@ -68,8 +68,7 @@ def _newest_whole(folder: Path, like: State | None = None) -> Saved | None:
         try:
             with _alone():
                 notes = {"format": 1} | ocp.metadata(path).custom_metadata
-                forms = {1: None, 2: like and in_format_2(like)}
-                tree = ocp.load(path, forms.get(notes["format"], like))
+                tree = ocp.load(path, like and saved_form(like, notes["format"]))
             if notes["checksum"] == _checksum(tree):
                 return Saved(step, tree, notes)
             cause = "its checksum differs"

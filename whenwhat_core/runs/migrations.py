@@ -110,8 +110,10 @@ def with_formula_terms(variables: "Params") -> "Params":
     return variables | {"statistics": {"head": {"terms": _FORMULA_TERMS} | head}}
 
 
-def in_format_2(like: "State") -> "State":
-    """The shape of a state as format 2 saved it."""
+def saved_form(like: "State", format: int) -> "State | None":
+    """The shape of a state as that format saved it. Format 1 is read as it comes."""
+    if format != 2:
+        return like if format > 2 else None
     head = like.constants.get("statistics", {}).get("head", {})
     if "terms" not in head:
         return like
