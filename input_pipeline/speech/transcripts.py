@@ -3,7 +3,6 @@
 So a video is transcribed once, whatever it is called and whichever command asks for it.
 """
 
-import contextlib
 import logging
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from input_pipeline.features.extracted import content_ids
+from input_pipeline.features.extraction import stated_seconds
 from input_pipeline.features.progress import Meter, Report, progress_bar
 from input_pipeline.speech.sentences import Sentences
 from input_pipeline.speech.windows import Window, windows
 from input_pipeline.text.subtitles import Cue, webvtt
 from input_pipeline.video.sound import NoSound, mono_samples
-from input_pipeline.video.timeline import duration_of
 from whenwhat_core.backbones.recognizer import Recognizer
 from whenwhat_core.backbones.whisper import SAMPLE_RATE
 from whenwhat_core.errors import InputError, PassingError, first_few
@@ -85,7 +84,7 @@ class Transcriber:
         self, videos: Sequence[Path], report: Report
     ) -> Iterator[tuple[Path, list[Cue] | InputError]]:
         """Transcribes the videos in order. Batches run across them, so short ones waste nothing."""
-        meter = Meter({video: _seconds(video) for video in videos}, 1.0, report)
+        meter = Meter({video: stated_seconds(video) for video in videos}, 1.0, report)
         # For each input of the recognizer: its video, and its window or None for the video's end.
         started = deque[tuple[Path, Window | None]]()
         errors: dict[Path, InputError] = {}
@@ -115,12 +114,6 @@ class Transcriber:
             else:
                 yield video, errors.pop(video) if video in errors else sentences.cues()
                 sentences = Sentences()
-
-
-def _seconds(video: Path) -> float:
-    with contextlib.suppress(InputError):  # reading its sound reports that
-        return duration_of(video)
-    return 0.0
 
 
 def _as_track(cues: Sequence[Cue]) -> bytes:
