@@ -420,6 +420,32 @@ def test_no_label_or_edit_is_lost_and_no_false_one_is_made(page, app, sentences,
     sheet.unlink()
 
 
+def test_the_list_is_asked_for_again_when_indexing_ends_with_the_same_totals(
+    browser, start_app, runs, tmp_path
+):
+    """As it does after a video is renamed."""
+    write_clock(tmp_path / "videos/a.mp4", 50)
+    is_indexing = True
+
+    def index(route):
+        state = route.fetch().json()
+        route.fulfill(json=state | {"indexing": is_indexing, "indexed": 1, "seconds": 5})
+
+    def videos(route):
+        listed = route.fetch().json()
+        listed["videos"][0]["duration"] = None if is_indexing else 5
+        route.fulfill(json=listed)
+
+    with browser.new_page() as page, start_app(tmp_path, runs[0], "--videos=videos") as app:
+        page.route(re.compile(r"/api/index\b"), index)
+        page.route(re.compile(r"/api/videos\b"), videos)
+        page.goto(app.address)
+        expect(page.locator("#videos li")).to_have_text(["not indexeda"])
+        is_indexing = False
+        expect(page.locator("#videos li")).to_have_text(["0:05a"])
+        page.unroute_all(behavior="wait")
+
+
 @in_both_browsers
 def test_the_page_follows_a_restart_and_changed_files(browser, start_app, runs, tmp_path):
     video = write_clock(tmp_path / "videos/old.avi", 250, fps=2, codec="mpeg4")

@@ -56,13 +56,14 @@ async function poll() {
   const haveFilesChanged = isBack || differs("revision");
   const hasIndexChanged = haveFilesChanged || differs("indexed", "rough", "seconds", "spoken");
 
-  library.showIndex(state);
-  if (!last || hasIndexChanged) library.refresh();
-  if (haveFilesChanged) for (const part of [viewer, labels]) part.refresh();
-  // All is asked once more when indexing ends, since a replaced file may leave the totals as they were.
-  isUnsettled ||= hasIndexChanged;
+  // All is asked once more when indexing ends, since a replaced or renamed file may leave the totals as they were.
+  isUnsettled ||= hasIndexChanged || state.indexing;
   const hasSettled = isUnsettled && !state.indexing;
   isUnsettled &&= !hasSettled;
+
+  library.showIndex(state);
+  if (!last || hasSettled || hasIndexChanged) library.refresh();
+  if (haveFilesChanged) for (const part of [viewer, labels]) part.refresh();
   if (hasSettled || hasIndexChanged) viewer.followIndex(hasSettled);
   search.followIndex(state.indexing, hasSettled || hasIndexChanged);
   last = state;
