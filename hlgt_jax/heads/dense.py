@@ -84,7 +84,7 @@ class SpanScorer(nn.Module):
 
         grid = SpanGrid(mask)
         edges = shares(jnp.arange(mask.shape[1] + 1), grid.lengths)
-        lasting = grid.group_lengths * seconds[:, None]
+        lasting = grid.span_lengths * seconds[:, None]
         prior_start, prior_end, by_length = Prior(self.block, name="prior")(
             sentence, edges, lasting
         )
@@ -162,17 +162,18 @@ class DenseHead(Head[DenseProposals]):
         scored, truth = proposals.candidates, pack.truth[:, :, None]
         overlaps = generalized_iou(scored.grid[:, None], truth)  # [S, G, C]
         targets = masked_softmax(config.sharpness * overlaps, scored.mask[:, None])
+        targets *= (pack.truth_mask / pack.truth_mask.sum(-1, keepdims=True).clip(1))[..., None]
+        target = targets.sum(1)  # [S, C]
 
-        def expected(values: Array) -> Array:
-            weighted = jnp.where(scored.mask[:, None], targets * values, 0)
-            return masked_average(weighted.sum(-1), pack.truth_mask)
+        def cross_entropy(log_probabilities: Array) -> Array:
+            return -jnp.where(scored.mask, target * log_probabilities, 0).sum(-1)
 
         # The prior is trained on its own, so the evidence learns only what it cannot explain.
         posterior = jax.nn.log_softmax(jax.lax.stop_gradient(scored.prior) + scored.evidence)
-        boundary = expected(boundary_cost(scored.spans[:, None], truth, config))
+        boundary = (targets * boundary_cost(scored.spans[:, None], truth, config)).sum((1, 2))
         terms = {
-            "prior": LossTerm(expected(-scored.prior[:, None]), 1.0),
-            "span": LossTerm(expected(-posterior[:, None]), 1.0),
+            "prior": LossTerm(cross_entropy(scored.prior), 1.0),
+            "span": LossTerm(cross_entropy(posterior), 1.0),
             "relevance": LossTerm(_relevance_loss(scored, pack), config.relevance_weight),
             "boundary": LossTerm(boundary, config.boundary_weight),
         }

@@ -108,7 +108,7 @@ class MatchHead(Head[MatchProposals]):
         start, end, mean, total, start_shift, end_shift, relevance = learned
 
         grid = SpanGrid(mask)
-        seconds = grid.group_lengths * context.seconds[context.own, None]
+        seconds = grid.span_lengths * context.seconds[context.own, None]
         by_length = (gaussian_basis(jnp.log2(seconds.clip(0.5)), -1, 9, 20) * self.lengths).sum(-1)
         (start, start_shift), (end, end_shift), (mean, total), by_length = grid.gather(
             jnp.stack([start, jnp.tanh(start_shift) / 2]),

@@ -32,59 +32,69 @@ def gaussian_basis(x: ArrayLike, low: float, high: float, count: int) -> Array:
     return jnp.exp(-0.5 * (position[..., None] - jnp.arange(count)) ** 2)
 
 
-class SpanGroup(NamedTuple):
-    """The candidate spans of one length. They start at row 0, at row `stride`, and so on."""
+class Scale(NamedTuple):
+    """Candidate spans: each of `lengths`, from row 0, from row `stride`, and so on."""
 
-    length: int
     stride: int
-    number: int
+    lengths: range  # in strides
+    starts: int  # how many there are
 
 
-def span_groups(rows: int) -> list[SpanGroup]:
-    """The spans that a dense head scores. The last of a group may reach past the end.
+def scales(rows: int) -> list[Scale]:
+    """The spans that a dense head scores. Some reach past the end, and `SpanGrid` masks those.
 
     Every span of up to 16 rows is one. Each doubling of the length doubles the stride of both
-    ends, so there are under 24 for each row and any span has one within an IoU of about 0.9.
+    ends, so there are about 24 for each row and any span has one within an IoU of about 0.9.
     """
     found = []
     stride, shortest = 1, 1
-    while (shortest - 1) * stride < rows:
-        for length in range(shortest * stride, (LONGEST + 1) * stride, stride):
-            found.append(SpanGroup(length, stride, len(range(0, rows - length + stride, stride))))
+    while shortest <= (strides := -(-rows // stride)):
+        lengths = range(shortest, min(LONGEST, strides) + 1)
+        found.append(Scale(stride, lengths, strides - shortest + 1))
         stride, shortest = 2 * stride, LONGEST // 2 + 1
-    return [group for group in found if group.number]
+    return found
 
 
 def candidates(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """First row, last row + 1 and stride [C] of all the groups' spans."""
-    length, stride, number = np.array(span_groups(rows), np.int32).T
-    first = np.concatenate([np.arange(each, dtype=np.int32) for each in number]) * stride.repeat(
-        number
-    )
-    return first, first + length.repeat(number), stride.repeat(number)
+    """First row, last row + 1 and stride [C] of the spans, by scale, length and start."""
+    found = []
+    for stride, lengths, starts in scales(rows):
+        first, length = np.meshgrid(range(starts), lengths)
+        found.append(stride * np.stack([first, first + length, np.ones_like(first)]).reshape(3, -1))
+    return tuple(np.hstack(found).astype(np.int32))
+
+
+def _shifted(x: Array, count: int, width: int) -> Array:
+    """[..., N] -> [..., count, width]: line n starts at x[n]. Past the end, the last value repeats.
+
+    Copies of x lie end to end, and are cut into lines that are one longer than a copy.
+    """
+    leading, size = x.shape[:-1], count + width
+    x = jnp.pad(x, [*[(0, 0)] * len(leading), (0, size - x.shape[-1])], mode="edge")
+    copies = jnp.tile(x, count + 1)[..., : count * (size + 1)]
+    return copies.reshape(*leading, count, size + 1)[..., :width]
 
 
 @jax.jit
 def per_candidate(starts: Array, ends: Array, sizes: Array) -> tuple[Array, Array, Array]:
-    """Each candidate's value [..., C] at its first row, at its last row and for its group.
+    """Each candidate's value [..., C] at its first row, at its last row and for its length.
 
-    `starts` and `ends` are [..., T], and `sizes` has a value for each group.
+    `starts` and `ends` are [..., T], and `sizes` has a value for each length of each scale.
     """
-    groups = span_groups(starts.shape[-1])
-    ends = jnp.pad(ends, [(0, 0)] * (ends.ndim - 1) + [(0, groups[-1].stride)], mode="edge")
-
-    def every(x: Array, first: int, group: SpanGroup) -> Array:
-        return jax.lax.slice_in_dim(
-            x, first, first + (group.number - 1) * group.stride + 1, group.stride, -1
+    found, done, every = [], 0, scales(starts.shape[-1])
+    ends = jnp.pad(ends, [(0, 0)] * (ends.ndim - 1) + [(0, every[-1].stride)], mode="edge")
+    for stride, lengths, number in every:
+        count = len(lengths)
+        first = jax.lax.slice_in_dim(starts, 0, (number - 1) * stride + 1, stride, -1)
+        last = jax.lax.slice_in_dim(ends, lengths[0] * stride - 1, None, stride, -1)[..., :number]
+        found.append(
+            (
+                jnp.tile(first, count),
+                _shifted(last, count, number).reshape(*ends.shape[:-1], -1),
+                sizes[..., done : (done := done + count)].repeat(number, -1),
+            )
         )
-
-    return (
-        jnp.concatenate([every(starts, 0, group) for group in groups], -1),
-        jnp.concatenate([every(ends, group.length - 1, group) for group in groups], -1),
-        jnp.concatenate(
-            [sizes[..., n : n + 1].repeat(group.number, -1) for n, group in enumerate(groups)], -1
-        ),
-    )
+    return tuple(jnp.concatenate(each, -1) for each in zip(*found, strict=True))
 
 
 def shares(rows: Array | np.ndarray, lengths: Array) -> Array:
@@ -102,8 +112,10 @@ class SpanGrid:
         self.stop = jnp.minimum(end, self.lengths)
         self.mask = end - self.strides < self.lengths  # [S, C]
         self.rows = jnp.maximum(self.stop - self.first, 1)  # [S, C] in each span
-        sizes = np.array([group.length for group in span_groups(row_mask.shape[1])])
-        self.group_lengths = shares(sizes, self.lengths)  # [S, groups] as shares of the video
+        sizes = np.array(
+            [n * each.stride for each in scales(row_mask.shape[1]) for n in each.lengths]
+        )
+        self.span_lengths = shares(sizes, self.lengths)  # [S, L] each one, as a share of the video
 
     def spans(self, start_shift: Array | float = 0.0, end_shift: Array | float = 0.0) -> Array:
         """[S, C, 2] as shares of the video. The shifts are in rows."""
@@ -120,11 +132,11 @@ class SpanGrid:
         return jnp.take_along_axis(running, self.stop, axis=1) - running[:, self.first]
 
     def gather(
-        self, at_first: Array, at_last: Array, summed: Array, by_group: Array
+        self, at_first: Array, at_last: Array, summed: Array, by_length: Array
     ) -> tuple[Array, Array, Array, Array]:
         """Each span's values [?, S, C] at its first row, at its last, and summed over its rows.
 
-        Those inputs are [?, S, T]. The last result is the value [S, groups] of the span's group.
+        Those inputs are [?, S, T]. The last result is the value [S, L] of the span's length.
         This uses slices and not indexing, so that its gradient needs no scatter.
         """
         count, summed = len(summed), jnp.where(self._row_mask, summed, 0)
@@ -136,8 +148,8 @@ class SpanGrid:
         # Padding repeats the last row.
         is_last = jnp.arange(self._row_mask.shape[1]) == self.lengths - 1
         ends = jnp.where(self._row_mask, ends, jnp.where(is_last, ends, 0).sum(-1, keepdims=True))
-        starts, ends, by_group = per_candidate(starts, ends, by_group)
-        return starts[count:], ends[count:], ends[:count] - starts[:count], by_group
+        starts, ends, by_length = per_candidate(starts, ends, by_length)
+        return starts[count:], ends[count:], ends[:count] - starts[:count], by_length
 
 
 def choose(spans: Array, log_probabilities: Array, count: int) -> tuple[Array, Array]:

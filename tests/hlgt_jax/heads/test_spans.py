@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hlgt_jax.heads.spans import candidates, choose, generalized_iou, per_candidate, span_groups
+from hlgt_jax.heads.spans import candidates, choose, generalized_iou, per_candidate, scales
 from hlgt_jax.training.metrics import iou
 from input_pipeline.batching.padding import ladder
 
@@ -16,8 +16,9 @@ def test_generalized_iou():
 
 @pytest.mark.parametrize("rows", [1, 16, 17, 100, 1000])
 def test_candidates_are_few_and_close_to_any_span(rows):
-    first, end, _ = candidates(rows)
+    first, end, stride = candidates(rows)
     assert len(first) <= 24 * rows
+    first, end = first[end - stride < rows], end[end - stride < rows]
     spans = np.sort(np.random.default_rng(0).integers(0, rows, (200, 2))) + np.array([0.0, 1])
     grid = np.column_stack([first, end.clip(max=rows)])
     assert iou(spans[:, None], grid).max(1).min() > 0.87
@@ -59,9 +60,9 @@ def test_videos_of_any_length_share_a_few_shapes():
     assert all(rows <= size <= 1.5 * rows + 128 for rows, size in padded.items())
 
 
-@pytest.mark.parametrize("rows", [1, 17, 100])
+@pytest.mark.parametrize("rows", [1, 17, 33, 100, 129])
 def test_slices_pick_each_candidates_own_rows(rows):
     first, end, _ = candidates(rows)
-    sizes = np.array([group.length for group in span_groups(rows)])
+    sizes = np.array([n * each.stride for each in scales(rows) for n in each.lengths])
     picked = per_candidate(np.arange(rows), np.arange(rows), sizes)
     np.testing.assert_array_equal(picked, [first, end.clip(max=rows) - 1, end - first])
