@@ -6,7 +6,8 @@ given a "dropout" key.
 """
 
 import dataclasses
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import chex
 import flax.linen as nn
@@ -70,6 +71,18 @@ class Dropout(nn.Dropout):
         return super().__call__(x, deterministic=not self.has_rng("dropout"))
 
 
+def _convolution_as_product(
+    x: Array, kernel: Array, _: Any, padding: Any, *, rhs_dilation: Sequence[int], **__: Any
+) -> Array:
+    """`nn.Conv`'s operation for x [B, L, E] and kernel [K, E, D], at a stride of one.
+
+    A GPU's own convolution cannot be part of a CUDA graph, and a CPU's is slow.
+    """
+    padded, (step,) = jnp.pad(x, [(0, 0), *padding, (0, 0)]), rhs_dilation
+    windows = [padded[:, n * step : n * step + x.shape[1]] for n in range(len(kernel))]
+    return jnp.concatenate(windows, -1) @ kernel.reshape(-1, kernel.shape[-1])
+
+
 def _lecun_uniform(scale: float = 1.0) -> jax.nn.initializers.Initializer:
     return nn.initializers.variance_scaling(scale**2, "fan_in", "uniform")
 
@@ -109,6 +122,7 @@ class BlockConfig:
             (before + 1 + after,),
             padding=[(before * dilation, after * dilation)],
             kernel_dilation=dilation,
+            conv_general_dilated=_convolution_as_product,
             dtype=self.dtype,
             kernel_init=_lecun_uniform(),
             name=name,

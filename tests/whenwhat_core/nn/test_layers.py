@@ -28,3 +28,13 @@ def test_take_has_the_gradient_of_indexing_with_no_scatter():
     plain = jax.value_and_grad(lambda x: jax.numpy.sin(x[index]).sum())
     chex.assert_trees_all_close(ours(x), plain(x), rtol=1e-6)
     assert "scatter" not in ours.lower(x).as_text()
+
+
+@pytest.mark.parametrize(("before", "after", "dilation"), [(0, 0, 1), (0, 2, 1), (1, 1, 4)])
+def test_a_convolution_is_a_plain_product_with_the_values_of_linens(before, after, dilation):
+    layer = BlockConfig(width=4, heads=1, hidden=4).convolution(before, after, dilation=dilation)
+    x = np.random.default_rng(0).normal(size=(2, 7, 3)).astype(np.float32)
+    params, ours = layer.init(jax.random.key(0), x), jax.jit(layer.apply)
+    expected = layer.clone(conv_general_dilated=None).apply(params, x)
+    np.testing.assert_allclose(ours(params, x), expected, atol=1e-6)
+    assert "stablehlo.convolution" not in ours.lower(params, x).as_text()
