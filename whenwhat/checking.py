@@ -23,7 +23,7 @@ from input_pipeline.batching.loader import Loader
 from input_pipeline.config import ExperimentConfig
 from input_pipeline.experiment import Dataset, Experiment, locate_data
 from whenwhat import run_data
-from whenwhat_core.config import TrainConfig, flatten
+from whenwhat_core.config import TrainConfig, flatten, with_settings
 from whenwhat_core.devices.compilation import on_cpu
 from whenwhat_core.devices.mesh import Replicas
 from whenwhat_core.errors import InputError
@@ -34,7 +34,8 @@ from whenwhat_core.training.optimizer import build_optimizer, learning_rate_sche
 logger = logging.getLogger(__name__)
 
 # An automatic number of epochs aims at so many steps, but is at least so many epochs. A model that
-# only corrects a pretrained match stops improving sooner.
+# only corrects a pretrained match stops improving sooner, and gives up after half of its epochs
+# without a better val score.
 FROM_SCRATCH, CORRECTION, MOST_EPOCHS = (200, 12), (400, 3), 40
 # A larger batch must leave a run this many steps: about those that the defaults were tuned with.
 FEWEST_STEPS = 800
@@ -123,17 +124,15 @@ def check_data(
         if not splits["val"].labelled:
             raise InputError(f"{data.val or data.train} has no labels to choose a checkpoint by.")
         experiment = with_schedule(experiment, splits["train"])
-    values = flatten(experiment.config.values())
-    if chosen := [
-        f"{name}={values[name]}" for name in config.unresolved if values[name] is not None
-    ]:
+    given, values = flatten(config.values()), flatten(experiment.config.values())
+    if chosen := [f"{n}={x}" for n, x in values.items() if given[n] is None and x is not None]:
         logger.info("Chosen automatically: %s.", ", ".join(chosen))
     record = dataclasses.replace(record, test_digest=run_data.digest_of_test(records))
     return Checked(experiment, splits, run_data.digest_of_training(records), record)
 
 
 def with_schedule(experiment: Experiment, training: Dataset) -> Experiment:
-    """Chooses the batch's scale and the number of epochs, if they are still unresolved."""
+    """Chooses the batch's scale, and the epochs with their patience, if they are unresolved."""
     config, scale = experiment.config, 1
     replicas = Replicas.for_config(config.train)
 
@@ -147,6 +146,8 @@ def with_schedule(experiment: Experiment, training: Dataset) -> Experiment:
     config = config.resolved({"train.batch_scale": scale})
     if "train.epochs" in config.unresolved:
         config = with_epochs(config)
+        if experiment.works_untrained and not config.train.patience:
+            config = with_settings(config, {"train.patience": config.train.epochs // 2})
     return dataclasses.replace(experiment, config=config)
 
 

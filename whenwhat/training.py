@@ -6,6 +6,7 @@ import logging
 from pathlib import Path
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from input_pipeline import audit
@@ -77,6 +78,8 @@ def with_own_choices(
 ) -> ExperimentConfig:
     """A run that has begun keeps its automatic settings, and the defaults that it began with."""
     own = _settings(kind.read_config(run))
+    if "train.epochs" in config.unresolved and not config.train.patience:
+        config = with_settings(config, {"train.patience": own["train.patience"]})
     config = config.resolved({name: value for name, value in own.items() if value is not None})
     given, names = _settings(config), changed_defaults(run.read_manifest().began_in_format)
     if kept := {name: own[name] for name in names if own.get(name) != given.get(name)}:
@@ -130,12 +133,9 @@ def is_finished(kind: type[Experiment], run: RunFolder, config: ExperimentConfig
 
 def first_params(experiment: Experiment, training: Dataset) -> Params:
     first = training.load(training.arrange(None)[0][:1], slice(1))
-    init = compiled(
-        lambda *inputs: experiment.task.init(random_key(experiment.config.seed), *inputs)
-    )
-    return jax.device_get(
-        init(jax.tree.map(lambda x: x[0], first), experiment.pretrained(training))
-    )
+    init = compiled(lambda seed, *inputs: experiment.task.init(random_key(seed), *inputs))
+    seed, example = np.uint32(experiment.config.seed % 2**32), jax.tree.map(lambda x: x[0], first)
+    return jax.device_get(init(seed, example, experiment.pretrained(training)))
 
 
 def _train(experiment: Experiment, splits: dict[str, Dataset], run: RunFolder) -> dict[str, Scores]:

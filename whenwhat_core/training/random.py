@@ -13,6 +13,7 @@ import jax.extend
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 _GOLDEN = np.uint32(0x9E3779B9)  # 2^32 over the golden ratio
 
@@ -51,5 +52,5 @@ _HASH = jax.extend.random.define_prng_impl(
 )
 
 
-def random_key(seed: int) -> Array:
+def random_key(seed: ArrayLike) -> Array:
     return jax.random.key(seed, impl=_HASH)

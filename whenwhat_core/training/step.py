@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
 from whenwhat_core.config import TrainConfig
 from whenwhat_core.devices.mesh import DATA_AXIS, WHOLE, Layout, Replicas
@@ -84,10 +85,11 @@ class Trainer[Example]:
 
     def step(self, state: State, batch: Example) -> tuple[State, StepResult]:
         """One step, from this replica's share of the batch."""
-        return self.update(state, self.gradients(state, batch))
+        return self.update(state, self.gradients(state, batch, self.seed))
 
-    def gradients(self, state: State, batch: Example) -> Gradients:
-        gradients, losses = self._summed_gradients(state, batch)
+    def gradients(self, state: State, batch: Example, seed: ArrayLike) -> Gradients:
+        """The seed is an input, so that runs of several seeds can share a compiled program."""
+        gradients, losses = self._summed_gradients(state, batch, seed)
         loss = jax.tree.map(jnp.sum, losses)
         if jax.lax.axis_size(DATA_AXIS) > 1:
             gradients, loss = jax.lax.psum((gradients, loss), DATA_AXIS)
@@ -123,12 +125,14 @@ class Trainer[Example]:
             average = optax.incremental_update(params, state.average, 1 - decay)
         return state._replace(params=params, average=average, optimizer=optimizer)
 
-    def _summed_gradients(self, state: State, batch: Example) -> tuple[Params, Loss]:
+    def _summed_gradients(
+        self, state: State, batch: Example, seed: ArrayLike
+    ) -> tuple[Params, Loss]:
         """The gradient of the summed loss, and each example's loss."""
         # An example's key depends on its position in the whole batch, not on which replica has it.
         size = len(jax.tree.leaves(batch)[0])
         positions = jax.lax.axis_index(DATA_AXIS) * size + jnp.arange(size)
-        step_key = jax.random.fold_in(random_key(self.seed), state.step)
+        step_key = jax.random.fold_in(random_key(seed), state.step)
         keys = jax.vmap(jax.random.fold_in, (None, 0))(step_key, positions)
 
         @functools.partial(jax.grad, has_aux=True)

@@ -9,12 +9,13 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import humanize
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from whenwhat_core.devices.compilation import on_cpu
 from whenwhat_core.devices.mesh import Replicas
@@ -32,6 +33,13 @@ MOST_STEPS, MOST_BYTES = 16, 2**25
 Pause = Callable[[int], bool]
 
 
+class _Constants(NamedTuple):
+    """The inputs that are the same in every step."""
+
+    seed: ArrayLike
+    rows: np.ndarray | None  # the training features, if they stay on the devices
+
+
 class Stepper[Example]:
     """Advances `state`. Nothing is sent to the devices before `run`, so `traced` needs none."""
 
@@ -41,7 +49,8 @@ class Stepper[Example]:
         self.state, self._trainer, self._replicas = state, trainer, replicas
         self._layout = trainer.layout(state, replicas)
         room = trainer.config.resident_share * replicas.memory
-        self._batches, self._rows = batches.by_row_number(room)
+        self._batches, rows = batches.by_row_number(room)
+        self._constants = _Constants(np.uint32(trainer.seed % 2**32), rows)
         self.steps_per_dispatch = trainer.config.steps_per_dispatch or self._automatic_steps()
         split = on_cpu() and self.steps_per_dispatch == 1 and replicas.parallelism != "pmap"
         self._function = (
@@ -59,10 +68,14 @@ class Stepper[Example]:
         return min(max(MOST_BYTES // size, 1), MOST_STEPS)
 
     def _gradients(
-        self, state: State, dispatch: Dispatch[Example], rows: Array | None, index: Array | int = 0
+        self,
+        state: State,
+        dispatch: Dispatch[Example],
+        constants: _Constants,
+        index: Array | int = 0,
     ) -> Gradients:
         batch = jax.tree.map(lambda x: x[:, index], dispatch.batches)
-        return self._trainer.gradients(state, _with_features(batch, rows))
+        return self._trainer.gradients(state, _with_features(batch, constants.rows), constants.seed)
 
     def _update(self, state: State, gradients: Gradients) -> tuple[State, StepResult]:
         """Ends a dispatch of one step, whose result is a stack of one."""
@@ -70,15 +83,15 @@ class Stepper[Example]:
         return state, jax.tree.map(lambda x: x[None], result)
 
     def _take_steps(
-        self, state: State, dispatch: Dispatch[Example], rows: Array | None
+        self, state: State, dispatch: Dispatch[Example], constants: _Constants
     ) -> tuple[State, StepResult]:
         """One replica's program. The steps' results are stacked along a first axis."""
         if self.steps_per_dispatch == 1:
-            return self._update(state, self._gradients(state, dispatch, rows))
+            return self._update(state, self._gradients(state, dispatch, constants))
 
         @jax.jit  # so that it is traced once, for the result's shape and for the loop
         def step(state: State, index: Array) -> tuple[State, StepResult]:
-            return self._trainer.update(state, self._gradients(state, dispatch, rows, index))
+            return self._trainer.update(state, self._gradients(state, dispatch, constants, index))
 
         def next_step(index: Array, carry: tuple[State, StepResult]) -> tuple[State, StepResult]:
             state, result = step(carry[0], index)
@@ -94,17 +107,19 @@ class Stepper[Example]:
     def traced(self, steps: Sequence[int] | None = None) -> Iterator[jax.stages.Traced]:
         """The program for each shape of batch among those steps, or in the first epoch."""
         replicas = self._replicas
-        state, rows = replicas.describe(self.state, self._layout), replicas.describe(self._rows)
+        state = replicas.describe(self.state, self._layout)
+        constants = replicas.describe(self._constants)
         for sample in self._batches.samples(steps).values():
             dispatch = replicas.describe_share(Dispatch.of([sample], self.steps_per_dispatch))
-            yield self._function.trace(state, dispatch, rows)
+            yield self._function.trace(state, dispatch, constants)
 
     def compile(self, steps: Sequence[int]) -> None:
         """Compiles the shapes of those steps side by side. `run` compiles any others itself."""
+        rows = self._constants.rows
         logger.info(
             "Steps to a dispatch: up to %d. Features on each device: %s.",
             self.steps_per_dispatch,
-            "none" if self._rows is None else humanize.naturalsize(self._rows.nbytes),
+            "none" if rows is None else humanize.naturalsize(rows.nbytes),
         )
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(jax.stages.Lowered.compile, (p.lower() for p in self.traced(steps))))
@@ -112,12 +127,12 @@ class Stepper[Example]:
     def run(self, steps: Sequence[int], pause: Pause) -> Iterator[tuple[StepResult, int]]:
         """Starts each dispatch without waiting for it, and yields its results and its length."""
         self.state = self._replicas.place(self.state, self._layout)
-        self._rows = self._replicas.place(self._rows)
+        self._constants = self._replicas.place(self._constants)
         size, per_epoch = self.steps_per_dispatch, self._trainer.steps_per_epoch
         for _, epoch in itertools.groupby(steps, lambda step: step // per_epoch):
             groups = group_steps([*epoch], size, self._batches.shape, pause)
             for group, dispatch in zip(groups, self._batches.dispatches(groups, size), strict=True):
-                self.state, results = self._function(self.state, dispatch, self._rows)
+                self.state, results = self._function(self.state, dispatch, self._constants)
                 yield results, len(group)
 
 

@@ -1,5 +1,6 @@
 """Dispatches of several steps, on resident features, give what single steps give."""
 
+import dataclasses
 import functools
 import logging
 
@@ -95,6 +96,16 @@ def test_dispatches_change_nothing(settings):
     ours = jax.device_get(stepper.state), results
     chex.assert_trees_all_close(ours, single_steps(), rtol=1e-4, atol=1e-5)
     assert len(calls) == 20 if settings["steps_per_dispatch"] == 1 else len(calls) < 16
+
+
+def test_seeds_share_a_program_and_differ_in_their_random_draws():
+    trainer, replicas, loader = training()
+    programs, losses = set(), set()
+    for seed in (0, 1):
+        stepper = Stepper(dataclasses.replace(trainer, seed=seed), replicas, loader, trainer.init())
+        programs.add(next(stepper.traced([0])).lower().as_text())
+        losses.add(sum(float(r.loss.sums["loss"][0]) for r, _ in stepper.run([0, 1], bool)))
+    assert (len(programs), len(losses)) == (1, 2)
 
 
 def test_each_shape_is_compiled_once_and_ahead(caplog):
