@@ -136,7 +136,7 @@ class Grounder:
         return other
 
     def formula_inputs(self, sentences: Sequence[str]) -> list[Sentences]:
-        return [*map(self._words(sentences).for_formula, range(len(sentences)))]
+        return [*map(self._experiment.embedded(sentences).for_formula, range(len(sentences)))]
 
     def encode(
         self, features: Features, *, duration: float | None = None, video_id: str | None = None

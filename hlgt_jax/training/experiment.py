@@ -31,6 +31,7 @@ from input_pipeline.config import DataConfig
 from input_pipeline.experiment import Arrays, Experiment
 from input_pipeline.features.recipe import Recipe
 from input_pipeline.features.store import ArrayStore
+from input_pipeline.text.embedding_cache import cached_embeddings
 from input_pipeline.text.encoders import (
     encode_texts,
     encoder_of,
@@ -256,6 +257,12 @@ class GroundingExperiment(Experiment[Config, GroundingDataset]):
     @functools.cached_property
     def _text_encoder(self) -> TextEncoder:
         return encoder_of(self.recipes[TEXT])
+
+    def embedded(self, texts: Sequence[str]) -> Words:
+        """With no words, but enough for the formula. The embeddings are kept in the cache."""
+        rows, ones = cached_embeddings(self._text_encoder, texts), [1] * len(texts)
+        recipes = self.recipes[TEXT], self.recipes["features"]
+        return TokenFeatures(texts, ArrayStore(rows, ones, ones), *recipes, self.config)
 
     def typed_words(self, texts: Sequence[str]) -> Words:
         """For sentences that come from a person."""

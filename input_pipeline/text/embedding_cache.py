@@ -44,12 +44,16 @@ def _stored(file: Path, texts: Sequence[str]) -> dict[str, bytes]:
 
 
 def _embed(encoder: TextEncoder, texts: list[str], total: int, file: Path) -> None:
-    logger.info(
-        "Embedding %s of %s sentences with %s. If stopped, the same command goes on from there.",
-        *(f"{len(texts):,}", f"{total:,}", encoder.name),
-    )
+    is_long = len(texts) > SAVED_TOGETHER
+    if is_long:
+        logger.info(
+            "Embedding %s of %s sentences with %s. If stopped, the same command resumes.",
+            *(f"{len(texts):,}", f"{total:,}", encoder.name),
+        )
     starts, done = range(0, len(texts), SAVED_TOGETHER), total - len(texts)
-    with tqdm(total=total, initial=done, unit="sentence", leave=False, disable=None) as bar:
+    with tqdm(
+        total=total, initial=done, unit="sentence", leave=False, disable=None, delay=1
+    ) as bar:
         for number, start in enumerate(starts, 1):
             some = texts[start : start + SAVED_TOGETHER]
             rows = encoder.embed(some)
@@ -58,5 +62,5 @@ def _embed(encoder: TextEncoder, texts: list[str], total: int, file: Path) -> No
                 pairs = zip(some, map(np.ndarray.tobytes, rows), strict=True)
                 database.executemany("INSERT OR IGNORE INTO sentences VALUES (?, ?)", pairs)
             bar.update(len(some))
-            if bar.disable and number % (len(starts) // REPORTS + 1) == 0:
+            if is_long and bar.disable and number % (len(starts) // REPORTS + 1) == 0:
                 logger.info("Embedded %s of %s.", f"{done + start + len(some):,}", f"{total:,}")

@@ -10,6 +10,7 @@ from flax.traverse_util import flatten_dict
 
 import whenwhat
 from hlgt_jax.training.calibration import uncalibrated
+from hlgt_jax.training.experiment import GroundingExperiment
 from input_pipeline.annotations.sentences import read_sentences
 from input_pipeline.features.recipe import WORD_COLUMNS
 from input_pipeline.video.clips import write_video
@@ -17,6 +18,8 @@ from tests.support.small_runs import lines, weights
 from tests.support.tiny_backbones import write_backbone
 from whenwhat.checking import check_data, resolve
 from whenwhat.cli import main
+from whenwhat.training import is_finished, with_own_choices
+from whenwhat_core.backbones.text_encoder import TextEncoder
 from whenwhat_core.runs.checkpoints import saved_steps
 from whenwhat_core.runs.folder import RunFolder
 
@@ -83,12 +86,21 @@ def config_for(folder, **data):
     return config
 
 
-def test_training_starts_from_the_match_and_keeps_it_if_it_only_gets_worse(folder, tmp_path, cli):
+def test_training_starts_from_the_match_and_stops_there_if_it_only_gets_worse(
+    folder, tmp_path, cli
+):
     config = config_for(folder, val=str(folder / "sheet.csv"))
     config.model.queries = "matching"
-    config.train.update(epochs=2, learning_rate=30.0)
+    config.train.update(learning_rate=30.0)
     scores = whenwhat.train(config, tmp_path / "run")["val"]
-    assert saved_steps(RunFolder(tmp_path / "run").best) == [0] and scores["R1@0.5"] > 90
+    run = RunFolder(tmp_path / "run")
+    assert saved_steps(run.best) == [0] and scores["R1@0.5"] > 90
+    schedule = run.read_manifest().config["train"]
+    epochs = sum("val/R1@0.5" in line for line in lines(run.history_file))
+    assert (schedule["epochs"], schedule["patience"], epochs) == (40, 20, 20)
+    assert is_finished(
+        kind := GroundingExperiment, run, with_own_choices(kind, run, resolve(config)[1])
+    )
 
 
 def late_halves(folder, write, copies=1):
@@ -120,7 +132,7 @@ def test_a_few_labels_are_fitted_at_once_with_none_held_out(folder, tmp_path, wr
     assert {"embedding", "hashed_words"} <= {*inputs}
 
 
-def test_labels_teach_a_search_where_to_cut_for_other_sentences(folder, write):
+def test_labels_teach_a_search_where_to_cut_for_other_sentences(folder, write, monkeypatch):
     library = whenwhat.Library(folder / "features", folder / "bert")
     library.update()
     labels = [x for x in read_sentences(Path(late_halves(folder, write))) if x.text != SAID[1]]
@@ -129,6 +141,10 @@ def test_labels_teach_a_search_where_to_cut_for_other_sentences(folder, write):
         return {r.end - r.start for r in library.search([SAID[1]], 5, labels=labels)[0]}
 
     assert lengths(labels[:4]) == lengths([]) != lengths(labels) == {2}
+    # The next time, the labels' embeddings are in the cache.
+    monkeypatch.setattr(TextEncoder, "embed", None)
+    library = whenwhat.Library(folder / "features", folder / "bert")
+    assert lengths(labels) == {2}
 
 
 def test_rows_with_words_and_rows_without_serve_either_model(folder, tmp_path):

@@ -3,7 +3,7 @@
 import bisect
 import copy
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -20,6 +20,7 @@ from whenwhat_core.io.threads import prefetch
 _SHORTEST_ROW = 64
 _BATCH_TOKENS, _BATCH_TOKENS_ON_CPU = 4096, 512
 _FEWEST_PACKED = 8  # fewer texts, such as a query, are encoded a row at a time
+_REMEMBERED = 64  # of those. A search asks for its sentence several times, and so does its label.
 # `encode` packs this many texts at a time, and holds their token features in memory.
 _HELD_TOGETHER = 512
 
@@ -59,6 +60,7 @@ class TextEncoder:
         # The logit of a row and a text is scale x cosine + bias. None where the model has none.
         self.logit_scale, self.logit_bias = tower.logit_scale, tower.logit_bias
         self._known: dict[str, np.ndarray] = {}
+        self._encode_query = functools.lru_cache(_REMEMBERED)(self._encode_one)
 
     def encode(self, texts: Sequence[str]) -> Iterator[EncodedText]:
         """Each text's features, in order."""
@@ -90,8 +92,18 @@ class TextEncoder:
         words = tokenizer.encode(text.split())
         return 2 * sum(tokenizer.unknown_id in word for word in words) <= len(words)
 
-    def _encode_distinct(self, texts: Sequence[str]) -> Iterator[tuple[str, EncodedText]]:
-        tower, distinct = self._tower, list(dict.fromkeys(texts))
+    def _encode_distinct(self, texts: Sequence[str]) -> Iterable[tuple[str, EncodedText]]:
+        if len(distinct := list(dict.fromkeys(texts))) < _FEWEST_PACKED:
+            return [(text, self._encode_query(text)) for text in distinct]
+        return self._encode(distinct)
+
+    def _encode_one(self, text: str) -> EncodedText:
+        ((_, encoded),) = self._encode([text])
+        encoded.embedding.setflags(write=False)  # it is shared
+        return encoded
+
+    def _encode(self, distinct: list[str]) -> Iterator[tuple[str, EncodedText]]:
+        tower = self._tower
         ids = dict(zip(distinct, tower.tokenizer.encode(distinct), strict=True))
         lengths = {text: len(own) for text, own in ids.items()}
         if tower.fixed_length:
@@ -111,7 +123,7 @@ class TextEncoder:
         waiting = sorted((len(own), text) for text, own in ids.items())
         while waiting:
             rows, length = 1, min(padded_length(waiting[-1][0]), self.max_tokens)
-            if len(ids) >= _FEWEST_PACKED:
+            if len(ids) > 1:
                 length = max(length, _SHORTEST_ROW)
                 rows = max((_BATCH_TOKENS_ON_CPU if on_cpu() else _BATCH_TOKENS) // length, 1)
             places, inputs = {}, np.zeros((2, rows, length), np.int32)

@@ -201,6 +201,7 @@ def test_rounding_spills_no_cue_into_the_next_row(encoder):
 
 
 def test_each_distinct_text_is_encoded_once(encoder, monkeypatch):
+    encoder = type(encoder)(encoder.name)  # one that remembers no text
     seen, encode = [], Tokenizer.encode
     monkeypatch.setattr(Tokenizer, "encode", lambda self, x: seen.extend(x) or encode(self, x))
     rows = track_rows([Cue(0, 1, "red"), Cue(1, 2, "blue"), Cue(2, 3, "red")], encoder, 1)

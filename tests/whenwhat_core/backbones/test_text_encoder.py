@@ -29,6 +29,13 @@ def test_a_text_gets_the_same_features_alone_as_in_any_batch(tmp_path, kind):
     assert encoder.embed([]).shape == (0, 6 if kind == "clip" else WIDTH)
 
 
+def test_a_query_that_is_asked_again_is_not_encoded_again(tmp_path, monkeypatch):
+    encoder = TextEncoder(write_backbone(tmp_path, "bert"))
+    (first,) = encoder.encode(["red square"])
+    monkeypatch.setattr(encoder, "_run", None)
+    np.testing.assert_array_equal(encoder.embed(["red square"]), [first.embedding])
+
+
 def test_siglip_gets_its_own_tower_which_is_not_causal_as_clips_is(tmp_path):
     for kind, causal in {"clip": True, "siglip": False}.items():
         encoder = TextEncoder(write_backbone(tmp_path / kind, kind))
