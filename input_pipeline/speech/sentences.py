@@ -8,7 +8,7 @@ import numpy as np
 import regex
 
 from input_pipeline.speech.windows import FRAME_SECONDS, Window
-from input_pipeline.text.subtitles import Cue, terms
+from input_pipeline.text.subtitles import Cue, merged, runs_of, terms
 from whenwhat_core.backbones.recognizer import Segment
 
 _LONGEST_PAUSE, _LONGEST_CUE = 1.0, 15.0  # seconds, within a sentence and of all of it
@@ -39,21 +39,15 @@ class Sentences:
         self._cut_at = end if window.is_cut else 0.0
 
     def cues(self) -> list[Cue]:
-        joined: list[Cue] = []
-        for cue in self._cues:
-            last = joined[-1] if joined else None
-            if (
-                last
-                and _UNFINISHED.search(last.text)
-                and cue.start - last.end <= _LONGEST_PAUSE
-                and cue.end - last.start <= _LONGEST_CUE
-            ):
-                joined[-1] = Cue(last.start, max(last.end, cue.end), last.text + cue.text)
-            elif last and cue.start < last.end:
-                joined.append(Cue(last.end, max(cue.end, last.end + FRAME_SECONDS), cue.text))
-            else:
-                joined.append(cue)
-        return [cue._replace(text=cue.text.strip()) for cue in joined]
+        def continues(last: Cue, _: Cue) -> bool:
+            return bool(_UNFINISHED.search(last.text))
+
+        cues: list[Cue] = []
+        for cue in map(merged, runs_of(self._cues, continues, _LONGEST_PAUSE, _LONGEST_CUE)):
+            if cues and cue.start < (end := cues[-1].end):
+                cue = Cue(end, max(cue.end, end + FRAME_SECONDS), cue.text)
+            cues.append(cue)
+        return cues
 
 
 def _split(window: Window, segment: Segment) -> Iterator[Cue]:

@@ -8,13 +8,13 @@ import collections
 import itertools
 import math
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from input_pipeline.features.recipe import unit_rows
-from input_pipeline.text.subtitles import Cue, ends_sentence, terms
+from input_pipeline.text.subtitles import Cue, ends_sentence, merged, runs_of, terms
 from whenwhat_core.io.limits import check_features
 
 if TYPE_CHECKING:
@@ -33,24 +33,11 @@ def whole_sentences(cues: Sequence[Cue]) -> list[Cue]:
     if 10 * sum(cue.text[0].islower() for cue in firsts) >= len(firsts):
         return [*cues]
 
-    def joined() -> Iterator[Cue]:
-        parts: list[Cue] = []
-        for cue in cues:
-            if parts and not (
-                cue.start - parts[-1].end < _LONGEST_PAUSE
-                and cue.end - parts[0].start < _LONGEST_SENTENCE
-                and not cue.text[0].isupper()
-            ):
-                yield from parts
-                parts = []
-            parts.append(cue)
-            if ends_sentence(cue.text):
-                end, text = max(part.end for part in parts), " ".join(part.text for part in parts)
-                yield Cue(parts[0].start, end, text)
-                parts = []
-        yield from parts
+    def continues(last: Cue, cue: Cue) -> bool:
+        return not (ends_sentence(last.text) or cue.text[0].isupper())
 
-    return [*joined()]
+    runs = runs_of(cues, continues, _LONGEST_PAUSE, _LONGEST_SENTENCE)
+    return [cue for run in runs for cue in ([merged(run)] if ends_sentence(run[-1].text) else run)]
 
 
 def _stems(text: str) -> set[str]:

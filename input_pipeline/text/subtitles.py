@@ -6,7 +6,7 @@ import io
 import itertools
 import statistics
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +33,7 @@ _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar
 _TERM = regex.compile(
     rf"(?={_UNSPACED})\w\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--{_UNSPACED}]+", regex.V1
 )
+_NO_SPACE_BETWEEN = regex.compile(rf"({_UNSPACED}|[\u3001\uff0c])(?!\p{{Hangul}}){_UNSPACED}")
 _SENTENCE_END = regex.compile(r"(?<!\b(Mr|Mrs|Ms|Dr|St))[\p{Sentence_Terminal}…♪\])][\p{Pf}\"']*$")
 # A cue is a fragment of a sentence if it has fewer terms than this, and lasts fewer seconds.
 _FRAGMENT_TERMS, _FRAGMENT_SECONDS = 4, 2.0
@@ -93,7 +94,6 @@ def decoded_cues(packets: Iterable[Any]) -> Iterator[tuple[int, Cue]]:
 
 
 def _substation_cues(text: str) -> list[Cue]:
-
     import av
 
     with av.open(io.BytesIO(text.encode()), "r", format="ass") as container:
@@ -189,27 +189,39 @@ def _is_fragment(cue: Cue) -> bool:
     return cue.end - cue.start < _FRAGMENT_SECONDS and len(terms(cue.text)) < _FRAGMENT_TERMS
 
 
+def runs_of(
+    cues: Iterable[Cue], continues: Callable[[Cue, Cue], bool], pause: float, longest: float
+) -> list[list[Cue]]:
+    """Groups each cue with the one before if it `continues` that. The limits are in seconds."""
+    runs: list[list[Cue]] = []
+    for cue in cues:
+        if (
+            runs
+            and cue.start - max(each.end for each in runs[-1]) <= pause
+            and cue.end - runs[-1][0].start <= longest
+            and continues(runs[-1][-1], cue)
+        ):
+            runs[-1].append(cue)
+        else:
+            runs.append([cue])
+    return runs
+
+
+def merged(run: Sequence[Cue]) -> Cue:
+    """One cue for them all. Their texts are parted by spaces, if the script has those."""
+    text = run[0].text.strip()
+    for more in (cue.text.strip() for cue in run[1:]):
+        text += more if _NO_SPACE_BETWEEN.fullmatch(text[-1:] + more[:1]) else f" {more}"
+    return Cue(run[0].start, max(cue.end for cue in run), text)
+
+
 def utterances(cues: Sequence[Cue]) -> list[Cue]:
     """What was said: each rolling line once, and runs of single words joined as sentences."""
-    joined: list[Cue] = []
-    after_fragment = False
-    for cue in _lines_once(cues):
-        last = joined[-1] if joined else None
-        if (
-            last
-            and after_fragment
-            and _is_fragment(cue)
-            and not ends_sentence(last.text)
-            and cue.start - last.end <= _LONGEST_PAUSE
-            and cue.end - last.start <= _LONGEST_JOINED
-        ):
-            is_unspaced = regex.fullmatch(f"{_UNSPACED}{{2}}", last.text[-1] + cue.text[0])
-            space = "" if is_unspaced and not regex.match(r"\p{Hangul}", cue.text) else " "
-            joined[-1] = Cue(last.start, max(last.end, cue.end), last.text + space + cue.text)
-        else:
-            joined.append(cue)
-        after_fragment = _is_fragment(cue)
-    return joined
+
+    def continues(last: Cue, cue: Cue) -> bool:
+        return _is_fragment(last) and _is_fragment(cue) and not ends_sentence(last.text)
+
+    return [*map(merged, runs_of(_lines_once(cues), continues, _LONGEST_PAUSE, _LONGEST_JOINED))]
 
 
 def read_track(path: Path) -> list[Cue]:

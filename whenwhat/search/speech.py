@@ -48,7 +48,7 @@ _HOUR = 3600
 
 
 def _create_tables(database: sqlite3.Connection) -> None:
-    database.execute("CREATE TABLE owners (video TEXT, version TEXT)")
+    database.execute("CREATE TABLE owners (video TEXT, version TEXT, UNIQUE (version, video))")
     database.execute("CREATE TABLE tracks (version TEXT UNIQUE, cues BLOB, offsets BLOB)")
     # A row has all terms of the track with the same rowid, with spaces between them.
     database.execute("CREATE VIRTUAL TABLE terms USING fts5(text, tokenize = 'ascii')")
@@ -190,8 +190,14 @@ class Speech:
         """Returns those that hold speech, with their versions. Unreadable ones are named."""
         versions, usable = content_ids([file for _, file in tracks]), []
         with self._words(write=False) as database:
-            known = {version for (version,) in database.execute("SELECT version FROM tracks")}
-            before = set(database.execute("SELECT video, version FROM owners"))
+            query = "SELECT version, video FROM tracks LEFT JOIN owners USING (version)"
+            before = {
+                row
+                for version in versions.values()
+                if isinstance(version, str)
+                for row in database.execute(f"{query} WHERE version = ?", [version])
+            }
+        known = {version for version, _ in before}
         for video, file in tracks:
             try:
                 if isinstance(version := versions[file], InputError):
@@ -209,9 +215,9 @@ class Speech:
                 logger.warning("Not searched: %s", error)
                 continue
             usable += [(video, file, version)] if version in known else []
-        if new := [(v, version) for v, _, version in usable if (v, version) not in before]:
+        if new := [(v, version) for v, _, version in usable if (version, v) not in before]:
             with self._words(write=True) as database:
-                database.executemany("INSERT INTO owners VALUES (?, ?)", new)
+                database.executemany("INSERT OR IGNORE INTO owners VALUES (?, ?)", new)
         return usable
 
     def _keep_only(self, owners: set[tuple[str, str]]) -> None:
