@@ -36,7 +36,7 @@ logger = logging.getLogger(__name__)
 # An automatic number of epochs aims at so many steps, but is at least so many epochs. A model that
 # only corrects a pretrained match stops improving sooner, and gives up after half of its epochs
 # without a better val score.
-FROM_SCRATCH, CORRECTION, MOST_EPOCHS = (200, 12), (400, 3), 40
+FROM_SCRATCH, CORRECTION, MOST_EPOCHS = (200, 12), (400, 2), 40
 # A larger batch must leave a run this many steps: about those that the defaults were tuned with.
 FEWEST_STEPS = 800
 
