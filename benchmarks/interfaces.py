@@ -42,7 +42,11 @@ def commands(folder: Path) -> Iterator[Row]:
         "caption": ["caption", folder / "demo_gebc-cold", "--video", features, "--at=4"],
         "evaluate": ["evaluate", run],
         "predict": ["predict", run, "--annotations", data / "test.jsonl", "--out", folder / "out"],
+        "score": ["score", data / "test.jsonl", run / "predictions/test.jsonl"],
+        "compare": ["compare", run, folder / "demo-warm"],
         "export": ["export", run, folder / "exported"],
+        "search": ["search", data / "videos", SENTENCE, "--run", run],
+        "cache": ["cache"],
     }
     for name, line in lines.items():
         cold, *warm = (command(*line, cache=folder / f"cache-{name}") for _ in range(4))

@@ -65,13 +65,13 @@ def sentences(folder: Path, hours: Sequence[int] = (100, 1000)) -> Iterator[Row]
     grounder = whenwhat.Grounder.load(DEFAULT_BACKBONE)
     embeddings = np.array([query.vector for query in grounder.queries(SENTENCES)])
     index = Index(digest("benchmark"), "generated")
-    for count in hours:
+    for spaces, count in enumerate(hours):
         videos, keys = _Hours(count, embeddings), functools.partial(keys_of, grounder)
         index.update(videos, keys, lambda _: None, thorough=True)
         ranker, encoding, searching, found = Ranker(grounder, index.snapshot()), [], [], []
-        for sentence in SENTENCES[:1] + SENTENCES:
+        for sentence in SENTENCES:
             began = time.perf_counter()
-            (query,) = grounder.queries([sentence])
+            (query,) = grounder.queries([sentence + " " * spaces])  # or it would be remembered
             encoding.append(time.perf_counter() - began)
             found.append(ranker.search(Request(query)))
             searching.append(time.perf_counter() - began)
