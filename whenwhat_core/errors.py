@@ -1,4 +1,4 @@
-"""The errors that end a command without a traceback, and a way to list what they are about."""
+"""The errors that end a command without a traceback, and ways to list and count in a message."""
 
 from collections.abc import Sequence
 
@@ -29,3 +29,8 @@ def first_few(items: Sequence[object], most: int = 5) -> str:
     """Names the first items of what may be a long list."""
     shown = ", ".join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as "1 clip" and "1,200 clips"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

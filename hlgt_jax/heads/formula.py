@@ -39,7 +39,7 @@ _TERMS = {
     "ends_within_cue": (-0.15, "ends in the middle of a cue"),
     "log_cues": (-0.15, "cues"),
     "log_seconds": (0.12, "length"),
-    "log_seconds_squared": (0.0, "very short or very long lengths"),
+    "log_seconds_squared": (0.0, "extreme length"),
     "short_video_ends": (-0.9, "of a short video's start or end"),
 }
 WEIGHTS = {name: weight for name, (weight, _) in _TERMS.items()}

@@ -5,7 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from whenwhat.cli.parsing import NewCommand, add_hosts
-from whenwhat_core.errors import InputError, first_few
+from whenwhat_core.errors import InputError, counted, first_few
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def extract(args: Namespace) -> None:
         "%s has the features of %d of %d videos.", args.out, len(videos) - len(errors), len(videos)
     )
     if errors:
-        raise InputError(f"{len(errors)} videos have no features; they are named above.")
+        raise InputError(f"There are no features for {counted(len(errors), 'video')}, named above.")
 
 
 def cache(args: Namespace) -> None:

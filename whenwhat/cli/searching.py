@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from whenwhat.cli.parsing import Add, NewCommand, add_one_video, positive, text
 from whenwhat.cli.transcribing import add_speech
-from whenwhat_core.errors import InputError
+from whenwhat_core.errors import InputError, counted
 
 if TYPE_CHECKING:
     from whenwhat.search.library import Library, Result
@@ -118,10 +118,10 @@ def index(args: Namespace) -> None:
     library = _open_library(args, args.folder, args.subtitles)
     errors, videos = library.update(quick=args.quick), library.videos.values()
     hours = sum(video.duration for video in videos) / 3600
-    logger.info("The index has %s videos, of %.2f h in all.", f"{len(videos):,}", hours)
+    logger.info("The index has %s, of %.2f h in all.", counted(len(videos), "video"), hours)
     _say_how_to_finish(args, library)
     if errors:
-        raise InputError(f"{len(errors)} files are not in the index; they are named above.")
+        raise InputError(f"The index lacks {counted(len(errors), 'file')}, named above.")
 
 
 def _say_how_to_finish(args: Namespace, library: "Library") -> None:
@@ -210,13 +210,13 @@ def _write_cuts(
     is_asked = args.min_score is not None
     kept = [[each for each in own if is_asked or each.strength != "weak"] for own in results]
     if weak := sum(map(len, results)) - sum(map(len, kept)):
-        logger.info("Left out %d weak moments. --min-score 0 cuts those too.", weak)
+        logger.info("Left out %s. --min-score 0 cuts those too.", counted(weak, "weak moment"))
     if edit:
         write_edit(edit, sentences, kept, args.handles)
-        logger.info("Wrote %d moments into %s.", sum(map(len, kept)), edit)
+        logger.info("Wrote %s into %s.", counted(sum(map(len, kept)), "moment"), edit)
     if args.clips:
         paths = write_clips(args.clips, sentences, kept, args.handles)
-        logger.info("Wrote %d clips into %s.", len(paths), args.clips)
+        logger.info("Wrote %s into %s.", counted(len(paths), "clip"), args.clips)
 
 
 def _check_outputs(args: Namespace) -> None:

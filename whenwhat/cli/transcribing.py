@@ -6,7 +6,7 @@ from pathlib import Path
 
 from whenwhat.cli.parsing import Add, NewCommand
 from whenwhat_core.backbones.hub import SPEECH_MODEL
-from whenwhat_core.errors import InputError, first_few
+from whenwhat_core.errors import InputError, counted, first_few
 
 logger = logging.getLogger(__name__)
 
@@ -48,4 +48,4 @@ def transcribe(args: Namespace) -> None:
         logger.info("No words were heard, so no file is written: %s.", first_few(wordless))
     logger.info("Wrote the transcripts of %d of %d videos into %s.", written, len(videos), args.out)
     if failed:
-        raise InputError(f"{failed} videos could not be read; they are named above.")
+        raise InputError(f"Could not read {counted(failed, 'video')}, named above.")

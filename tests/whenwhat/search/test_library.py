@@ -42,7 +42,7 @@ def test_the_index_follows_the_folder_and_outlasts_the_cache(videos, models, cli
     (videos / "recipe.json").write_text('{"soup": 1}')
     assert paths() == {"a.mp4", "c.mp4"} and "broken.mp4" in cli.err
     assert sorted(decoded) == ["a.mp4", "a.mp4", "b.mp4", "broken.mp4"]
-    assert "1 files are not in the index" in cli("index", videos, run, fails=True)
+    assert "The index lacks 1 file, named above" in cli("index", videos, run, fails=True)
 
     for name in ("a.mp4", "broken.mp4"):
         (videos / name).unlink()
