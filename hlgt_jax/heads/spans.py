@@ -94,7 +94,8 @@ def per_candidate(starts: Array, ends: Array, sizes: Array) -> tuple[Array, Arra
                 sizes[..., done : (done := done + count)].repeat(number, -1),
             )
         )
-    return tuple(jnp.concatenate(each, -1) for each in zip(*found, strict=True))
+    first, last, size = (jnp.concatenate(each, -1) for each in zip(*found, strict=True))
+    return first, last, size
 
 
 def shares(rows: Array | np.ndarray, lengths: Array) -> Array:
