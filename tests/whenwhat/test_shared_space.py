@@ -91,7 +91,7 @@ def test_training_starts_from_the_match_and_stops_there_if_it_only_gets_worse(
 ):
     config = config_for(folder, val=str(folder / "sheet.csv"))
     config.model.queries = "matching"
-    config.train.update(learning_rate=30.0)
+    config.train.update(learning_rate=30.0, weight_decay=0)
     scores = whenwhat.train(config, tmp_path / "run")["val"]
     run = RunFolder(tmp_path / "run")
     assert saved_steps(run.best) == [0] and scores["R1@0.5"] > 90
