@@ -10,7 +10,6 @@ from flax.traverse_util import flatten_dict
 
 import whenwhat
 from hlgt_jax.training.calibration import uncalibrated
-from hlgt_jax.training.experiment import GroundingExperiment
 from input_pipeline.annotations.sentences import read_sentences
 from input_pipeline.features.recipe import WORD_COLUMNS
 from input_pipeline.video.clips import write_video
@@ -98,9 +97,8 @@ def test_training_starts_from_the_match_and_stops_there_if_it_only_gets_worse(
     schedule = run.read_manifest().config["train"]
     epochs = sum("val/R1@0.5" in line for line in lines(run.history_file))
     assert (schedule["epochs"], schedule["patience"], epochs) == (40, 20, 20)
-    assert is_finished(
-        kind := GroundingExperiment, run, with_own_choices(kind, run, resolve(config)[1])
-    )
+    kind, given = resolve(config)
+    assert is_finished(kind, run, with_own_choices(kind, run, given))
 
 
 def late_halves(folder, write, copies=1):
