@@ -123,7 +123,7 @@ def check_data(
     if experiment.has_epochs:
         if not splits["val"].labelled:
             raise InputError(f"{data.val or data.train} has no labels to choose a checkpoint by.")
-        experiment = with_schedule(experiment, splits["train"])
+        experiment = with_schedule(experiment, splits["train"], begun=begun)
     given, values = flatten(config.values()), flatten(experiment.config.values())
     if chosen := [f"{n}={x}" for n, x in values.items() if given[n] is None and x is not None]:
         logger.info("Chosen automatically: %s.", ", ".join(chosen))
@@ -131,8 +131,8 @@ def check_data(
     return Checked(experiment, splits, run_data.digest_of_training(records), record)
 
 
-def with_schedule(experiment: Experiment, training: Dataset) -> Experiment:
-    """Chooses the batch's scale, and the epochs with their patience, if they are unresolved."""
+def with_schedule(experiment: Experiment, training: Dataset, *, begun: bool = False) -> Experiment:
+    """Chooses the batch's scale, the epochs and a new run's patience, if they are unresolved."""
     config, scale = experiment.config, 1
     replicas = Replicas.for_config(config.train)
 
@@ -146,7 +146,7 @@ def with_schedule(experiment: Experiment, training: Dataset) -> Experiment:
     config = config.resolved({"train.batch_scale": scale})
     if "train.epochs" in config.unresolved:
         config = with_epochs(config)
-        if experiment.works_untrained and not config.train.patience:
+        if experiment.works_untrained and not (begun or config.train.patience):
             config = with_settings(config, {"train.patience": config.train.epochs // 2})
     return dataclasses.replace(experiment, config=config)
 
